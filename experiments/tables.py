@@ -1,0 +1,32 @@
+"""The public tables that benchmarks and tests use. HHSAE_DATA names their folder; see docs/results.md."""
+
+import os
+from pathlib import Path
+
+from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.data.module import Dataset
+
+DATA = Path(os.environ.get("HHSAE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+SEPSIS = {"path": str(DATA / "physionet2019/stays_first24h.csv.gz"), "label": "sepsis", "id": "patient"}
+TABLES: dict[str, dict] = {
+    "sepsis": SEPSIS | {"drop": ["hospital"]},
+    "sepsis_a_to_b": SEPSIS | {"domain": "hospital", "source": "A", "target": "B"},
+    "car_claims": {"path": str(DATA / "car_claims/fraud_oracle.csv.gz"), "label": "FraudFound_P", "id": "PolicyNumber"},
+    "diabetes130": {
+        "path": str(DATA / "diabetes130/diabetic_data.csv.gz"),
+        "label": "readmitted",
+        "positive": "<30",
+        "id": "encounter_id",
+        "group": "patient_nbr",
+        "categorical": ["admission_type_id", "discharge_disposition_id", "admission_source_id", "diag_1", "diag_2", "diag_3"],
+    },
+}
+
+
+def load(name: str, seed: int, **changes: object) -> Dataset:
+    return Domain(TableSettings(name=name, **TABLES[name] | changes), seed).setup()
+
+
+def overrides(name: str) -> list[str]:
+    """The same table, as arguments for the command line."""
+    return ["data=table", f"data.name={name}", *(f"data.{key}={value!r}" for key, value in TABLES[name].items())]

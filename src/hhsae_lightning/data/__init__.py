@@ -1,0 +1,1 @@
+"""File -> table -> split -> model inputs."""

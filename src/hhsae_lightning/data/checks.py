@@ -1,0 +1,81 @@
+"""How each column is read, and what looks wrong with a table, before any training."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.splits import Split
+from hhsae_lightning.data.table import Table
+
+CHECKED_ROWS = 50_000
+LEAK_AUC = 0.95
+
+
+def describe_column(column: Column) -> dict[str, object]:
+    if isinstance(column, CategoryColumn):
+        pooled = column.distinct - column.own
+        reading = f"{column.distinct:,} levels" + (f", {pooled:,} rare ones pooled" if pooled else "")
+        reading += "" if column.one_hot else ", label-encoded"
+    else:
+        reading = "{} to {}".format(*column.show(np.array([column.low, column.high])))
+        reading += ", whole" if column.decimals == 0 and column.kind == "number" else ""
+        reading += "" if column.curve == "none" else f", {column.curve}"
+    if not column.features:
+        constant = not isinstance(column, CategoryColumn) or column.own
+        reading = "unused: " + ("empty" if column.gaps == 1 else "constant" if constant else "every level is rare")
+    size = len(column.features)
+    return {"column": column.title, "kind": column.kind, "gaps": round(column.gaps, 3), "features": size, "reading": reading}
+
+
+def describe_columns(preprocessor: Preprocessor) -> pd.DataFrame:
+    return pd.DataFrame(map(describe_column, preprocessor.columns))
+
+
+def looks_like_id(column: pd.Series) -> bool:
+    values = column.dropna()
+    if len(values) < 30 or values.nunique() < 0.98 * len(values) or values.dtype.kind == "M":
+        return False
+    return values.dtype == "category" or bool((values % 1 == 0).all())
+
+
+def lone_auc(column: pd.Series, y: np.ndarray) -> float:
+    """How well one column ranks the label: by its value, or by its bin's rate in the other half of the rows."""
+
+    def auc(scores: np.ndarray) -> float:
+        return float((rankdata(scores)[y == 1].mean() - (y.sum() + 1) / 2) / (y == 0).sum())
+
+    if column.dtype == "category":
+        bins, ordered = column.cat.codes.to_numpy().astype(int) + 1, 0.5
+    else:
+        ranks = column.rank(pct=True).fillna(-0.05).to_numpy()
+        bins, ordered = np.ceil(ranks * 20 + 1).astype(int), auc(ranks)
+    half = np.argsort(np.argsort(y, kind="stable")) % 2
+    rows, hits = (np.bincount(2 * bins + half, weights, 2 * bins.max() + 2) for weights in (None, y))
+    rates = (hits + y.mean()) / (rows + 1)
+    return max(auc(rates[2 * bins + 1 - half]), ordered, 1 - ordered)
+
+
+def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
+    """`hashes` (rows,) tell equal rows apart. Labels are read on training rows only."""
+    warnings = list(table.warnings)
+    rows = split.train[np.argsort(table.y[split.train], kind="stable")][::-1]
+    rows = rows[:: len(rows) // CHECKED_ROWS + 1]
+    for name, column in table.features.iloc[rows].items():
+        if looks_like_id(column):
+            warnings.append(f"Column {name!r} looks like an id. If it is one, name it in data.id or data.drop.")
+        if (auc := lone_auc(column, table.y[rows])) >= LEAK_AUC:
+            warnings.append(
+                f"Column {name!r} alone nearly gives the label away (AUC {auc:.3f} on training rows). "
+                "If it is known only after the event, name it in data.drop."
+            )
+    for name in ("val", "test"):
+        if repeats := int(np.isin(hashes[getattr(split, name)], hashes[split.train]).sum()):
+            warnings.append(
+                f"{repeats:,} {name} rows are duplicates of training rows, which flatters the results. "
+                "If they are the same case, remove them or set data.group."
+            )
+    if table.y[split.train].mean() > 0.5:
+        warnings.append("Most rows are positive. The positive class should be the rare one: see data.positive.")
+    return warnings

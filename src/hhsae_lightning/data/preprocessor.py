@@ -1,0 +1,134 @@
+"""Raw rows <-> cells <-> the network's features. Fitted on training rows, and saved as JSON."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
+from hhsae_lightning.data.reading import LAYOUT_HINT, fold
+from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.errors import UserError, listing
+
+MAX_FEATURES = 4096
+CHUNK_ROWS = 8192
+PLAIN = ReadSettings()
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    columns: tuple[Column, ...]
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        one_hot: bool = True,
+        missing_flags: bool = True,
+        titles: Mapping[str, str] | None = None,
+        logged: Collection[str] = (),
+        clipped: Collection[str] = (),
+    ) -> "Preprocessor":
+        """`frame` holds typed training rows: floats, dates and categories."""
+        columns: list[Column] = []
+        for name, column in frame.items():
+            title = (titles or {}).get(name, name)
+            if isinstance(column.dtype, types.CategoricalDtype):
+                columns.append(CategoryColumn.fit(column, title, one_hot))
+            else:
+                columns.append(NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped))
+        fitted = cls(tuple(columns))
+        if not fitted.features:
+            raise UserError("No column varies among the training rows, so there is nothing to learn from.")
+        if len(fitted.features) > MAX_FEATURES:
+            raise UserError(
+                f"The columns and their levels make {len(fitted.features):,} features, and the limit is "
+                f"{MAX_FEATURES:,}. Leave columns out with data.drop, or set model.one_hot=false."
+            )
+        return fitted
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [feature for column in self.columns for feature in column.features]
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The column of each feature (n_features,)."""
+        return np.repeat(np.arange(len(self.columns)), [len(column.features) for column in self.columns])
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The features of each column."""
+        edges = np.searchsorted(self.owners, np.arange(len(self.columns) + 1)).tolist()
+        return [slice(*edges[place : place + 2]) for place in range(len(self.columns))]
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """The cells of an ordinary row (n_columns,): medians and commonest levels."""
+        return np.array([column.usual for column in self.columns])
+
+    def locate(self, frame: pd.DataFrame) -> list[Any]:
+        """The frame's name for each column, in any letter case; None for an unused one that it lacks."""
+        names = {fold(name): name for name in frame.columns} | {str(name): name for name in frame.columns}
+        found = [names.get(column.name, names.get(fold(column.name))) for column in self.columns]
+        missing = [c.name for c, name in zip(self.columns, found, strict=True) if name is None and c.features]
+        if missing:
+            hint = f" {LAYOUT_HINT}" if 2 * len(missing) > len(found) else ""
+            raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
+        return found
+
+    def read(self, frame: pd.DataFrame, settings: ReadSettings = PLAIN) -> np.ndarray:
+        """Raw rows -> cells (rows, n_columns). Each column's kind is the fitted one."""
+        cells = np.empty((len(frame), len(self.columns)), order="F")
+        for place, (column, name, span) in enumerate(zip(self.columns, self.locate(frame), self.spans, strict=True)):
+            cells[:, place] = column.read(frame[name], settings) if span.stop > span.start else column.usual
+        return cells
+
+    def expand(self, cells: np.ndarray) -> np.ndarray:
+        """Cells -> features (rows, n_features), float32."""
+        x = np.empty((len(cells), len(self.features)), np.float32)
+        for start in range(0, len(cells), CHUNK_ROWS):
+            part = cells[start : start + CHUNK_ROWS]
+            block = np.empty((len(self.features), len(part)), np.float32)
+            for place, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
+                column.expand(part[:, place], block[span])
+            x[start : start + CHUNK_ROWS] = block.T
+        return x
+
+    def chunks(self, frame: pd.DataFrame, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """The features of some rows of `frame`, a few million cells at a time."""
+        size = 8_000_000 // len(self.features)
+        for start in range(0, len(rows), size):
+            yield self.expand(self.read(frame.iloc[rows[start : start + size]]))
+
+    def transform(self, frame: pd.DataFrame, rows: np.ndarray | None = None) -> np.ndarray:
+        rows = np.arange(len(frame)) if rows is None else rows
+        x, start = np.empty((len(rows), len(self.features)), np.float32), 0
+        for chunk in self.chunks(frame, rows):
+            x[start : start + len(chunk)] = chunk
+            start += len(chunk)
+        return x
+
+    def snap(self, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Features -> the nearest legal cells. `random` picks pooled levels, and gaps that have no flag."""
+        parts = [column.snap(x[:, span].T, random) for column, span in zip(self.columns, self.spans, strict=True)]
+        return np.stack(parts).T
+
+    def write(self, cells: np.ndarray) -> pd.DataFrame:
+        """Cells -> rows in the user's columns, types and levels."""
+        return pd.DataFrame({column.name: column.write(cells[:, i]) for i, column in enumerate(self.columns)})
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(column) for column in self.columns]
+
+    @classmethod
+    def from_json(cls, records: list[dict[str, Any]]) -> "Preprocessor":
+        def column(record: dict[str, Any]) -> Column:
+            fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+            return CategoryColumn(**fields) if record["kind"] == "category" else NumberColumn(**fields)
+
+        return cls(tuple(map(column, records)))

@@ -1,0 +1,55 @@
+"""Settings that every data set shares. Each domain adds its own, in its own file."""
+
+import codecs
+from dataclasses import dataclass, field
+
+from hhsae_lightning.errors import UserError, check_choice, check_range
+
+# Names, because Hydra's grammar makes these characters awkward to type.
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """How a file is spelled. What is None is left to the reader."""
+
+    sep: str | None = None
+    decimal: str | None = None  # point or comma; the other one may then group thousands
+    header: bool | None = None
+    skip: int | None = None  # lines above the header
+    encoding: str = "utf-8"
+    sheet: str | None = None  # of a workbook; the first by default
+    date_format: str | None = None  # dayfirst, monthfirst, or a strptime format
+    categorical: list[str] = field(default_factory=list)
+    numeric: list[str] = field(default_factory=list)  # text in these columns counts as a gap
+
+    def __post_init__(self) -> None:
+        check_choice("data.decimal", self.decimal, [None, *DECIMALS])
+        check_range(self, "data.", "skip", 0)
+        if self.sep is not None and len(self.sep) != 1:
+            check_choice("data.sep", self.sep, SEPARATORS)
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise UserError(f"data.encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+
+
+@dataclass(frozen=True)
+class DataSettings(ReadSettings):
+    kind: str = "table"  # the file in data/domains that reads it
+    name: str | None = None  # for tables and reports; by default the file's or the domain's
+    val_share: float = 0.2
+    test_share: float = 0.2  # 0 for a final model; unused in a transfer
+    split_seed: int | None = None  # None follows `seed`
+    max_rows: int | None = None  # a random sample of this many
+    prevalence: float | None = None  # drop positives at random, down to this share
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "data.", "val_share prevalence", 0, 1, above=True)
+        check_range(self, "data.", "test_share", 0, 1)
+        check_range(self, "data.", "max_rows", 1)
+        check_range(self, "data.", "split_seed", 0)
+        if self.val_share + self.test_share >= 1:
+            raise UserError("data.val_share and data.test_share leave no rows to train on. Lower them.")

@@ -1,0 +1,79 @@
+"""Stratified, grouped, time-ordered and source -> target splits."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hhsae_lightning.data.settings import DataSettings
+from hhsae_lightning.data.table import Table
+from hhsae_lightning.errors import UserError
+
+FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
+
+
+class Split(NamedTuple):
+    """Row numbers, each in rising order."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def thin(table: Table, settings: DataSettings, random: np.random.Generator) -> Table:
+    """Apply `max_rows`, then `prevalence`."""
+    if settings.max_rows is not None and settings.max_rows < len(table.y):
+        table = table.take(np.sort(random.choice(len(table.y), settings.max_rows, replace=False)))
+        table = table.noted(f"A random sample of {settings.max_rows:,} rows is used.")
+    if settings.prevalence is not None:
+        if settings.prevalence > table.y.mean():
+            raise UserError(
+                f"data.prevalence={settings.prevalence:g} is above the table's own {table.y.mean():.4f}. "
+                "Positives can only be thinned: lower it, or leave it out."
+            )
+        positives, negatives = np.flatnonzero(table.y), np.flatnonzero(table.y == 0)
+        kept = random.permutation(positives)[: round(len(negatives) / (1 / settings.prevalence - 1))]
+        table = table.take(np.sort(np.concatenate([negatives, kept])))
+        table = table.noted(f"Positives are thinned from {len(positives):,} to {len(kept):,}.")
+    return table
+
+
+def stratified_places(y: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A place in (0, 1) per row. Any interval holds whole groups, and about its share of each class."""
+    groups = pd.factorize(groups)[0]
+    rows, positives = np.bincount(groups), np.bincount(groups, y)
+    places, order = np.zeros(len(rows)), random.permutation(len(rows))
+    for members, sizes in ((order[positives[order] > 0], positives), (order[positives[order] == 0], rows)):
+        places[members] = (np.cumsum(sizes[members]) - sizes[members] / 2) / max(sizes[members].sum(), 1)
+    return places[groups]
+
+
+def timed_places(time: pd.Series, groups: np.ndarray) -> np.ndarray:
+    """As above, in order of time. Equal times stay together, and a group stands at its first row."""
+    return (time.groupby(groups).transform("min").rank().to_numpy() - 0.5) / len(time)
+
+
+def split_rows(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:
+    groups, target = table.groups(), table.is_target
+    pool = np.arange(len(table.y))
+    if target is not None:  # a group with rows in both domains would leak
+        pool = np.flatnonzero(~np.isin(groups, groups[target]))
+    if table.time is None:
+        places = stratified_places(table.y[pool], groups[pool], random)
+    else:
+        places = timed_places(table.hidden[table.time].iloc[pool], groups[pool])
+    test_from = 1 - settings.test_share if target is None else 1
+    part = np.digitize(places, [test_from - settings.val_share, test_from])
+    split = Split(pool[part == 0], pool[part == 1], pool[part == 2] if target is None else np.flatnonzero(target))
+
+    for name, rows in split._asdict().items():
+        positives = int(table.y[rows].sum())
+        needed = name != "test" or test_from < 1 or target is not None
+        if needed and min(positives, len(rows) - positives) < FEWEST[name]:
+            raise UserError(
+                f"Too few {'positives' if positives < FEWEST[name] else 'negatives'} to split: the {name} rows would "
+                f"hold {positives} positives and {len(rows) - positives} negatives, and need {FEWEST[name]} of each. "
+                f"The table has {table.y.sum():,} positives in {len(table.y):,} rows. Add rows, or change "
+                "data.val_share, data.test_share or the columns that steer the split."
+            )
+    return split

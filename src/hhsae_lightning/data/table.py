@@ -1,0 +1,66 @@
+"""A typed table with its label and the columns that only steer the split."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from hhsae_lightning.data.cells import infer
+from hhsae_lightning.data.labels import Label
+from hhsae_lightning.data.settings import ReadSettings
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    features: pd.DataFrame  # floats, dates and categories
+    y: np.ndarray  # (rows,), 1 for the rare event
+    label: Label
+    hidden: pd.DataFrame  # columns that the model never sees; the next three name some of them
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    is_target: np.ndarray | None = None  # (rows,): in a transfer, the test rows
+    simulated: bool = False
+    titles: dict[str, str] = field(default_factory=dict)  # readable names, with units
+    logged: tuple[str, ...] = ()  # columns that take log1p
+    clipped: tuple[str, ...] = ()  # columns cut at their 0.1 and 99.9 percentiles
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    flow: pd.DataFrame | None = None  # how a cohort was selected
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return replace(
+            self,
+            features=self.features.iloc[rows].reset_index(drop=True),
+            y=self.y[rows],
+            hidden=self.hidden.iloc[rows].reset_index(drop=True),
+            is_target=None if self.is_target is None else self.is_target[rows],
+        )
+
+    def noted(self, note: str) -> "Table":
+        return replace(self, notes=(*self.notes, note))
+
+    def groups(self) -> np.ndarray:
+        """A number per row (rows,). A row with no group is a group of its own."""
+        alone = np.arange(len(self.y))
+        if self.group is None:
+            return alone
+        codes = pd.factorize(self.hidden[self.group])[0]
+        return pd.factorize(np.where(codes < 0, len(codes) + alone, codes))[0]
+
+    def row_hashes(self) -> np.ndarray:
+        return pd.util.hash_pandas_object(self.features, index=False).to_numpy()
+
+
+def digest(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def infer_frame(columns: Iterable[pd.Series], settings: ReadSettings) -> tuple[pd.DataFrame, list[str]]:
+    """Type each column, and collect the warnings."""
+    typed = {column.name: infer(column, settings) for column in columns}
+    frame = pd.DataFrame({name: column for name, (column, _) in typed.items()}, copy=False)
+    return frame, [warning for _, warning in typed.values() if warning]

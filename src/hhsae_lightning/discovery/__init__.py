@@ -1,0 +1,1 @@
+"""Profiles, modules, evidence and maps."""

@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+
+from hhsae_lightning.errors import check_choice, check_range
+
+
+@dataclass(frozen=True)
+class DiscoverySettings:
+    cohort: str | None = None  # a condition on columns, such as "Age > 65"; by default the positives
+    method: str = "leiden"  # or spectral
+    resolution: float = 0.3  # leiden: the affinity that motifs of one module share
+    n_modules: int = 5  # spectral
+    enriched_only: bool = True  # use only motifs that are stronger in the cohort than outside it
+    merge_above: float = 0.8  # join modules whose rows differ from the background alike; 1 never does
+    min_lift: float = 2.0  # a module takes in rows while they are this much likelier to be in the cohort
+    refits: int = 0  # train again with this many other seeds, to measure stability
+    max_rows: int = 200_000  # of each split
+
+    def __post_init__(self) -> None:
+        check_choice("discovery.method", self.method, ["leiden", "spectral"])
+        check_range(self, "discovery.", "resolution merge_above", 0, 1)
+        check_range(self, "discovery.", "min_lift refits", 0)
+        check_range(self, "discovery.", "n_modules", 1)
+        check_range(self, "discovery.", "max_rows", 1000)
+
+
+@dataclass(frozen=True)
+class SubtypeSettings:
+    """Figure 2. It runs when `cohort` or `truth` is set."""
+
+    cohort: str | None = None  # a condition on columns; by default the positives
+    truth: str | None = None  # a column that the model never saw: list it in data.drop
+    clusters: int = 3
+    max_rows: int = 4000
+
+    def __post_init__(self) -> None:
+        check_range(self, "subtypes.", "clusters max_rows", 2)
+
+    @property
+    def wanted(self) -> bool:
+        return self.cohort is not None or self.truth is not None

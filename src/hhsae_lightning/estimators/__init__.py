@@ -1,0 +1,1 @@
+"""scikit-learn faces of the same stages that the command line runs."""

@@ -1,0 +1,1 @@
+"""Probes, metrics and intervals: arrays in, numbers out."""

@@ -1,0 +1,102 @@
+"""A preprocessor and a trained network: rows in, codes out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch.loggers import Logger
+from scipy import sparse
+
+from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.model.module import Rows
+from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.model.tiers import SparseCode
+from hhsae_lightning.model.training import Trained, train
+
+VALIDATION_ROWS = 2048  # for the training curves only
+BATCH_FLOATS = 1 << 20  # the size of the widest array in a batch, whatever the number of atoms
+
+
+class Codes(NamedTuple):
+    context: np.ndarray  # (rows, context_rank)
+    atoms: sparse.csr_matrix  # (rows, n_atoms)
+    motifs: sparse.csr_matrix  # (rows, n_motifs)
+
+
+def to_sparse(values: np.ndarray, indices: np.ndarray, width: int) -> sparse.csr_matrix:
+    """(rows, k) values and indices -> (rows, width)."""
+    starts = np.arange(len(values) + 1) * values.shape[1]
+    matrix = sparse.csr_matrix((values.ravel(), indices.ravel(), starts), (len(values), width))
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix
+
+
+@dataclass(frozen=True)
+class Fitted:
+    preprocessor: Preprocessor
+    network: Network
+
+    @cached_property
+    def atom_directions(self) -> np.ndarray:
+        """(n_atoms, n_features), unit rows."""
+        return self.network.atoms.decoder.detach().numpy()
+
+    @cached_property
+    def motif_atoms(self) -> np.ndarray:
+        """(n_motifs, n_atoms), unit rows."""
+        return self.network.motifs.decoder.detach().numpy()
+
+    def batches(self, rows: int) -> list[slice]:
+        shape = self.network.shape
+        size = max(BATCH_FLOATS // max(shape.n_atoms, shape.k_atoms * shape.n_features), 32)
+        return [slice(start, start + size) for start in range(0, rows, size)]
+
+    @torch.no_grad()
+    def encode(self, x: np.ndarray) -> Codes:
+        """Features (rows, n_features) -> the three tiers."""
+        shape = self.network.shape
+        context = np.empty((len(x), shape.context_rank), np.float32)
+        atoms, motifs = (
+            (np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int32)) for k in (shape.k_atoms, shape.k_motifs)
+        )
+        for rows in self.batches(len(x)):
+            out = self.network(torch.tensor(x[rows]))
+            context[rows] = out.context.numpy()
+            for (values, indices), code in ((atoms, out.atoms.code), (motifs, out.motifs.code)):
+                values[rows], indices[rows] = code.values.numpy(), code.indices.numpy()
+        return Codes(context, to_sparse(*atoms, shape.n_atoms), to_sparse(*motifs, shape.n_motifs))
+
+    @torch.no_grad()
+    def background(self, x: np.ndarray) -> np.ndarray:
+        """What the context path makes of `x` (rows, n_features)."""
+        return (torch.tensor(x) @ self.network.context_encoder.T @ self.network.context_decoder).numpy()
+
+    def denoised_atoms(self, motifs: sparse.csr_matrix) -> sparse.csr_matrix:
+        """The k strongest of the atoms that `motifs` decode to -> (rows, n_atoms)."""
+        shape, parts = self.network.shape, []
+        for rows in self.batches(motifs.shape[0]):
+            code = SparseCode(*torch.from_numpy(motifs[rows] @ self.motif_atoms).topk(shape.k_atoms))
+            parts.append(to_sparse(code.values.relu().numpy(), code.indices.numpy(), shape.n_atoms))
+        return sparse.vstack(parts, format="csr")
+
+
+def fit_network(
+    data: Dataset,
+    settings: ModelSettings,
+    options: TrainerSettings,
+    seed: int,
+    logger: Logger | None = None,
+    checkpoint: Path | None = None,
+) -> tuple[Fitted, Trained]:
+    def rows(part: Part) -> Rows:
+        return Rows(torch.from_numpy(part.x), torch.tensor(part.y))
+
+    val = data.val.sample(VALIDATION_ROWS, seed)
+    trained = train(settings, options, rows(data.train), rows(val), seed, logger, checkpoint)
+    return Fitted(data.preprocessor, trained.network), trained

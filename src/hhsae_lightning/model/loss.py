@@ -1,0 +1,115 @@
+"""The four-part loss: fidelity, stiffness, coherence and sparsity, plus auxiliary terms.
+
+Every step yields the same per-row, unweighted `TERMS`. `coefficients` is the one place that weights them.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hhsae_lightning.model.network import Network, Pass
+from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.tiers import SparseCode, combine, take
+
+TERMS = (
+    "fidelity",
+    "stiffness",
+    "direction",
+    "magnitude",
+    "atom_l1",
+    "motif_l1",
+    "atom_gate",
+    "motif_gate",
+    "revival",
+)
+PARTS = {
+    "fidelity": ("fidelity",),
+    "stiffness": ("stiffness",),
+    "coherence": ("direction", "magnitude"),
+    "sparsity": ("atom_l1", "motif_l1"),
+    "aux_gate": ("atom_gate", "motif_gate"),
+    "aux_revival": ("revival",),
+}
+EPS = 1e-6  # under the roots of the norms, so that a row with no active unit has a gradient
+
+
+class Outcome(NamedTuple):
+    terms: Tensor  # (batch, len(TERMS))
+    atoms: SparseCode
+    motifs: SparseCode
+
+
+def coefficients(settings: ModelSettings, rare_weight: float) -> Tensor:
+    """The weight of each term in a background row and in a rare one -> (2, len(TERMS))."""
+    gate = settings.gate if settings.gated else 0.0
+    own = {"fidelity": 1.0, "atom_gate": gate, "motif_gate": gate}
+    weights = [own[term] if term in own else getattr(settings, term) for term in TERMS]
+    bridge = rare_weight if settings.weighted_bridge else 1.0
+    boost = {"fidelity": rare_weight, "atom_gate": rare_weight, "revival": rare_weight, "stiffness": 1.0}
+    return torch.tensor([weights, [w * boost.get(t, bridge) for t, w in zip(TERMS, weights, strict=True)]])
+
+
+def total(terms: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """The loss of `terms` (batch, len(TERMS)) with labels `y` (batch,) and `coefficients`."""
+    return (terms * weights.index_select(0, y)).sum() / len(y)
+
+
+def squared(rows: Tensor) -> Tensor:
+    return rows.square().sum(1)
+
+
+def evaluate(network: Network, x: Tensor, top_down: float = 0.0, dead: Tensor | None = None) -> Outcome:
+    """The terms of rows `x` (batch, n_features). `dead` (n_atoms,) marks the atoms to revive."""
+    out = network(x)
+    atoms, motifs, decoder = out.atoms.code, out.motifs.code, network.atoms.decoder
+    terms = dict.fromkeys(TERMS, x.new_zeros(len(x)))
+
+    rebuilt = combine(atoms, decoder)
+    if network.shape.n_motifs:
+        terms |= bridge_terms(network, out)
+        if top_down:
+            rebuilt = torch.lerp(rebuilt, combine(motifs, network.motifs.decoder) @ decoder, top_down)
+    error = x - out.background - rebuilt
+    by_gates = combine(SparseCode(out.atoms.gates, atoms.indices), decoder.detach())
+    terms |= {
+        "fidelity": squared(error),
+        "stiffness": squared(out.background),
+        "atom_l1": atoms.values.sum(1),
+        "atom_gate": squared(out.residual - by_gates),
+    }
+    if dead is not None:
+        terms["revival"] = revival_term(network, out.residual, error.detach(), dead)
+    return Outcome(torch.stack(list(terms.values()), dim=1), atoms, motifs)
+
+
+def bridge_terms(network: Network, out: Pass) -> dict[str, Tensor]:
+    """How well the motifs explain the detached atoms, from inner products of the k active motifs alone."""
+    atoms, (values, indices), gates = out.atoms.code, out.motifs.code, out.motifs.gates
+    target = atoms.values.detach()
+    rows = take(network.motifs.decoder, indices)  # (batch, k_motifs, n_atoms)
+    gram = rows @ rows.mT  # (batch, k_motifs, k_motifs)
+    cells = indices.unsqueeze(2) * network.shape.n_atoms + atoms.indices.unsqueeze(1)
+    overlap = (take(network.motifs.decoder.flatten(), cells) * target.unsqueeze(1)).sum(2)  # (batch, k_motifs)
+
+    def energy(weights: Tensor, gram: Tensor) -> Tensor:
+        return (weights.unsqueeze(2) * gram * weights.unsqueeze(1)).sum((1, 2))
+
+    target_energy = squared(target)
+    denoised_norm, target_norm = (energy(values, gram) + EPS).sqrt(), (target_energy + EPS).sqrt()
+    return {
+        "direction": 1 - (values * overlap).sum(1) / (denoised_norm * target_norm),
+        "magnitude": (denoised_norm - target_norm).square(),
+        "motif_l1": values.sum(1),
+        "motif_gate": energy(gates, gram.detach()) - 2 * (gates * overlap.detach()).sum(1) + target_energy,
+    }
+
+
+def revival_term(network: Network, residual: Tensor, error: Tensor, dead: Tensor) -> Tensor:
+    """AuxK: the dead atoms with the highest gates must rebuild what the live ones missed -> (batch,)."""
+    tier = network.atoms
+    indices = tier.scores(residual).masked_fill(~dead, -torch.inf).topk(tier.k, sorted=False).indices
+    # Softplus, because a dead atom's gate is usually below zero, where relu has no slope.
+    values = F.softplus(tier.drive(residual, indices) + take(tier.gate_bias, indices)) * take(dead, indices)
+    return squared(error - combine(SparseCode(values, indices), tier.decoder)) * dead.any()

@@ -1,0 +1,72 @@
+"""The defaults here are `model=auto`. A size left as None is chosen from the training rows."""
+
+from dataclasses import dataclass
+
+from hhsae_lightning.errors import UserError, check_choice, check_range
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    context_rank: int | None = None
+    n_atoms: int | None = None
+    k_atoms: int | None = None
+    n_motifs: int | None = None  # 0: no motif tier
+    k_motifs: int | None = None
+
+    context: str = "principal"  # principal (of the negatives, fixed), trained, or none
+    gated: bool = True
+    top_down: float = 0.0  # share of the denoised atoms in the reconstruction
+    one_hot: bool = True  # else categories are label-encoded
+    missing_flags: bool = True
+
+    rare_weight: float | None = None
+    weighted_bridge: bool = True  # the rare weight also reaches coherence and sparsity
+    stiffness: float = 0.01
+    direction: float = 1.0
+    magnitude: float = 0.1
+    atom_l1: float = 0.1
+    motif_l1: float = 0.01
+    gate: float = 1.0
+    revival: float = 0.0  # AuxK, for atoms that did not fire in the last `dead_epochs`
+    dead_epochs: int = 2
+
+    lr: float = 5e-3
+    lr_end: float = 0.1  # the rate decays exponentially to this share of `lr`
+    weight_decay: float = 0.0
+    batch_size: int = 256
+    epochs: int = 25
+    epoch_steps: int | None = 100  # None: one pass over the training rows
+
+    def __post_init__(self) -> None:
+        check_choice("model.context", self.context, ["principal", "trained", "none"])
+        counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs epoch_steps"
+        check_range(self, "model.", counts, 1)
+        weights = "stiffness direction magnitude atom_l1 motif_l1 gate revival weight_decay"
+        check_range(self, "model.", f"n_motifs {weights}", 0)
+        check_range(self, "model.", "lr lr_end rare_weight", 0, above=True)
+        check_range(self, "model.", "top_down", 0, 1)
+        for tier, k, n in (("atoms", self.k_atoms, self.n_atoms), ("motifs", self.k_motifs, self.n_motifs)):
+            if k and n and k > n:
+                raise UserError(
+                    f"Cannot keep {k} active {tier} out of {n}. Lower model.k_{tier} or raise model.n_{tier}."
+                )
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    accelerator: str = "auto"  # auto takes a CUDA GPU if there is one
+    devices: int = 1  # processes per node; more than one process in all means DDP
+    nodes: int = 1
+    fused: bool = True  # the numba step on a CPU, a CUDA graph on a GPU
+    compile: bool = False  # torch.compile the GPU step first: a slower start, a faster step
+    progress_bar: bool = True
+    checkpoint_seconds: float = 30.0  # save at the end of the first epoch after this long
+
+    def __post_init__(self) -> None:
+        check_choice("trainer.accelerator", self.accelerator, ["auto", "cpu", "gpu"])
+        check_range(self, "trainer.", "devices nodes", 1)
+        check_range(self, "trainer.", "checkpoint_seconds", 0)
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes

@@ -1,0 +1,1 @@
+"""Run folders -> HTML. Computes no statistic."""

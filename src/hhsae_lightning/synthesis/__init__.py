@@ -1,0 +1,1 @@
+"""Steered synthesis, baseline generators and their benchmark."""

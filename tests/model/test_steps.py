@@ -1,0 +1,120 @@
+"""Every fast path against the dense twin."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from experiments.dense_twin import dense_terms
+from hhsae_lightning.model import loss
+from hhsae_lightning.model.fused import FusedAdam, FusedGradients
+from hhsae_lightning.model.network import Network, Shape
+from hhsae_lightning.model.settings import ModelSettings
+
+SHAPES = {
+    "full": Shape(13, 3, 150, 5, 20, 3),
+    "no_l0": Shape(13, 0, 150, 5, 20, 3),
+    "k_is_width": Shape(4, 1, 6, 6, 2, 2),
+    "k_above_lanes": Shape(9, 2, 300, 70, 8, 2),
+}
+
+
+def problem(shape, case="plain"):
+    generator = torch.Generator().manual_seed(1)
+    network = Network(shape, seed=0)
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += 0.1 * torch.randn(weight.shape, generator=generator)
+        if case == "few_open":
+            network.atoms.gate_bias -= 1.9
+            network.motifs.gate_bias -= 0.3
+        if case == "ties":  # with a zero encoder the gates tie exactly, whatever the order of the sums
+            for tier in (network.atoms, network.motifs):
+                tier.encoder.zero_()
+                tier.gate_bias.copy_(torch.arange(len(tier.gate_bias)) % 3)
+                tier.magnitude_bias.abs_()
+    x = torch.randn(40, shape.n_features, generator=generator)
+    y = (torch.arange(40) % 5 == 0).long()
+    # Random weights per term, so that no wrong gradient hides behind a right one.
+    return network, x, y, torch.rand(2, len(loss.TERMS), generator=generator)
+
+
+def assert_same_gradients(network, twin, **tolerance):
+    for (name, weight), other in zip(network.named_parameters(), twin.parameters(), strict=True):
+        ours, theirs = (torch.zeros_like(w) if w.grad is None else w.grad for w in (weight, other))
+        assert_close(ours, theirs, msg=lambda text, name=name: f"{name}: {text}", **tolerance)
+
+
+@pytest.mark.parametrize("case", ["plain", "few_open", "ties"])
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_fused_step_equals_dense_twin(shape, case):
+    network, x, y, weights = problem(shape, case)
+    twin = copy.deepcopy(network).double()
+    expected = dense_terms(twin, x.double(), stable=True)
+    loss.total(expected, y, weights).backward()
+    outcome = FusedGradients(network, weights)(x, y)
+    assert_close(outcome.terms, expected.float(), rtol=1e-4, atol=1e-4)
+    assert_same_gradients(network, twin, rtol=1e-3, atol=1e-3, check_dtype=False)
+    if case == "few_open":
+        assert (outcome.atoms.values > 0).sum(1).min() < shape.k_atoms
+
+
+@pytest.mark.parametrize("top_down", [0.0, 0.4])
+@pytest.mark.parametrize("case", ["plain", "few_open"])
+@pytest.mark.parametrize("shape", [*SHAPES.values(), Shape(13, 3, 150, 5, 20, 3, gated=False)])
+def test_sparse_step_equals_dense_twin(shape, case, top_down):
+    network, x, y, weights = problem(shape, case)
+    twin = copy.deepcopy(network.double())
+    ours, theirs = loss.evaluate(network, x.double(), top_down).terms, dense_terms(twin, x.double(), top_down)
+    assert_close(ours, theirs)
+    for terms in (ours, theirs):
+        loss.total(terms, y, weights).backward()
+    assert_same_gradients(network, twin)
+
+
+def test_fused_adam_equals_torch_adam():
+    network, x, y, weights = problem(SHAPES["full"])
+    twin = copy.deepcopy(network)
+    ours, theirs = FusedAdam(network, 1e-2, 1e-3), torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3)
+    gradients = FusedGradients(network, weights)
+    for _ in range(5):
+        gradients(x, y)
+        for weight, other in zip(network.parameters(), twin.parameters(), strict=True):
+            other.grad = weight.grad.clone()
+        ours.step()
+        theirs.step()
+        twin.normalize()
+    assert_close(network.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+    assert all(not weight.grad.any() for weight in network.parameters())
+
+
+def test_bf16_ranking_picks_nearly_the_same_atoms_and_keeps_exact_values():
+    network, x, y, weights = problem(Shape(160, 3, 256, 8, 16, 2))
+    exact = FusedGradients(network, weights)(x, y)
+    network.atoms.bf16 = True
+    rough = FusedGradients(network, weights)(x, y)
+    same = (exact.atoms.indices.sort().values == rough.atoms.indices.sort().values).all(1)
+    assert same.float().mean() > 0.75
+    assert_close(rough.terms[same], exact.terms[same])
+
+
+def test_rare_weight_reaches_the_bridge_only_when_asked():
+    def boost(**settings):
+        background, rare = loss.coefficients(ModelSettings(**settings), rare_weight=7.0)
+        return dict(zip(loss.TERMS, (rare / background).tolist(), strict=True))
+
+    assert boost(weighted_bridge=True)["direction"] == pytest.approx(7)
+    paper = boost(weighted_bridge=False)
+    assert (paper["fidelity"], paper["direction"], paper["atom_l1"], paper["stiffness"]) == (7, 1, 1, 1)
+
+
+def test_revival_sends_gradient_to_dead_atoms_alone():
+    network, x, _, _ = problem(SHAPES["full"])
+    dead = torch.arange(150) < 10
+    with torch.no_grad():
+        network.atoms.gate_bias[dead] = -5
+    loss.evaluate(network, x, dead=dead).terms[:, loss.TERMS.index("revival")].sum().backward()
+    moved = network.atoms.encoder.grad.abs().sum(1) > 0
+    assert moved[dead].any()
+    assert not moved[~dead].any()
