@@ -37,6 +37,7 @@ def dense_terms(network: Network, x: Tensor, top_down: float = 0.0, stable: bool
         "motif_l1": motifs.sum(1),
         "atom_gate": (residual - atom_gates @ network.atoms.decoder.detach()).square().sum(1),
         "motif_gate": (target - motif_gates @ network.motifs.decoder.detach()).square().sum(1),
+        "gate_l1": atom_gates.sum(1),
         "revival": x.new_zeros(len(x)),
     }
     return torch.stack([terms[name] for name in TERMS], dim=1)

@@ -72,10 +72,21 @@ class Fitted:
                 values[rows], indices[rows] = code.values.numpy(), code.indices.numpy()
         return Codes(context, to_sparse(*atoms, shape.n_atoms), to_sparse(*motifs, shape.n_motifs))
 
-    @torch.no_grad()
+    @cached_property
+    def context_path(self) -> tuple[np.ndarray, np.ndarray]:
+        """The context's encoder and decoder, each (context_rank, n_features)."""
+        return self.network.context_encoder.detach().numpy(), self.network.context_decoder.detach().numpy()
+
     def background(self, x: np.ndarray) -> np.ndarray:
         """What the context path makes of `x` (rows, n_features)."""
-        return (torch.tensor(x) @ self.network.context_encoder.T @ self.network.context_decoder).numpy()
+        return x @ self.context_path[0].T @ self.context_path[1]
+
+    def residual(self, x: np.ndarray) -> np.ndarray:
+        return x - self.background(x)
+
+    def through_residual(self, weights: np.ndarray) -> np.ndarray:
+        """Weights (n, n_features) on the residual -> the same maps, as weights on the features."""
+        return weights - weights @ self.context_path[1].T @ self.context_path[0]
 
     def denoised_atoms(self, motifs: sparse.csr_matrix) -> sparse.csr_matrix:
         """The k strongest of the atoms that `motifs` decode to -> (rows, n_atoms)."""

@@ -99,14 +99,14 @@ def test_bf16_ranking_picks_nearly_the_same_atoms_and_keeps_exact_values():
     assert_close(rough.terms[same], exact.terms[same])
 
 
-def test_rare_weight_reaches_the_bridge_only_when_asked():
+def test_class_weights_reach_their_own_terms():
     def boost(**settings):
-        background, rare = loss.coefficients(ModelSettings(**settings), rare_weight=7.0)
+        background, rare = loss.coefficients(ModelSettings(**settings), rare=7.0, bridge=3.0)
         return dict(zip(loss.TERMS, (rare / background).tolist(), strict=True))
 
-    assert boost(weighted_bridge=True)["direction"] == pytest.approx(7)
-    paper = boost(weighted_bridge=False)
-    assert (paper["fidelity"], paper["direction"], paper["atom_l1"], paper["stiffness"]) == (7, 1, 1, 1)
+    assert boost()["motif_l1"] == pytest.approx(3)
+    paper = boost(weighted_l1=False)
+    assert (paper["fidelity"], paper["direction"], paper["atom_l1"], paper["stiffness"]) == (7, 3, 1, 1)
 
 
 def test_revival_sends_gradient_to_dead_atoms_alone():

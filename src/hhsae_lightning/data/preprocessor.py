@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy import sparse
 
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
 from hhsae_lightning.data.reading import LAYOUT_HINT, fold
@@ -70,6 +71,12 @@ class Preprocessor:
     def usual(self) -> np.ndarray:
         """The cells of an ordinary row (n_columns,): medians and commonest levels."""
         return np.array([column.usual for column in self.columns])
+
+    def by_column(self, values: np.ndarray) -> np.ndarray:
+        """Sum (rows, n_features) over each column's features -> (rows, n_columns)."""
+        places = np.arange(len(self.owners))
+        members = sparse.csr_matrix((np.ones(len(places), values.dtype), (self.owners, places)), (len(self.columns), len(places)))
+        return (members @ values.T).T
 
     def locate(self, frame: pd.DataFrame) -> list[Any]:
         """The frame's name for each column, in any letter case; None for an unused one that it lacks."""

@@ -7,17 +7,20 @@ from hhsae_lightning.errors import check_choice, check_range
 class DiscoverySettings:
     cohort: str | None = None  # a condition on columns, such as "Age > 65"; by default the positives
     method: str = "leiden"  # or spectral
-    resolution: float = 0.3  # leiden: the affinity that motifs of one module share
+    resolution: float = 0.5  # leiden: the affinity that motifs of one module share
     n_modules: int = 5  # spectral
     enriched_only: bool = True  # use only motifs that are stronger in the cohort than outside it
-    merge_above: float = 0.8  # join modules whose rows differ from the background alike; 1 never does
+    membership: str = "direction"  # of the row's residual; or activation, summed over the module's motifs
+    merge_above: float = 0.7  # join modules whose directions have a higher cosine; 1 never does
+    min_share: float = 0.03  # of the cohort's training rows, in a module
     min_lift: float = 2.0  # a module takes in rows while they are this much likelier to be in the cohort
     refits: int = 0  # train again with this many other seeds, to measure stability
     max_rows: int = 200_000  # of each split
 
     def __post_init__(self) -> None:
         check_choice("discovery.method", self.method, ["leiden", "spectral"])
-        check_range(self, "discovery.", "resolution merge_above", 0, 1)
+        check_choice("discovery.membership", self.membership, ["direction", "activation"])
+        check_range(self, "discovery.", "resolution merge_above min_share", 0, 1)
         check_range(self, "discovery.", "min_lift refits", 0)
         check_range(self, "discovery.", "n_modules", 1)
         check_range(self, "discovery.", "max_rows", 1000)

@@ -25,13 +25,13 @@ class Labelled(NamedTuple):
     y: np.ndarray
 
 
-def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1) -> Scorer:
+def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
     """Logistic regression. With `val`, the penalty is eased from strong to weak while that helps."""
     model, best, lowest = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True), (0.0, 0.0), np.inf
     # BLAS threads only slow down products this thin.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         for penalty in PENALTIES if val else [c]:
-            model.set_params(C=penalty).fit(*train)
+            model.set_params(C=penalty).fit(*train, sample_weight=weights)
             loss = log_loss(val.y, model.predict_proba(val.x), labels=[0, 1]) if val else 0.0
             if loss >= lowest:
                 break

@@ -18,7 +18,7 @@ FAST = {"reassoc", "contract", "nsz", "arcp"}
 serial = njit(fastmath=FAST, cache=True, error_model="numpy")
 threaded = njit(fastmath=FAST, cache=True, error_model="numpy", parallel=True)
 LANES = 64
-FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE = range(8)
+FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE, GATE_L1 = range(9)
 
 
 class Weights(NamedTuple):
@@ -126,11 +126,11 @@ def atom_row(
         add_scaled(error, work.values[row, slot], tier.decoder[unit])
         add_scaled(gate_error, work.gates[row, slot], tier.decoder[unit])
     terms[FIDELITY], terms[ATOM_GATE] = dot(error, error), dot(gate_error, gate_error)
-    terms[ATOM_L1] = work.values[row].sum()
+    terms[ATOM_L1], terms[GATE_L1] = work.values[row].sum(), work.gates[row].sum()
     error *= f32(2) * weight[FIDELITY]
     for slot in range(count):
         decoder = tier.decoder[work.indices[row, slot]]
-        d_gate = f32(2) * weight[ATOM_GATE] * dot(gate_error, decoder)
+        d_gate = f32(2) * weight[ATOM_GATE] * dot(gate_error, decoder) + weight[GATE_L1]
         unfire(tier, work, row, slot, dot(error, decoder) + weight[ATOM_L1], d_gate)
 
 

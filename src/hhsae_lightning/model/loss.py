@@ -22,6 +22,7 @@ TERMS = (
     "motif_l1",
     "atom_gate",
     "motif_gate",
+    "gate_l1",
     "revival",
 )
 PARTS = {
@@ -29,7 +30,7 @@ PARTS = {
     "stiffness": ("stiffness",),
     "coherence": ("direction", "magnitude"),
     "sparsity": ("atom_l1", "motif_l1"),
-    "aux_gate": ("atom_gate", "motif_gate"),
+    "aux_gate": ("atom_gate", "motif_gate", "gate_l1"),
     "aux_revival": ("revival",),
 }
 EPS = 1e-6  # under the roots of the norms, so that a row with no active unit has a gradient
@@ -41,14 +42,16 @@ class Outcome(NamedTuple):
     motifs: SparseCode
 
 
-def coefficients(settings: ModelSettings, rare_weight: float) -> Tensor:
-    """The weight of each term in a background row and in a rare one -> (2, len(TERMS))."""
+def coefficients(settings: ModelSettings, rare: float, bridge: float) -> Tensor:
+    """The weight of each term in a background row and in a positive one -> (2, len(TERMS))."""
     gate = settings.gate if settings.gated else 0.0
     own = {"fidelity": 1.0, "atom_gate": gate, "motif_gate": gate}
-    weights = [own[term] if term in own else getattr(settings, term) for term in TERMS]
-    bridge = rare_weight if settings.weighted_bridge else 1.0
-    boost = {"fidelity": rare_weight, "atom_gate": rare_weight, "revival": rare_weight, "stiffness": 1.0}
-    return torch.tensor([weights, [w * boost.get(t, bridge) for t, w in zip(TERMS, weights, strict=True)]])
+    weights = torch.tensor([own[term] if term in own else getattr(settings, term) for term in TERMS])
+    boost = dict.fromkeys(("fidelity", "atom_gate", "revival"), rare)
+    boost |= dict.fromkeys(("direction", "magnitude", "motif_gate"), bridge)
+    if settings.weighted_l1:
+        boost |= {"atom_l1": rare, "gate_l1": rare, "motif_l1": bridge}
+    return torch.stack([weights, weights * torch.tensor([boost.get(term, 1.0) for term in TERMS])])
 
 
 def total(terms: Tensor, y: Tensor, weights: Tensor) -> Tensor:
@@ -77,6 +80,7 @@ def evaluate(network: Network, x: Tensor, top_down: float = 0.0, dead: Tensor | 
         "fidelity": squared(error),
         "stiffness": squared(out.background),
         "atom_l1": atoms.values.sum(1),
+        "gate_l1": out.atoms.gates.sum(1),
         "atom_gate": squared(out.residual - by_gates),
     }
     if dead is not None:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from hhsae_lightning.model.diagnostics import Diagnostics
 from hhsae_lightning.model.graphed import GraphedStep
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import rare_weight
+from hhsae_lightning.model.sizing import class_weights
 from hhsae_lightning.model.tiers import BF16_FROM, has_fast_bf16
 
 VALIDATION_BATCH = 128
@@ -44,7 +43,7 @@ class HHSAEModule(LightningModule):
         self.network, self.settings, self.options, self.seed = network, settings, options, seed
         self.rows = {"train": train, "val": val}
         self.train_diagnostics, self.val_diagnostics = Diagnostics(network.shape), Diagnostics(network.shape)
-        self.register_buffer("weights", loss.coefficients(settings, rare_weight(settings, train.y)))
+        self.register_buffer("weights", loss.coefficients(settings, *class_weights(settings, train.y)))
         self.register_buffer("idle", torch.zeros(network.shape.n_atoms + network.shape.n_motifs))
         self.history: list[dict[str, float]] = []
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
@@ -76,16 +75,16 @@ class HHSAEModule(LightningModule):
             return torch.optim.Adam(trained, rate, weight_decay=decay, fused=True, capturable=True)
         return torch.optim.Adam(trained, lr, weight_decay=decay, fused=True)
 
-    def train_dataloader(self) -> Batches:
-        n_rows, size = len(self.rows["train"].y), self.settings.batch_size
-        steps = self.settings.epoch_steps or math.ceil(n_rows / size)
-        shard = (self.global_rank, self.trainer.world_size)
+    def batches(self, split: str, size: int, steps: int) -> Batches:
+        n_rows, shard = len(self.rows[split].y), (self.global_rank, self.trainer.world_size)
         return Batches(n_rows, size, steps, self.seed, lambda: self.current_epoch, self.device, *shard)
 
-    def val_dataloader(self) -> deque[Tensor]:
-        rows = torch.arange(len(self.rows["val"].y), device=self.device)
-        # One batch. Not in a list, which Lightning would take for several loaders.
-        return deque([rows[self.global_rank :: self.trainer.world_size]])
+    def train_dataloader(self) -> Batches:
+        size = self.settings.batch_size
+        return self.batches("train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size))
+
+    def val_dataloader(self) -> Batches:
+        return self.batches("val", len(self.rows["val"].y), steps=1)
 
     def on_fit_start(self) -> None:
         self.rows = {name: Rows(x.to(self.device), y.to(self.device)) for name, (x, y) in self.rows.items()}

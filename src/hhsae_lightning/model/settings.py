@@ -19,31 +19,33 @@ class ModelSettings:
     one_hot: bool = True  # else categories are label-encoded
     missing_flags: bool = True
 
-    rare_weight: float | None = None
-    weighted_bridge: bool = True  # the rare weight also reaches coherence and sparsity
+    rare_weight: float | None = None  # of a positive row, in the atoms' terms
+    bridge_weight: float | None = None  # of a positive row, in the motifs' terms
+    weighted_l1: bool = True  # those two weights also reach the L1 terms
     stiffness: float = 0.01
     direction: float = 1.0
     magnitude: float = 0.1
     atom_l1: float = 0.1
     motif_l1: float = 0.01
-    gate: float = 1.0
+    gate: float = 1.0  # the auxiliary term that the gates learn from
+    gate_l1: float = 0.3  # shuts the gates of atoms that only fit noise
     revival: float = 0.0  # AuxK, for atoms that did not fire in the last `dead_epochs`
     dead_epochs: int = 2
 
-    lr: float = 5e-3
+    lr: float = 1e-2
     lr_end: float = 0.1  # the rate decays exponentially to this share of `lr`
     weight_decay: float = 0.0
     batch_size: int = 256
-    epochs: int = 25
+    epochs: int = 20
     epoch_steps: int | None = 100  # None: one pass over the training rows
 
     def __post_init__(self) -> None:
         check_choice("model.context", self.context, ["principal", "trained", "none"])
         counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs epoch_steps"
         check_range(self, "model.", counts, 1)
-        weights = "stiffness direction magnitude atom_l1 motif_l1 gate revival weight_decay"
+        weights = "stiffness direction magnitude atom_l1 motif_l1 gate gate_l1 revival weight_decay"
         check_range(self, "model.", f"n_motifs {weights}", 0)
-        check_range(self, "model.", "lr lr_end rare_weight", 0, above=True)
+        check_range(self, "model.", "lr lr_end rare_weight bridge_weight", 0, above=True)
         check_range(self, "model.", "top_down", 0, 1)
         for tier, k, n in (("atoms", self.k_atoms, self.n_atoms), ("motifs", self.k_motifs, self.n_motifs)):
             if k and n and k > n:

@@ -28,10 +28,14 @@ def background_rank(variances: Tensor) -> int:
     return max(int(cliffs.nonzero().max()) + 1 if cliffs.any() else 0, floor)
 
 
-def rare_weight(settings: ModelSettings, y: Tensor) -> float:
-    """Unless it is set: the weight that balances the classes, at most 50."""
+def class_weights(settings: ModelSettings, y: Tensor) -> tuple[float, float]:
+    """The weight of a positive row for the atoms, and for the motifs.
+
+    Atoms that weigh few positives heavily learn them by heart. Motifs are there to describe the positives.
+    """
     positives = max(int(y.sum()), 1)
-    return settings.rare_weight or min(max((len(y) - positives) / positives, 1.0), 50.0)
+    balance = max((len(y) - positives) / positives, 1.0)
+    return settings.rare_weight or min(balance, 5.0), settings.bridge_weight or 4 * balance
 
 
 def build_network(settings: ModelSettings, x: Tensor, y: Tensor, seed: int) -> Network:
@@ -42,11 +46,11 @@ def build_network(settings: ModelSettings, x: Tensor, y: Tensor, seed: int) -> N
     rank = settings.context_rank or background_rank(variances)
     rank = {"none": 0, "principal": min(rank, width - 1), "trained": rank}[settings.context]
 
-    n_atoms = settings.n_atoms or max(min(4 * width, 512, len(x) // 4), 16, settings.k_atoms or 0)
+    n_atoms = settings.n_atoms or max(min(3 * width, max(192, width), 1024, len(x) // 4), 16, settings.k_atoms or 0)
     k_atoms = settings.k_atoms or min(max(width // 6, 2), 16, n_atoms)
     n_motifs = settings.n_motifs
     if n_motifs is None:
-        n_motifs = max(min(n_atoms // 4, 48), settings.k_motifs or 0, 4)
+        n_motifs = max(min(n_atoms // 2, 40), settings.k_motifs or 0, 4)
     k_motifs = min(settings.k_motifs or 2, n_motifs)
 
     network = Network(Shape(width, rank, n_atoms, k_atoms, n_motifs, k_motifs, settings.gated), seed)

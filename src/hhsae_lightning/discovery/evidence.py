@@ -1,0 +1,85 @@
+"""The chain of evidence for a row: module -> motifs -> atoms -> features and their values."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.discovery.modules import NONE, Module
+from hhsae_lightning.discovery.profiles import MINOR, TOP_ATOMS, TOP_FEATURES
+from hhsae_lightning.fitted import Codes, Fitted
+
+
+def top_places(weights: np.ndarray, most: int, minor: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """The places (rows, most) of each row's largest weights, and those weights.
+
+    The place is -1 where the weight is not positive, or not above `minor` times the row's largest.
+    """
+    padded = np.pad(weights, ((0, 0), (0, max(most - weights.shape[1], 0))))
+    values, places = (part.numpy() for part in torch.from_numpy(padded).topk(most))
+    return np.where(values > np.maximum(minor * values[:, :1], 1e-6), places, -1), values
+
+
+def cell_words(preprocessor: Preprocessor, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """ "Lactate = 4.2" for the columns `places` (rows, most); None at -1."""
+    words = np.full(places.shape, None, dtype=object)
+    for place in np.unique(places[places >= 0]):
+        column, (rows, ranks) = preprocessor.columns[place], np.nonzero(places == place)
+        words[rows, ranks] = f"{column.title} = " + column.show(cells[rows, place])
+    return words
+
+
+def join_words(words: np.ndarray, otherwise: str | None = None) -> np.ndarray:
+    return np.array(["; ".join(filter(None, row)) or otherwise for row in words.tolist()], dtype=object)
+
+
+def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]) -> sparse.coo_matrix:
+    """The activations of each row's own module's motifs; all of them in a row where none of those fired."""
+    home = np.full(motifs.shape[1], NONE)
+    for number, module in enumerate(modules):
+        home[module.motifs] = number
+    active = motifs.tocoo(copy=True)
+    own = (home[active.col] == member[active.row]) & (member[active.row] != NONE)
+    active.data *= own | ~np.isin(active.row, active.row[own])
+    active.eliminate_zeros()
+    return active
+
+
+def chain(fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, modules: list[Module]) -> pd.DataFrame:
+    """A line per row, active motif, active atom that the motif is made of, and column that drives the atom."""
+    preprocessor, motifs, atoms = fitted.preprocessor, motif_activations(codes.motifs, member, modules), codes.atoms.tocoo()
+    links = pd.merge(
+        pd.DataFrame({"row": motifs.row, "motif": motifs.col, "motif_activation": motifs.data}),
+        pd.DataFrame({"row": atoms.row, "atom": atoms.col, "atom_activation": atoms.data}),
+    )
+    links["support"] = links["atom_activation"] * fitted.motif_atoms[links["motif"], links["atom"]]
+    links = links.sort_values(["row", "motif_activation", "support"], ascending=[True, False, False])
+    best = links.groupby(["row", "motif"])["support"].transform("max")
+    links = links[links["support"] > (MINOR * best).clip(lower=0)].groupby(["row", "motif"]).head(TOP_ATOMS)
+
+    rows = links["row"].to_numpy()
+    weights = preprocessor.by_column(fitted.atom_directions[links["atom"]] * x[rows])
+    places, values = top_places(weights, TOP_FEATURES, MINOR)
+    link, rank = np.nonzero(places >= 0)
+    names = np.array([column.name for column in preprocessor.columns], dtype=object)
+    lines = links.iloc[link].drop(columns="support").reset_index(drop=True)
+    lines.insert(1, "module", module_column(member[rows[link]]))
+    words = cell_words(preprocessor, cells[rows], places)
+    return lines.assign(column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank])
+
+
+def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:
+    return pd.arrays.IntegerArray(member.astype(np.int64), member == NONE)
+
+
+def top_evidence(
+    preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray, modules: list[Module]
+) -> np.ndarray:
+    """The values in which each row is most like its module (rows,); None for a row with no module."""
+    rows, words = np.flatnonzero(member != NONE), np.full(len(member), None, dtype=object)
+    if len(rows):
+        pushes = np.array([module.push for module in modules], np.float32)
+        places, _ = top_places(preprocessor.by_column(pushes[member[rows]] * x[rows]), TOP_FEATURES)
+        words[rows] = join_words(cell_words(preprocessor, cells[rows], places))
+    return words

@@ -1,0 +1,223 @@
+"""What the three estimators share: their parameters, fitting, and explaining rows."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from hhsae_lightning import stages, store
+from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.reading import find_column
+from hhsae_lightning.data.settings import DataSettings
+from hhsae_lightning.data.splits import Split, stratified_places
+from hhsae_lightning.data.table import Table, infer_frame
+from hhsae_lightning.discovery.evidence import chain
+from hhsae_lightning.discovery.modules import assign, summarize
+from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
+from hhsae_lightning.fitted import Codes, fit_network
+from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.risk.drift import Census, measure_drift
+from hhsae_lightning.risk.reasons import contributions
+from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.risk.student import fit_risk
+from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
+
+BATCH_ROWS = 20_000
+
+
+class Base(BaseEstimator):
+    """
+    Parameters
+    ----------
+    model, discovery, risk, synthesis : dict, optional
+        Changes to the command line's settings of the same name, such as ``model={"n_atoms": 512}``.
+    categorical : list of str, optional
+        Columns that hold codes, though they look like numbers.
+    positive : optional
+        The rare class. By default 1, true or yes; or else the rarer of the two.
+    val_share : float
+        The share of rows held out to calibrate the risk score and to refute modules.
+    accelerator : "auto", "cpu" or "gpu"
+    verbose : bool
+        Show a progress bar, and warn about suspicious columns.
+    random_state : int, optional
+    """
+
+    _learns_risk: ClassVar[bool] = True
+    model_: store.Model
+
+    def __init__(
+        self,
+        *,
+        model: dict[str, Any] | None = None,
+        discovery: dict[str, Any] | None = None,
+        risk: dict[str, Any] | None = None,
+        synthesis: dict[str, Any] | None = None,
+        categorical: Sequence[str] | None = None,
+        positive: Any = None,
+        val_share: float = DataSettings.val_share,
+        accelerator: str = TrainerSettings.accelerator,
+        verbose: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.model, self.discovery, self.risk, self.synthesis = model, discovery, risk, synthesis
+        self.categorical, self.positive, self.val_share = categorical, positive, val_share
+        self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.target_tags.required = True
+        return tags
+
+    def _seed(self, given: Any = None) -> int:
+        state = self.random_state if given is None else given
+        return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
+
+    def _prepare(self, X: Any, y: Any, groups: Any, settings: ModelSettings, seed: int) -> Dataset:
+        frame = as_frame(self, X, reset=True).reset_index(drop=True)
+        labels, classes, label = as_labels(frame, y, self.positive)
+        self._classes = classes
+        categorical = [find_column(frame.columns, name, "categorical") for name in self.categorical or ()]
+        reading = DataSettings(categorical=categorical, val_share=self.val_share, test_share=0)
+        features, doubts = infer_frame((column for _, column in frame.items()), reading)
+        for doubt in doubts if self.verbose else ():
+            warnings.warn(doubt, stacklevel=2)
+        check_consistent_length(frame, groups)
+        hidden = pd.DataFrame({"group": frame.index if groups is None else np.asarray(groups)})
+        table = Table("table", features, labels, label, hidden, group="group")
+        held = stratified_places(labels, table.groups(), np.random.default_rng(seed)) >= 1 - self.val_share
+        held &= len(set(labels[~held])) == 2  # or else training would lose a class
+        split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
+        return Dataset.prepare(table, split, settings.one_hot, settings.missing_flags)
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """`X` is a DataFrame as it is, or an array. Rows that share a value of `groups` are held out together."""
+        settings = as_settings(ModelSettings, "model", self.model)
+        discovery = as_settings(DiscoverySettings, "discovery", self.discovery)
+        risk = as_settings(RiskSettings, "risk", self.risk)
+        as_settings(SynthesisSettings, "synthesis", self.synthesis)
+        options, seed = TrainerSettings(self.accelerator, progress_bar=self.verbose), self._seed()
+        data = self._prepare(X, y, groups, settings, seed)
+
+        fitted, _ = fit_network(data, settings, options, seed)
+        model = stages.with_modules(stages.new_model(fitted, data, seed), data, discovery, seed)
+        if self._learns_risk or self.risk is not None:
+            model = replace(model, risk=fit_risk(fitted, data, risk, seed))
+        params = self.get_params() | {"random_state": seed, "positive": None if self.positive is None else model.label.positive}
+        facts = {"params": params, "classes": self._classes.tolist(), "named": hasattr(self, "feature_names_in_")}
+        self.model_ = replace(model, estimator=facts)
+        return self
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the folder that `load` and the command line read."""
+        store.save(self._model(), Path(folder).expanduser())
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        """Open a model folder, whether `save` or the command line wrote it."""
+        model = store.load(Path(folder))
+        loaded, names = cls(), [column.name for column in model.fitted.preprocessor.columns]
+        loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
+        loaded.model_, loaded.n_features_in_ = model, len(names)
+        if model.estimator.get("named", True):
+            loaded.feature_names_in_ = np.array(names, dtype=object)
+        loaded._classes = np.array(model.estimator.get("classes", [0, 1]))
+        return loaded
+
+    def _model(self) -> store.Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _risk(self) -> RiskScore:
+        if (score := self._model().risk) is None:
+            raise UserError("This model has no risk score. Fit HHSAEClassifier or HHSAE(risk={}), or run the risk stage.")
+        return score
+
+    def _cells(self, X: Any) -> np.ndarray:
+        return self._model().fitted.preprocessor.read(as_frame(self, X, reset=False))
+
+    def _features(self, X: Any) -> np.ndarray:
+        return self._model().fitted.preprocessor.expand(self._cells(X))
+
+    def _by_batch(self, X: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
+        """Join tables whose `row` column counts from the start of each batch."""
+        cells, starts = self._cells(X), range(0, max(len(X), 1), BATCH_ROWS)
+        parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
+        return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
+
+    @property
+    def modules_(self) -> pd.DataFrame:
+        """The kinds of the rare event, largest first."""
+        return summarize(self._model().fitted, self.model_.modules or [])
+
+    def encode(self, X: Any) -> Codes:
+        """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
+        return self._model().fitted.encode(self._features(X))
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """A line per row, as `task=score` writes it: module and evidence, risk and reasons."""
+        lines = self._by_batch(X, lambda cells: stages.score_cells(self.model_, cells)[0].assign(row=0))
+        return lines.drop(columns="row").set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
+
+    def evidence(self, X: Any) -> pd.DataFrame:
+        """The chain of evidence: a line per row (by position), motif, atom and column."""
+        fitted, modules = self._model().fitted, self.model_.modules or []
+
+        def lines(cells: np.ndarray) -> pd.DataFrame:
+            codes = fitted.encode(x := fitted.preprocessor.expand(cells))
+            return chain(fitted, cells, x, codes, assign(x, codes.motifs, modules), modules)
+
+        return self._by_batch(X, lines)
+
+    def contributions(self, X: Any) -> pd.DataFrame:
+        """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""
+        score = self._risk()
+        return self._by_batch(X, lambda cells: contributions(score, self.model_.fitted.preprocessor, cells))
+
+    def drift(self, X: Any) -> pd.DataFrame:
+        """How far each column and atom of `X` is from the training rows, largest shift first."""
+        fitted, cells = self._model().fitted, self._cells(X)
+        census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
+        return measure_drift(fitted, self.model_.census, census)
+
+    def _steering(self, carriers: Any = None) -> stages.Steering:
+        settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)
+        return stages.steering(self._model(), settings, None if carriers is None else self._cells(carriers))
+
+    def what_if(
+        self,
+        X: Any,
+        module: int | None = None,
+        intensity: float | None = None,
+        atoms: Mapping[int, float] | None = None,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """The rows of `X`, pushed towards a module, or with single atoms turned up or down."""
+        source, knobs = self._steering(), Knobs(module, intensity, dict(atoms or {}))
+        random = np.random.default_rng(self._seed(random_state))
+        return stages.what_if(source, as_frame(self, X, reset=False), self._cells(X), knobs, random)
+
+    def sample(
+        self,
+        rows: int,
+        module: int | None = None,
+        intensity: float | None = None,
+        atoms: Mapping[int, float] | None = None,
+        carriers: Any = None,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """Synthetic rare cases, with the label and `module`. `carriers` are real rows to mix them from."""
+        knobs = Knobs(module, intensity, dict(atoms or {}))
+        frames = stages.sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
+        return pd.concat(frames, ignore_index=True)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.estimators.base import Base
+
+
+class HHSAEClassifier(ClassifierMixin, Base):
+    __doc__ = f"""A calibrated risk score that is a sum of a context term and a few atom terms.
+    {Base.__doc__}"""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _prepare(self, X: Any, y: Any, *more: Any) -> Any:
+        data = super()._prepare(X, y, *more)
+        if len(self._classes) > 2:
+            raise UserError("Only binary classification is supported. Pass y == the rare value.")
+        return data
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """A model from the command line has the classes 0 and 1."""
+        self._model()
+        return self._classes
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The logit of `classes_[1]`, as scikit-learn expects. `explain` always speaks of the rare class."""
+        logit = self._risk().logit(self._features(X))
+        rare_is_first = "classes" in self.model_.estimator and self.classes_[0] == self.model_.label.positive
+        return -logit if rare_is_first else logit
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return special.expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]

@@ -1,0 +1,72 @@
+"""What scikit-learn users pass -> the table that the stages take."""
+
+import warnings
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, validate_data
+
+from hhsae_lightning.data.labels import Label, label_key
+from hhsae_lightning.data.reading import batch_rows, unique_names
+from hhsae_lightning.errors import UserError, check_choice, listing
+
+Settings = TypeVar("Settings")
+
+
+def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
+    """A DataFrame is taken as it is, and its columns are later found by name. An array goes by position."""
+    named = isinstance(X, pd.DataFrame) and (not reset or all(isinstance(name, str) for name in X.columns))
+    if named and (reset or hasattr(estimator, "feature_names_in_")) and not isinstance(X.columns, pd.RangeIndex):
+        frame = X.set_axis(unique_names(X.columns), axis=1)
+        if reset:
+            validate_data(estimator, frame, skip_check_array=True)
+    else:
+        if not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)).infer_objects()
+        known = None if reset else getattr(estimator, "feature_names_in_", None)
+        frame = X.set_axis(known if known is not None and len(known) == X.shape[1] else range(X.shape[1]), axis=1)
+        with warnings.catch_warnings(action="ignore"):  # about the names, which were just put back
+            validate_data(estimator, frame, reset=reset, skip_check_array=True)
+        frame = frame if known is not None else frame.add_prefix("x")
+    if reset:
+        batch_rows(frame.shape[1])
+    return frame
+
+
+def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, np.ndarray, Label]:
+    """Labels (rows,) with 1 for the rare event, the classes, and the label's name and positive value."""
+    if y is None:
+        raise UserError("HH-SAE requires y to be passed, but the target y is None: its loss weights the rare class.")
+    name, y = getattr(y, "name", None), column_or_1d(y, warn=True)
+    check_consistent_length(frame, y)
+    if pd.isna(y).any():
+        raise UserError(f"y has {pd.isna(y).sum()} missing (NaN) labels. Drop those rows first.")
+    check_classification_targets(y)
+    classes, counts = np.unique(y, return_counts=True)
+    values = classes.tolist()
+    if len(classes) < 2:
+        raise UserError(f"y has only one class ({listing(values)}). Rows of two are needed.")
+    if positive is None:
+        if len(classes) > 2:
+            raise UserError(
+                f"Only binary classification is supported, and y has {listing(values)}. "
+                "Pass y == the rare value, or positive= to HHSAE."
+            )
+        says_yes = [label_key(value) for value in values] == ["0", "1"]
+        positive = values[1] if says_yes or counts[1] <= counts[0] else values[0]
+    check_choice("positive", positive, values)
+    positive = values[values.index(positive)]
+    return (y == positive).astype(np.int64), classes, Label("label" if name is None else str(name), positive)
+
+
+def as_settings(kind: type[Settings], name: str, changes: dict[str, Any] | None) -> Settings:
+    """A dict of the command line's keys -> that group's settings."""
+    assert is_dataclass(kind)
+    for key in changes or {}:
+        check_choice(f"A key of `{name}`", key, [field.name for field in fields(kind)])
+    return kind(**(changes or {}))

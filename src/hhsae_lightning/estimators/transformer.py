@@ -1,0 +1,34 @@
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+
+from hhsae_lightning.estimators.base import Base
+
+
+class HHSAE(TransformerMixin, Base):
+    __doc__ = f"""Splits rows into context, atoms and motifs, and finds the modules of the rare class.
+
+    It fits a risk score too if `risk` is given, even as an empty dict.
+    {Base.__doc__}"""
+
+    _learns_risk = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The three tiers side by side, dense so that `set_output` works. `encode` keeps them sparse."""
+        context, atoms, motifs = self.encode(X)
+        return sparse.hstack([sparse.csr_matrix(context), atoms, motifs]).toarray()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        shape = self._model().fitted.network.shape
+        if input_features is not None and len(input_features) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
+        sizes = {"context": shape.context_rank, "atom": shape.n_atoms, "motif": shape.n_motifs}
+        return np.array([f"{tier}_{unit}" for tier, size in sizes.items() for unit in range(size)], dtype=object)

@@ -1,0 +1,79 @@
+"""Which columns and atoms of new rows differ most from the training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special, stats
+
+from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.discovery.profiles import describe
+from hhsae_lightning.fitted import Fitted
+
+BINS = 12
+CUTS = [18, 22, 25, 28, 31, 34, 38]  # places in a column's quantiles, from about the 10th to the 90th percentile
+LARGE = 0.2  # a population stability index above this is commonly read as a real shift
+CHANCE = 0.001  # of flagging anything in rows like the training rows
+
+
+def bins_of(column: Column, cells: np.ndarray) -> np.ndarray:
+    if isinstance(column, CategoryColumn):
+        bins = np.where(cells < column.own, np.minimum(cells, BINS - 3), BINS - 2)
+    else:
+        cuts = np.take(column.quantiles, CUTS) if column.quantiles else []
+        bins = np.searchsorted(cuts, cells - 1e-6 * np.abs(cells))
+    return np.where(np.isnan(cells), BINS - 1, bins).astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Census:
+    """Counts that add up over batches."""
+
+    columns: np.ndarray  # (n_columns, BINS)
+    atoms: np.ndarray  # (n_atoms, 2): rows where each fired, and did not
+
+    @classmethod
+    def take(cls, fitted: Fitted, cells: np.ndarray, atoms: sparse.csr_matrix) -> "Census":
+        bins = (bins_of(column, cells[:, place]) for place, column in enumerate(fitted.preprocessor.columns))
+        fired = atoms.getnnz(0).astype(np.int64)
+        return cls(np.stack([np.bincount(b, minlength=BINS) for b in bins]), np.stack([fired, len(cells) - fired], 1))
+
+    def __add__(self, other: "Census") -> "Census":
+        return Census(self.columns + other.columns, self.atoms + other.atoms)
+
+
+def shifts(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each line's stability index, and whether it is both large and more than sampling noise."""
+    rows = [counts.sum(1, keepdims=True) for counts in (before, after)]
+    pooled = (before + after) / (rows[0] + rows[1])
+    old, new = ((counts + pooled + 1e-9) / (n + 1) for counts, n in zip((before, after), rows, strict=True))
+    index = ((new - old) * np.log(new / old)).sum(1)
+    statistic = 2 * sum(special.xlogy(c, c / (n * pooled + 1e-300)).sum(1) for c, n in zip((before, after), rows, strict=True))
+    p = stats.chi2.sf(statistic, np.maximum((pooled > 0).sum(1) - 1, 1))
+    return index, (index > LARGE) & (p < CHANCE / len(index))
+
+
+def measure_drift(fitted: Fitted, training: Census, new: Census) -> pd.DataFrame:
+    """A line per used column and per atom, largest shift first."""
+    preprocessor = fitted.preprocessor
+    names = {
+        "column": [column.name for column in preprocessor.columns],
+        "atom": [f"atom {atom}" for atom in range(len(training.atoms))],
+    }
+    parts = []
+    for kind, counts in (("column", (training.columns, new.columns)), ("atom", (training.atoms, new.atoms))):
+        index, drifted = shifts(*counts)
+        parts.append(pd.DataFrame({"kind": kind, "name": names[kind], "psi": index, "drifted": drifted}))
+    columns, atoms = parts[0][[bool(column.features) for column in preprocessor.columns]], parts[1]
+    for atom in atoms.index[atoms["drifted"]]:
+        atoms.loc[atom, "name"] += f" ({describe(preprocessor, fitted.atom_directions[atom])})"
+    return pd.concat([columns, atoms]).sort_values("psi", ascending=False, kind="stable", ignore_index=True)
+
+
+def drift_warning(drift: pd.DataFrame) -> str | None:
+    lines = []
+    for kind, group in drift[drift["drifted"]].groupby("kind", sort=False):
+        worst = "; ".join(f"{name} {psi:.2f}" for name, psi in zip(group["name"][:5], group["psi"], strict=False))
+        lines.append(f"  {len(group)} {kind}(s), most of all: {worst}")
+    head = "Drift: these rows differ from the training rows, so scores may be off (population stability index)."
+    return "\n".join([head, *lines]) if lines else None

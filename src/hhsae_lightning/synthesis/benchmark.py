@@ -1,0 +1,128 @@
+"""Table 3: do a generator's rows help a classifier find real test positives?"""
+
+import pkgutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score
+
+from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.discovery.profiles import leading_features
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
+from hhsae_lightning.evaluation.intervals import Bootstrap, interval
+from hhsae_lightning.evaluation.metrics import classification_metrics
+from hhsae_lightning.synthesis.fidelity import COMPARED_ROWS, distributions, measure_fidelity
+from hhsae_lightning.synthesis.generators import ClassWeights, Generator
+from hhsae_lightning.synthesis.settings import SynthesisSettings
+from hhsae_lightning.synthesis.steering import Steering
+
+DOSES = (0.0, 0.01, 0.1, 1.0)  # shares of `synthesis.rows`
+METRICS = ["auc", "auprc", "recall_at_90", "best_f1"]
+COLUMNS = ["generator", "classifier", "dose", "rows", *(name + end for name in METRICS for end in ("", "_sd"))]
+COLUMNS += ["delta_auprc", "delta_low", "delta_high", "delta_relative"]
+# The same fixed settings for every generator, regularised as one would for few positives.
+CLASSIFIERS: dict[str, Callable[[Labelled, np.ndarray, int], Scorer]] = {
+    "logistic": lambda rows, weights, seed: fit_linear(rows, None, c=0.1, weights=weights),
+    "lightgbm": lambda rows, weights, seed: fit_lightgbm(
+        rows, None, seed, 100, weights, num_leaves=15, lambda_l2=5.0, max_bin=63
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pd.DataFrame
+    fidelity: pd.DataFrame
+    distributions: pd.DataFrame
+
+
+def generator_class(name: str, settings: SynthesisSettings) -> type[Generator]:
+    try:
+        found = pkgutil.resolve_name(settings.classes[name])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"synthesis.classes.{name}={settings.classes[name]} cannot be imported: {error}") from error
+    found.check()
+    return found
+
+
+@dataclass
+class Judge:
+    """Trains one classifier on real rows plus added ones."""
+
+    classifier: str
+    train: Part
+    val: Part
+    test: Part
+    resampled: Bootstrap
+    runs: int
+    seed: int
+
+    def fit(self, added: np.ndarray | None, dose: float, run: int) -> Scorer:
+        """`added` (rows, n_features) is resampled in every run but the first. None means class weights."""
+        x, y, weights = self.train.x, self.train.y, np.ones(len(self.train))
+        if added is None:
+            weights[y == 1] += dose * ((y == 0).sum() / y.sum() - 1)
+        elif count := round(dose * len(added)):
+            rows = np.random.default_rng([self.seed, run]).choice(len(added), count, replace=run > 0)
+            x, y, weights = np.r_[x, added[rows]], np.r_[y, np.ones(count)], np.r_[weights, np.ones(count)]
+        return CLASSIFIERS[self.classifier](Labelled(x, y), weights, self.seed + run)
+
+    def trial(self, added: np.ndarray | None, dose: float, first: Scorer) -> tuple[pd.DataFrame, np.ndarray]:
+        """Each run's test metrics, and the bootstrap draws of their mean AUPRC."""
+        scorers = [first, *(self.fit(added, dose, run) for run in range(1, self.runs))]
+        scores = [scorer(self.test.x) for scorer in scorers]
+        draws = np.mean([self.resampled.auprc(score) for score in scores], axis=0)
+        return pd.DataFrame(classification_metrics(self.test.y, score) for score in scores), draws
+
+    @cached_property
+    def plain(self) -> Scorer:
+        return self.fit(None, 0.0, 0)
+
+    @cached_property
+    def baseline(self) -> tuple[pd.DataFrame, np.ndarray]:
+        return self.trial(None, 0.0, self.plain)
+
+    def line(self, name: str, dose: str, rows: int, trial: tuple[pd.DataFrame, np.ndarray]) -> list[object]:
+        (runs, draws), (base, base_draws) = trial, self.baseline
+        gain = runs["auprc"].mean() - base["auprc"].mean()
+        summary = [value for metric in METRICS for value in (runs[metric].mean(), runs[metric].std(ddof=0))]
+        return [name, self.classifier, dose, rows, *summary, gain, *interval(draws - base_draws), gain / base["auprc"].mean()]
+
+    def lines(self, name: str, added: np.ndarray | None) -> Iterator[list[object]]:
+        """At the full dose, and at the one that does best on validation rows."""
+        first = {dose: self.fit(added, dose, 0) if dose else self.plain for dose in DOSES}
+        chosen = max(DOSES, key=lambda dose: average_precision_score(self.val.y, first[dose](self.val.x)))
+        trials = {dose: self.trial(added, dose, first[dose]) if dose else self.baseline for dose in {1.0, chosen}}
+        for label, dose in (("fixed", 1.0), ("chosen", chosen)):
+            yield self.line(name, label, 0 if added is None else round(dose * len(added)), trials[dose])
+
+
+def compare_generators(steering: Steering, data: Dataset, settings: SynthesisSettings, seed: int) -> Comparison:
+    train, val, test = (part.sample(settings.max_rows, seed) for part in data.parts.values())
+    if not len(test):
+        return Comparison(pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=["generator"]), pd.DataFrame(columns=["column"]))
+    real, resampled = test.select(test.y == 1).sample(COMPARED_ROWS, seed), Bootstrap(test.y, test.groups, seed)
+    judges = [Judge(name, train, val, test, resampled, settings.runs, seed) for name in CLASSIFIERS]
+    lines = [judge.line("none", "fixed", 0, judge.baseline) for judge in judges]
+    fidelity, samples = [], {"real test positives": real.cells}
+    for name in settings.generators:
+        generator, start = generator_class(name, settings)(train, steering, settings, seed), time.perf_counter()
+        generator.fit()
+        fitted = time.perf_counter()
+        cells = generator.sample(settings.rows)
+        record = {"generator": name, "rows": len(cells), "fit_seconds": fitted - start}
+        record["sample_seconds"] = time.perf_counter() - fitted
+        if len(cells):
+            samples[name] = cells
+            record |= measure_fidelity(cells, train, real, seed)
+        fidelity.append(record)
+        added = None if isinstance(generator, ClassWeights) else data.preprocessor.expand(cells)
+        lines += [line for judge in judges for line in judge.lines(name, added)]
+    telling = leading_features(data.preprocessor, train.x[train.y == 1].mean(0), 6)
+    shown = distributions(train, samples, data.preprocessor.owners[telling].tolist())
+    return Comparison(pd.DataFrame(lines, columns=COLUMNS), pd.DataFrame(fidelity), shown)

@@ -1,0 +1,66 @@
+"""Carriers from real rows: two rows mixed, so that the result is realistic and is neither."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import pairwise_distances_chunked
+
+from hhsae_lightning.data.columns import NumberColumn
+from hhsae_lightning.data.preprocessor import Preprocessor
+
+NEAR = 0.5  # of the distance between a real row and its nearest neighbour
+
+
+def row_hashes(cells: np.ndarray) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(cells.astype(np.float32)), index=False).to_numpy()
+
+
+@dataclass(frozen=True)
+class RealRows:
+    preprocessor: Preprocessor
+    cells: np.ndarray  # (rows, n_columns)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.preprocessor.expand(self.cells)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return np.sort(row_hashes(self.cells))
+
+    @cached_property
+    def spacing(self) -> float:
+        """The median distance from a real row to the nearest other one."""
+        if len(self.x) < 2:
+            return 0.0
+        some = self.x[:: len(self.x) // 200 + 1]
+        second = pairwise_distances_chunked(some, self.x, reduce_func=lambda d, _: np.partition(d, 1)[:, 1], working_memory=64)
+        return float(np.median(np.concatenate(list(second))))
+
+    def mix(self, parents: np.ndarray, blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Each block of related columns from one of two `parents` (2, rows) -> legal cells (rows, n_columns)."""
+        source = random.integers(2, size=(blocks.max() + 1, parents.shape[1]), dtype=bool)
+        rows = np.where(source, *parents)
+        cells = np.empty((parents.shape[1], len(blocks)), order="F")
+        for place, block in enumerate(blocks):
+            cells[:, place] = self.legal[rows[block], place]
+        return cells
+
+    @cached_property
+    def legal(self) -> np.ndarray:
+        """The rows within the training range and levels, which rows from another file may leave."""
+        cells, random = np.array(self.cells, order="F"), np.random.default_rng(0)
+        for place, column in enumerate(self.preprocessor.columns):
+            if isinstance(column, NumberColumn):
+                cells[:, place] = column.legal(cells[:, place])
+            else:
+                unknown = cells[:, place] == len(column.levels)
+                cells[unknown, place] = column.from_slots(np.full(unknown.sum(), column.own), random)
+        return cells
+
+    def too_close(self, cells: np.ndarray, x: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """Copies of any real row, and near copies of a parent -> (rows,)."""
+        nearest = np.minimum(*(np.square(x - self.x[rows]).sum(1) for rows in parents))
+        return (nearest < (NEAR * self.spacing) ** 2) | np.isin(row_hashes(cells), self.hashes)

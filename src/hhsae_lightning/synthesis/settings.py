@@ -1,0 +1,58 @@
+from dataclasses import dataclass, field
+
+from hhsae_lightning.errors import UserError, check_choice, check_range
+
+HOME = "hhsae_lightning.synthesis"
+GENERATORS = {
+    "steered": f"{HOME}.generators.Steered",
+    "screened": f"{HOME}.generators.Screened",
+    "paper": f"{HOME}.generators.Literal",
+    "duplicates": f"{HOME}.generators.Duplicates",
+    "class_weights": f"{HOME}.generators.ClassWeights",
+    "smote": f"{HOME}.baselines.Smote",
+    "ctgan": f"{HOME}.baselines.Ctgan",
+    "tvae": f"{HOME}.baselines.Tvae",
+    "tabdiff": f"{HOME}.baselines.TabDiff",
+}
+
+
+@dataclass(frozen=True)
+class SynthesisSettings:
+    recipe: str = "steered"  # what task=sample uses: steered or paper
+    candidates: int = 4  # proposed per row kept
+    power: float = 1.0  # rows are screened in proportion to their risk's odds, to this power
+
+    # Table 3
+    generators: list[str] = field(default_factory=lambda: ["steered"])
+    classes: dict[str, str] = field(default_factory=lambda: dict(GENERATORS))
+    rows: int = 20_000
+    runs: int = 10
+    max_rows: int = 100_000  # real rows of each split
+    budget_seconds: float | None = 180.0  # to fit CTGAN, TVAE or TabDiff; None trains them as published
+    negatives: int = 1000  # that those three see within a budget, beside all the positives
+
+    def __post_init__(self) -> None:
+        check_choice("synthesis.recipe", self.recipe, ["steered", "paper"])
+        for name in self.generators:
+            check_choice("synthesis.generators", name, self.classes)
+        check_range(self, "synthesis.", "candidates rows runs negatives", 1)
+        check_range(self, "synthesis.", "power budget_seconds", 0)
+        check_range(self, "synthesis.", "max_rows", 1000)
+
+
+@dataclass(frozen=True)
+class Knobs:
+    module: int | None = None  # by default each in its share of the training positives
+    intensity: float | None = None  # 1 is as far from the background as the module's real cases
+    atoms: dict[int, float] = field(default_factory=dict)  # activation to add to single atoms, or to take away
+
+    def check(self, n_modules: int, n_atoms: int) -> None:
+        check_range(self, "", "intensity", 0, 100)
+        if self.module is not None and self.module not in range(n_modules):
+            valid = ", ".join(map(str, range(n_modules))) or "none, since no module was found"
+            raise UserError(f"There is no module {self.module!r}. The valid ones are: {valid}.")
+        for atom, amount in self.atoms.items():
+            if atom not in range(n_atoms):
+                raise UserError(f"There is no atom {atom!r}. The valid ones are 0 to {n_atoms - 1}.")
+            if not abs(amount) <= 1000:
+                raise UserError(f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000.")
