@@ -1,7 +1,7 @@
 """The base of every data set: a domain reads a `Table`, and this splits it and fits the preprocessor."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -44,6 +44,11 @@ class Part:
     @cached_property
     def groups(self) -> np.ndarray:
         return self.table.groups()[self.rows]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The id column, or else the row's place in the table."""
+        return self.rows if self.table.id is None else self.table.hidden[self.table.id].iloc[self.rows].to_numpy()
 
     def select(self, places: np.ndarray) -> "Part":
         return Part(self.table, self.rows[places], self.preprocessor)
@@ -104,7 +109,9 @@ class DataModule(ABC):
 
     def setup(self, one_hot: bool = True, missing_flags: bool = True) -> Dataset:
         random = np.random.default_rng(self.seed)
-        table = thin(self.read(), self.settings, random)
+        table = self.read()
+        table = replace(table, origin="simulated" if table.simulated else digest(table.row_hashes(), table.y))
+        table = thin(table, self.settings, random)
         split = split_rows(table, self.settings, random)
         if shared := len(table.y) - sum(map(len, split)):
             table = table.noted(f"{shared:,} source rows are left out, because their group is also in the target.")

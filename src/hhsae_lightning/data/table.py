@@ -30,6 +30,7 @@ class Table:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     flow: pd.DataFrame | None = None  # how a cohort was selected
+    origin: str = ""  # the same for every seed's draw from one source
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(

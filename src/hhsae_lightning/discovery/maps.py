@@ -35,8 +35,7 @@ def map_rows(fitted: Fitted, part: Part, modules: list[Module], seed: int) -> pd
     part = part.select(np.concatenate([random.permutation(np.flatnonzero(part.y == y))[:POINTS] for y in (0, 1)]))
     if len(part) < FEWEST_POINTS:
         return pd.DataFrame(columns=["x", "y", "label", "module", "id"])
-    codes, table = fitted.encode(part.x), part.table
+    codes = fitted.encode(part.x)
     x, y = embed(unit(codes.atoms @ fitted.atom_directions), seed).T
-    ids = part.rows if table.id is None else table.hidden[table.id].iloc[part.rows].to_numpy()
     member = module_column(assign(part.x, codes.motifs, modules))
-    return pd.DataFrame({"x": x, "y": y, "label": part.y, "module": member, "id": ids})
+    return pd.DataFrame({"x": x, "y": y, "label": part.y, "module": member, "id": part.ids})

@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from hhsae_lightning.data.module import Dataset, Part
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.maps import FEWEST_POINTS, embed
+from hhsae_lightning.discovery.modules import Module, assign
 from hhsae_lightning.discovery.profiles import describe
 from hhsae_lightning.discovery.settings import SubtypeSettings
 from hhsae_lightning.errors import UserError, listing
@@ -35,7 +36,7 @@ def choose_cohorts(data: Dataset, settings: SubtypeSettings, seed: int) -> list[
     return [p.select(in_cohort(p, settings.cohort, "subtypes.cohort")).sample(settings.max_rows, seed) for p in parts]
 
 
-def find_subtypes(fitted: Fitted, data: Dataset, settings: SubtypeSettings, seed: int, draw: bool) -> Subtypes:
+def find_subtypes(fitted: Fitted, modules: list[Module], data: Dataset, settings: SubtypeSettings, seed: int, draw: bool) -> Subtypes:
     """k-means is fitted on the training rows of the cohort, and judged on the held-out ones."""
     train, held = parts = choose_cohorts(data, settings, seed)
     name = f"The cohort ({settings.cohort or 'the positives'})"
@@ -53,6 +54,8 @@ def find_subtypes(fitted: Fitted, data: Dataset, settings: SubtypeSettings, seed
     with warnings.catch_warnings(action="ignore"):  # fewer distinct codes than clusters is a finding, not a fault
         model = KMeans(settings.clusters, n_init=5, random_state=seed)
         clusters = {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}
+
+    clusters["modules"] = assign(held.x, fitted.encode(held.x).motifs, modules)
 
     ours, lines = clusters["motifs"], []
     for cluster in np.unique(ours):

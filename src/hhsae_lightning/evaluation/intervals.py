@@ -1,5 +1,7 @@
 """Paired bootstrap intervals. Every score meets the same resampled rows, so differences are paired."""
 
+import copy
+
 import numpy as np
 from scipy import sparse, stats
 
@@ -11,12 +13,18 @@ class Bootstrap:
     """Resamples whole groups. `y` and `groups` are (rows,)."""
 
     def __init__(self, y: np.ndarray, groups: np.ndarray, seed: int = 0) -> None:
-        names, self.groups = np.unique(groups, return_inverse=True)
-        n, random = len(names), np.random.default_rng(seed)
+        self.names, self.groups = np.unique(groups, return_inverse=True)
+        n, random = len(self.names), np.random.default_rng(seed)
         self.y = y
         self.weights = np.empty((n, min(DRAWS, max(MOST_WEIGHTS // n, 200))), np.float32)  # (groups, draws)
         for draw in range(self.weights.shape[1]):
             self.weights[:, draw] = np.bincount(random.integers(n, size=n), minlength=n)
+
+    def on(self, y: np.ndarray, groups: np.ndarray) -> "Bootstrap":
+        """The same draws, for other rows of these groups."""
+        other = copy.copy(self)
+        other.y, other.groups = y, np.searchsorted(self.names, groups)
+        return other
 
     def counts(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Positives and negatives (steps, draws) by falling score. Only the positives' scores make steps."""

@@ -1,0 +1,3 @@
+# @package _global_
+ablation: no_motifs
+model: {n_motifs: 0}

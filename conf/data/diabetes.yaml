@@ -1,0 +1,1 @@
+defaults: [diabetes_schema]

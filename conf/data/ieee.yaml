@@ -1,0 +1,1 @@
+defaults: [ieee_schema]

@@ -1,0 +1,1 @@
+defaults: [mimic_schema]

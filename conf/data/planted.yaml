@@ -1,0 +1,1 @@
+defaults: [planted_schema]

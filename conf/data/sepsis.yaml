@@ -1,0 +1,1 @@
+defaults: [sepsis_schema]

@@ -1,0 +1,7 @@
+# @package _global_
+# Table 1, fraud: do the tiers learned on one product hold on another?
+defaults:
+  - override /data: ieee
+  - override /model: paper
+paper: ieee
+probes: {kinds: [linear, forest], fit_on: [train, test_cv]}

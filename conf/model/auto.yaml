@@ -1,0 +1,1 @@
+# Sizes follow from the table. The values are ModelSettings' defaults.

@@ -1,0 +1,16 @@
+# Section 4.2. The paper gives no loss coefficient, so those are ours.
+context_rank: 32
+n_atoms: 2048
+k_atoms: 12
+n_motifs: 128
+k_motifs: 4
+context: trained
+one_hot: false
+missing_flags: false
+bridge_weight: 1.0
+weighted_l1: false
+gate_l1: 0.0
+lr: 3e-4
+weight_decay: 1e-5
+epochs: 150
+epoch_steps: null

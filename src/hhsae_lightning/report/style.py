@@ -1,0 +1,53 @@
+"""How every figure looks, and how users' text enters one."""
+
+import html
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+COLOURS = ["#2563eb", "#e8710a", "#0d9488", "#c026d3", "#ca8a04", "#dc2626", "#7c3aed", "#4d7c0f", "#0891b2", "#92400e"]
+GREY, GRID = "#9ca3af", "#eceef1"
+
+
+def colour(number: Any) -> str:
+    return GREY if pd.isna(number) or number < 0 else COLOURS[int(number) % len(COLOURS)]
+
+
+def faded(hex_colour: str, opacity: float) -> str:
+    return f"rgba({','.join(str(byte) for byte in bytes.fromhex(hex_colour[1:]))},{opacity})"
+
+
+def safe(text: Any, most: int = 60) -> str:
+    """Plotly reads tags and `%{...}` in labels, so they are escaped."""
+    words = str(text)
+    return html.escape(words if len(words) <= most else words[: most - 1] + "…", quote=False).replace("%{", "% {")
+
+
+def figure(traces: list[Any], title: str = "", x: str = "", y: str = "", height: int = 340, **layout: Any) -> go.Figure:
+    axis = {"gridcolor": GRID, "zerolinecolor": "#d1d5db", "automargin": True}
+    made = go.Figure(traces).update_layout(
+        template="none",
+        title={"text": title, "x": 0, "xref": "container", "font": {"size": 14}, "pad": {"l": 4}},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": "#1f2937"},
+        colorway=COLOURS,
+        height=height,
+        margin={"l": 8, "r": 12, "t": 40 if title else 12, "b": 8},
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0},
+        xaxis=axis | {"title": {"text": x, "standoff": 8}},
+        yaxis=axis | {"title": {"text": y, "standoff": 8}},
+    )
+    return made.update_layout(**layout)
+
+
+def intervals(labels: Any, value: pd.Series, low: pd.Series, high: pd.Series, **more: Any) -> go.Scatter:
+    """Dots with horizontal error bars."""
+    bars = {"type": "data", "array": high - value, "arrayminus": value - low, "thickness": 1.3, "width": 0}
+    return go.Scatter(x=value, y=labels, error_x=bars, mode="markers", marker_size=8, **more)
+
+
+def dot_plot(traces: list[go.Scatter], x: str, lines: int, mark: float, title: str = "") -> go.Figure:
+    """A line per label, the traces side by side, and a dotted line at `mark`."""
+    made = figure(traces, title, x, height=130 + lines * (16 + 7 * len(traces)), scattermode="group", scattergap=0.4)
+    made.update_traces(orientation="h").update_yaxes(autorange="reversed", type="category")
+    return made.add_vline(mark, line={"dash": "dot", "color": GREY, "width": 1})

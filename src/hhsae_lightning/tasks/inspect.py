@@ -1,0 +1,12 @@
+"""`task=inspect`: how the table will be read, with no training."""
+
+from hhsae_lightning.data.checks import describe_columns
+from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks.job import Job
+
+
+def main(job: Job) -> None:
+    data = job.load()
+    terminal.show("Columns, as found on training rows", describe_columns(data.preprocessor))
+    print()
+    terminal.show_data(data)
