@@ -17,14 +17,22 @@ PROBE = ["features", "probe", "fit_on", "evaluated_on"]
 CHOICES = ["model", "ablation"]
 # These change where or how much is computed, and not the figures that two runs share.
 IGNORED = ("seed", "swept", "threads", "stages", "ablation", "paper", "data.", "logger.", "report.")
-IGNORED += ("trainer.progress_bar", "trainer.checkpoint", "synthesis.generators", "synthesis.recipe", "synthesis.classes")
+IGNORED += (
+    "trainer.progress_bar",
+    "trainer.checkpoint",
+    "synthesis.generators",
+    "synthesis.recipe",
+    "synthesis.classes",
+)
 LOCAL = {"path", "root", "cache", "name", "split_seed"}  # data settings that do not change the data
 
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat = {}
     for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
+        flat |= (
+            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
+        )
     return flat
 
 
@@ -38,12 +46,20 @@ def by_data(runs: list[Run]) -> dict[str, list[Run]]:
     for run in runs:
         settings = {key: value for key, value in run.results["config"]["data"].items() if key not in LOCAL}
         found[json.dumps([run.results["data"]["origin"], settings], sort_keys=True)].append(run)
-    firsts = [(group[0].results["data"], flatten(group[0].results["config"]["data"])) for group in found.values()]
+    firsts = [
+        (group[0].results["data"], flatten(group[0].results["config"]["data"])) for group in found.values()
+    ]
     named = {}
     for (data, settings), group in zip(firsts, found.values(), strict=True):
         twins = [other for facts, other in firsts if facts["name"] == data["name"]]
-        own = [f"{k}={v}" for k, v in settings.items() if k not in LOCAL and any(t.get(k) != v for t in twins)]
-        name = data["name"] + (f" ({', '.join(own)})" if own else "") + (" [SIMULATED]" if data["simulated"] else "")
+        own = [
+            f"{k}={v}" for k, v in settings.items() if k not in LOCAL and any(t.get(k) != v for t in twins)
+        ]
+        name = (
+            data["name"]
+            + (f" ({', '.join(own)})" if own else "")
+            + (" [SIMULATED]" if data["simulated"] else "")
+        )
         named[f"{name} {data['origin'][:6]}" if name in named else name] = group
     return named
 
@@ -71,7 +87,9 @@ class Study:
         self.runs = sorted(self.runs, key=lambda run: run.results["choices"]["ablation"] != "full")
         self.settings = differing_settings(self.runs)
         lines = [self.settings.iloc[place] for place in range(len(self.runs))]
-        self.variants = [", ".join(f"{key}={value}" for key, value in line.items()) or "all runs" for line in lines]
+        self.variants = [
+            ", ".join(f"{key}={value}" for key, value in line.items()) or "all runs" for line in lines
+        ]
         self.draws: dict[tuple[int, str], np.ndarray] = {}
 
     def stack(self, table: str, keys: list[str]) -> pd.DataFrame:
@@ -81,13 +99,20 @@ class Study:
             for place, run in enumerate(self.runs)
             if len(run.table(table))
         ]
-        return pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "seed", *keys]) if parts else pd.DataFrame()
+        return (
+            pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "seed", *keys])
+            if parts
+            else pd.DataFrame()
+        )
 
     def partner(self, place: int, column: str, wanted: list[bool]) -> int | None:
         """Among the `wanted` runs, one with the same test rows and seed that has the scores `column`."""
         own = self.runs[place].results
         for other, run in enumerate(self.runs):
-            same = (run.results["data"]["test_digest"], run.results["seed"]) == (own["data"]["test_digest"], own["seed"])
+            same = (run.results["data"]["test_digest"], run.results["seed"]) == (
+                own["data"]["test_digest"],
+                own["seed"],
+            )
             if wanted[other] and same and run.scores is not None and column in run.scores:
                 return other if len(run.scores) == len(self.scores(place)) else None
         return None
@@ -99,19 +124,25 @@ class Study:
     @cached_property
     def resampled(self) -> Bootstrap:
         """Over the test groups of all runs, so that a row that several seeds test on is drawn once for all."""
-        groups = np.unique(np.concatenate([run.scores["group"] for run in self.runs if run.scores is not None]))
+        groups = np.unique(
+            np.concatenate([run.scores["group"] for run in self.runs if run.scores is not None])
+        )
         return Bootstrap(np.zeros(len(groups)), groups)
 
     def auc(self, place: int, column: str) -> np.ndarray:
         """The AUC itself, then its bootstrap draws."""
         if (place, column) not in self.draws:
             y, groups, scores = (self.scores(place)[name].to_numpy() for name in ("y", "group", column))
-            self.draws[place, column] = np.r_[roc_auc_score(y, scores), self.resampled.on(y, groups).auc(scores)]
+            self.draws[place, column] = np.r_[
+                roc_auc_score(y, scores), self.resampled.on(y, groups).auc(scores)
+            ]
         return self.draws[place, column]
 
     def paired(self, pairs: list[tuple[int, str, int, str]]) -> tuple[float, float, float]:
         """The mean AUC difference over pairs of (run, scores), and its interval."""
-        gaps = np.mean([self.auc(run, name) - self.auc(base, other) for run, name, base, other in pairs], axis=0)
+        gaps = np.mean(
+            [self.auc(run, name) - self.auc(base, other) for run, name, base, other in pairs], axis=0
+        )
         return float(gaps[0]), *interval(gaps[1:])
 
     def full_model_of(self, place: int) -> list[bool]:
@@ -133,9 +164,33 @@ class Study:
                 partners, base = list(seeds["run"]), score_name(over.split()[0], probe, key[2])
             gain = (seeds["gain"].mean(), np.nan, np.nan)
             if key[3] == "test" and all(column in self.scores(run) for run in seeds["run"]):
-                gain = self.paired([(run, column, other, base) for run, other in zip(seeds["run"], partners, strict=True)])
-            lines.append([variant, *key, len(seeds), seeds["auc"].mean(), seeds["auc"].std(), seeds["auprc"].mean(), *gain, over])
-        columns = ["variant", *PROBE, "seeds", "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "gain_over"]
+                gain = self.paired(
+                    [(run, column, other, base) for run, other in zip(seeds["run"], partners, strict=True)]
+                )
+            lines.append(
+                [
+                    variant,
+                    *key,
+                    len(seeds),
+                    seeds["auc"].mean(),
+                    seeds["auc"].std(),
+                    seeds["auprc"].mean(),
+                    *gain,
+                    over,
+                ]
+            )
+        columns = [
+            "variant",
+            *PROBE,
+            "seeds",
+            "auc",
+            "auc_sd",
+            "auprc",
+            "gain",
+            "gain_low",
+            "gain_high",
+            "gain_over",
+        ]
         return pd.DataFrame(lines, columns=columns)
 
     def differences(self) -> pd.DataFrame:
@@ -143,13 +198,17 @@ class Study:
         reference, pairs = [variant == self.variants[0] for variant in self.variants], defaultdict(dict)
         for place, variant in enumerate(self.variants):
             for column in () if reference[place] else self.scores(place).columns[2:]:
-                if (other := self.partner(place, column, reference)) is not None and not column.startswith(("raw", "pca")):
+                if (other := self.partner(place, column, reference)) is not None and not column.startswith(
+                    ("raw", "pca")
+                ):
                     pairs[variant, column][self.runs[place].results["seed"]] = (place, column, other, column)
         lines = [
             [variant, self.variants[0], *column.split("/"), len(seeds), *self.paired(list(seeds.values()))]
             for (variant, column), seeds in pairs.items()
         ]
-        table = pd.DataFrame(lines, columns=["variant", "against", *PROBE[:3], "seeds", "auc_gap", "gap_low", "gap_high"])
+        table = pd.DataFrame(
+            lines, columns=["variant", "against", *PROBE[:3], "seeds", "auc_gap", "gap_low", "gap_high"]
+        )
         return table.assign(clear=(table["gap_low"] > 0) | (table["gap_high"] < 0))
 
     def table3(self) -> pd.DataFrame:
@@ -158,20 +217,31 @@ class Study:
         lines = self.stack("synthesis", keys)
         if not len(lines):
             return pd.DataFrame(columns=["variant", *keys])
-        no_context = lines["run"].map(lambda place: self.runs[place].results["choices"]["ablation"] == "no_l0")
+        no_context = lines["run"].map(
+            lambda place: self.runs[place].results["choices"]["ablation"] == "no_l0"
+        )
         lines["generator"] = lines["generator"].mask(no_context & (lines["generator"] == "paper"), "HHSAE-xb")
         grouped = lines.drop(columns=["run", "seed"]).groupby(["variant", *keys], sort=False)
         return pd.concat([grouped.size().rename("seeds"), grouped.mean()], axis=1).reset_index()
 
     def metrics(self) -> pd.DataFrame:
         """A line per run: its differing settings and its flat metrics."""
-        facts = [{"folder": r.folder.name, "seed": r.results["seed"], **r.results["metrics"]} for r in self.runs]
+        facts = [
+            {"folder": r.folder.name, "seed": r.results["seed"], **r.results["metrics"]} for r in self.runs
+        ]
         return pd.concat([self.settings.assign(variant=self.variants), pd.DataFrame(facts)], axis=1)
 
     def curves(self) -> pd.DataFrame:
         lines = self.stack("training", ["epoch"])
-        return lines.drop(columns=["run", "seed"]).groupby(["variant", "epoch"], sort=False).mean().reset_index()
+        return (
+            lines.drop(columns=["run", "seed"]).groupby(["variant", "epoch"], sort=False).mean().reset_index()
+        )
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"table1": self.table1(), "differences": self.differences(), "table3": self.table3(), "runs": self.metrics()}
+        return {
+            "table1": self.table1(),
+            "differences": self.differences(),
+            "table3": self.table3(),
+            "runs": self.metrics(),
+        }

@@ -63,7 +63,8 @@ class Fitted:
         shape = self.network.shape
         context = np.empty((len(x), shape.context_rank), np.float32)
         atoms, motifs = (
-            (np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int32)) for k in (shape.k_atoms, shape.k_motifs)
+            (np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int32))
+            for k in (shape.k_atoms, shape.k_motifs)
         )
         for rows in self.batches(len(x)):
             out = self.network(torch.tensor(x[rows]))

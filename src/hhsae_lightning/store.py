@@ -96,7 +96,9 @@ def load(folder: Path) -> Model:
     except UserError:
         raise
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"The model in {folder} is damaged ({error}). Copy the whole folder again, or retrain.") from error
+        raise UserError(
+            f"The model in {folder} is damaged ({error}). Copy the whole folder again, or retrain."
+        ) from error
 
 
 def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:

@@ -76,7 +76,10 @@ def test_sparse_step_equals_dense_twin(shape, case, top_down):
 def test_fused_adam_equals_torch_adam():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)
-    ours, theirs = FusedAdam(network, 1e-2, 1e-3), torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3)
+    ours, theirs = (
+        FusedAdam(network, 1e-2, 1e-3),
+        torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3),
+    )
     gradients = FusedGradients(network, weights)
     for _ in range(5):
         gradients(x, y)
@@ -118,3 +121,13 @@ def test_revival_sends_gradient_to_dead_atoms_alone():
     moved = network.atoms.encoder.grad.abs().sum(1) > 0
     assert moved[dead].any()
     assert not moved[~dead].any()
+
+
+def test_gradients_do_not_depend_on_the_number_of_threads():
+    network, x, y, weights = problem(SHAPES["full"])
+    twin = copy.deepcopy(network)
+    one, three = FusedGradients(network, weights), FusedGradients(twin, weights)
+    one.threads, three.threads = 1, 3
+    one(x, y)
+    three(x, y)
+    assert_same_gradients(network, twin, rtol=0, atol=0)

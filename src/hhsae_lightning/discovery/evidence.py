@@ -34,7 +34,9 @@ def join_words(words: np.ndarray, otherwise: str | None = None) -> np.ndarray:
     return np.array(["; ".join(filter(None, row)) or otherwise for row in words.tolist()], dtype=object)
 
 
-def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]) -> sparse.coo_matrix:
+def motif_activations(
+    motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]
+) -> sparse.coo_matrix:
     """The activations of each row's own module's motifs; all of them in a row where none of those fired."""
     home = np.full(motifs.shape[1], NONE)
     for number, module in enumerate(modules):
@@ -46,9 +48,15 @@ def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: li
     return active
 
 
-def chain(fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, modules: list[Module]) -> pd.DataFrame:
+def chain(
+    fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, modules: list[Module]
+) -> pd.DataFrame:
     """A line per row, active motif, active atom that the motif is made of, and column that drives the atom."""
-    preprocessor, motifs, atoms = fitted.preprocessor, motif_activations(codes.motifs, member, modules), codes.atoms.tocoo()
+    preprocessor, motifs, atoms = (
+        fitted.preprocessor,
+        motif_activations(codes.motifs, member, modules),
+        codes.atoms.tocoo(),
+    )
     links = pd.merge(
         pd.DataFrame({"row": motifs.row, "motif": motifs.col, "motif_activation": motifs.data}),
         pd.DataFrame({"row": atoms.row, "atom": atoms.col, "atom_activation": atoms.data}),
@@ -66,7 +74,9 @@ def chain(fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member
     lines = links.iloc[link].drop(columns="support").reset_index(drop=True)
     lines.insert(1, "module", module_column(member[rows[link]]))
     words = cell_words(preprocessor, cells[rows], places)
-    return lines.assign(column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank])
+    return lines.assign(
+        column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank]
+    )
 
 
 def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:

@@ -34,6 +34,12 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
 
 
+def clear_mean(rows: np.ndarray) -> np.ndarray:
+    """Column means, shrunk to zero within about two standard errors."""
+    mean = rows.mean(0)
+    return mean * (1 - 3 * rows.var(0) / len(rows) / np.square(mean).clip(1e-12)).clip(0)
+
+
 def affinity(motifs: sparse.csr_matrix) -> np.ndarray:
     """How much motifs fire together over these rows: the cosine of their activations -> (motifs, motifs)."""
     together = (motifs.T @ motifs).toarray().astype(float)
@@ -49,7 +55,9 @@ def candidates(rows: Rows, enriched_only: bool) -> np.ndarray:
     if enriched_only:
         mean, outside = column_means(inside), column_means(rows.motifs[~rows.cohort])
         variance = (column_means(rows.motifs.power(2)) - column_means(rows.motifs) ** 2).clip(0)
-        keep &= (mean > ENRICHED_RATIO * outside) & (mean - outside > ENRICHED_Z * np.sqrt(variance / inside.shape[0]))
+        keep &= (mean > ENRICHED_RATIO * outside) & (
+            mean - outside > ENRICHED_Z * np.sqrt(variance / inside.shape[0])
+        )
     return np.flatnonzero(keep)
 
 
@@ -71,7 +79,9 @@ def choose_thresholds(strength: np.ndarray, cohort: np.ndarray, lift: float) -> 
         hits, taken = np.cumsum(np.r_[0, cohort[rows]]), np.arange(len(rows) + 1)
         can_stop = edges[:-1] > edges[1:]  # not between equal rows
         sure = np.where(can_stop, hits - raised(base, lift) * taken, -1).argmax()
-        deep = np.where(can_stop & (hits >= raised(base, 2 * lift) * taken), hits - 0.3 * base * taken, -1).argmax()
+        deep = np.where(
+            can_stop & (hits >= raised(base, 2 * lift) * taken), hits - 0.3 * base * taken, -1
+        ).argmax()
         # Halfway to the next row, so that rounding cannot move a row across it.
         thresholds.append(edges[max(sure, deep) :][:2].mean())
     return np.array(thresholds)
@@ -82,7 +92,11 @@ def evidence_of_lift(val: Rows, modules: list[Module], lift: float) -> np.ndarra
     if not 0 < val.cohort.sum() < len(val.cohort) or lift <= 1:
         return np.zeros(len(modules))
     member, base = assign(val.x, val.motifs, modules), val.cohort.mean()
-    rows, hits, rate = tally(member, len(modules)), tally(member, len(modules), val.cohort), raised(base, 1.5 * lift)
+    rows, hits, rate = (
+        tally(member, len(modules)),
+        tally(member, len(modules), val.cohort),
+        raised(base, 1.5 * lift),
+    )
     return hits * np.log(rate / base) + (rows - hits) * np.log((1 - rate) / (1 - base))
 
 
@@ -108,17 +122,23 @@ class Miner:
     def aimed(self, groups: list[list[int]], directions: np.ndarray) -> list[Module]:
         """Modules that measure a row's residual along unit `directions` (n_modules, n_features)."""
         templates = self.fitted.through_residual(directions)
-        return [Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)]
+        return [
+            Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)
+        ]
 
     def shape(self, groups: list[list[int]]) -> tuple[list[Module], np.ndarray, np.ndarray]:
         """Modules for groups of motifs, their directions, and how many cohort rows each holds."""
         (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.min_lift
-        directions = unit(np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions)
+        directions = unit(
+            np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions
+        )
         by_direction = self.settings.membership == "direction"
         modules = self.aimed(groups, directions) if by_direction else [Module(group) for group in groups]
         strength = strengths(x, motifs, modules)
         for _ in range(REFINEMENTS if by_direction else 0):
-            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(len(groups))
+            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(
+                len(groups)
+            )
             sums = inside.T @ self.cases
             directions = unit(sums)
             modules = self.aimed(groups, directions)
@@ -128,7 +148,9 @@ class Miner:
             others = np.square(sums).sum(1) - inside * (2 * overlap - own)
             strength[cohort] = (overlap - inside * own) / np.sqrt(others.clip(1e-3))
         thresholds = choose_thresholds(strength, cohort, lift)
-        modules = [replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)]
+        modules = [
+            replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)
+        ]
         return modules, directions, tally(winners(strength[cohort], thresholds), len(groups))
 
     def settle(self, groups: list[list[int]], val: Rows) -> list[Module]:
@@ -148,6 +170,11 @@ class Miner:
                 return modules
         return []
 
+    def push(self, cases: np.ndarray) -> np.ndarray:
+        """The mean of `cases` (rows, n_features), in the context and in the residual, without what is noise."""
+        encoder, decoder = self.fitted.context_path
+        return clear_mean(cases @ encoder.T) @ decoder + clear_mean(self.fitted.residual(cases))
+
     def describe(self, module: Module, rows: np.ndarray) -> Module:
         """`rows` (rows,) marks its training rows."""
         (x, _, cohort), preprocessor = self.train, self.fitted.preprocessor
@@ -158,15 +185,29 @@ class Miner:
         marks = [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
         return replace(
             module,
-            name=", ".join(phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]),
+            name=", ".join(
+                phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]
+            ),
             marks=marks,
             share=float(rows[cohort].mean()),
             beta=self.beta[module.motifs].tolist(),
-            push=(x[rows & cohort].mean(0, dtype=float) - self.background).tolist(),
+            push=self.push(x[rows & cohort] - self.background).tolist(),
         )
 
 
-def find_modules(fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySettings, seed: int) -> list[Module]:
+def adopt_motifs(train: Rows, member: np.ndarray, modules: list[Module]) -> list[Module]:
+    """A motif in no module joins the one whose rows hold most of its activation over the cohort."""
+    total, taken = train.motifs[train.cohort].sum(0), {motif for module in modules for motif in module.motifs}
+    adopted = []
+    for number, module in enumerate(modules):
+        own = np.flatnonzero(train.motifs[train.cohort & (member == number)].sum(0) > total / 2)
+        adopted.append(replace(module, motifs=sorted({*module.motifs, *(set(own.tolist()) - taken)})))
+    return adopted
+
+
+def find_modules(
+    fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySettings, seed: int
+) -> list[Module]:
     """The largest first. None if the cohort is tiny, is everyone, or has no motif of its own."""
     if train.cohort.sum() < FEWEST_ROWS or train.cohort.all():
         return []
@@ -174,5 +215,7 @@ def find_modules(fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySett
     labels = communities(affinity(train.motifs[train.cohort][:, chosen]), settings, seed)
     modules = miner.settle([chosen[labels == label].tolist() for label in np.unique(labels)], val)
     member = assign(train.x, train.motifs, modules)
+    if settings.membership == "direction":
+        modules = adopt_motifs(train, member, modules)
     described = [miner.describe(module, member == number) for number, module in enumerate(modules)]
     return sorted(described, key=lambda module: -module.share)

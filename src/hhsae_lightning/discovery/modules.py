@@ -23,7 +23,9 @@ class Module:
     marks: list[int] = field(default_factory=list)  # the features that set its rows apart, most of all first
     share: float = 0.0  # of the cohort's training rows
     beta: list[float] = field(default_factory=list)  # each motif's mean activation over the cohort (Eq. 4)
-    push: list[float] = field(default_factory=list)  # (n_features,): its cohort rows' mean, less the background's
+    push: list[float] = field(
+        default_factory=list
+    )  # (n_features,): its cohort rows' mean, less the background's
 
 
 def strengths(x: np.ndarray, motifs: sparse.csr_matrix, modules: list[Module]) -> np.ndarray:
@@ -51,10 +53,10 @@ def tally(member: np.ndarray, n_modules: int, weights: np.ndarray | None = None)
 
 
 def summarize(fitted: Fitted, modules: list[Module]) -> pd.DataFrame:
-    """The paper's Table 4. A role follows from the share of training cases that the module holds."""
+    """The paper's Table 4. The largest module is the principal one; one under half its size is marginal."""
     rows = []
     for number, module in enumerate(modules):
-        role = "marginal" if module.share < 0.1 else "secondary" if number else "principal"
+        role = "marginal" if module.share < modules[0].share / 2 else "secondary" if number else "principal"
         facts = (len(module.motifs), *composition(fitted, module.motifs), np.mean(module.beta), module.share)
         rows.append((number, module.name, role, *facts, " ".join(map(str, module.motifs))))
     columns = ["module", "name", "role", "size", "atom_count", "entropy", "intensity", "share", "motifs"]

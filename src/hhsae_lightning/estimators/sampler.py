@@ -44,7 +44,12 @@ class HHSAESampler(BaseOverSampler):
         random_state: Any = None,
     ) -> None:
         super().__init__(sampling_strategy=sampling_strategy)
-        self.estimator, self.module, self.intensity, self.random_state = estimator, module, intensity, random_state
+        self.estimator, self.module, self.intensity, self.random_state = (
+            estimator,
+            module,
+            intensity,
+            random_state,
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

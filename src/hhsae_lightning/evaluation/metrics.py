@@ -20,7 +20,9 @@ def classification_metrics(y: np.ndarray, scores: np.ndarray) -> dict[str, float
 def calibration_bins(y: np.ndarray, risk: np.ndarray, bins: int = 10) -> pd.DataFrame:
     """Mean risk and observed share in equally full bins."""
     parts = np.array_split(np.argsort(risk, kind="stable"), min(bins, len(y)))
-    return pd.DataFrame([(risk[p].mean(), y[p].mean(), len(p)) for p in parts], columns=["risk", "observed", "rows"])
+    return pd.DataFrame(
+        [(risk[p].mean(), y[p].mean(), len(p)) for p in parts], columns=["risk", "observed", "rows"]
+    )
 
 
 def calibration_error(y: np.ndarray, risk: np.ndarray) -> float:
@@ -34,4 +36,6 @@ def alert_budget(y: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
     shares = np.array([0.01, 0.05, 0.1, 0.2])
     rows = np.ceil(shares * len(y)).astype(int)
     cases = found[rows - 1]
-    return pd.DataFrame({"share": shares, "rows": rows, "cases": cases, "recall": cases / y.sum(), "precision": cases / rows})
+    return pd.DataFrame(
+        {"share": shares, "rows": rows, "cases": cases, "recall": cases / y.sum(), "precision": cases / rows}
+    )

@@ -135,7 +135,9 @@ def atom_row(
 
 
 @serial
-def motif_row(tier: Weights, work: Work, row: int, atoms: Work, weight: Array, terms: Array, pull: Array) -> None:
+def motif_row(
+    tier: Weights, work: Work, row: int, atoms: Work, weight: Array, terms: Array, pull: Array
+) -> None:
     """One row's motifs. The gradient of the denoised atoms is `pull[0] * atoms + pull[1] * denoised`."""
     target, places = atoms.values[row], atoms.indices[row]
     drive = np.zeros(len(tier.gate_bias), f32)
@@ -195,7 +197,9 @@ def add_atom_gradients(
 
 
 @serial
-def add_motif_gradients(tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, unit: int) -> None:
+def add_motif_gradients(
+    tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, unit: int
+) -> None:
     """One motif's gradients. The dense part is summed per partner motif, then applied once."""
     partners = np.zeros(len(tier.decoder), f32)
     for row in range(len(pull)):
@@ -204,7 +208,9 @@ def add_motif_gradients(tier: Weights, grad: Weights, atoms: Work, motifs: Work,
                 add_bias_gradients(tier, grad, motifs, row, p)
                 value = motifs.values[row, p]
                 for slot in range(atoms.indices.shape[1]):
-                    grad.decoder[unit, atoms.indices[row, slot]] += value * pull[row, 0] * atoms.values[row, slot]
+                    grad.decoder[unit, atoms.indices[row, slot]] += (
+                        value * pull[row, 0] * atoms.values[row, slot]
+                    )
                 for q in range(motifs.indices.shape[1]):
                     partners[motifs.indices[row, q]] += value * pull[row, 1] * motifs.values[row, q]
     for partner in range(len(partners)):
@@ -227,7 +233,9 @@ def forward_backward(
     for thread in prange(threads):
         t = np.int64(thread)
         first, last = t * n_atoms // threads, (t + 1) * n_atoms // threads
-        add_atom_gradients(atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last)
+        add_atom_gradients(
+            atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last
+        )
         for unit in range(t, len(motif_tier.decoder), threads):
             add_motif_gradients(motif_tier, motif_grad, atoms, motifs, pull, unit)
 

@@ -35,7 +35,13 @@ class HHSAEModule(LightningModule):
     idle: Tensor  # (n_atoms + n_motifs,): epochs since each unit last fired
 
     def __init__(
-        self, network: Network, settings: ModelSettings, options: TrainerSettings, train: Rows, val: Rows, seed: int,
+        self,
+        network: Network,
+        settings: ModelSettings,
+        options: TrainerSettings,
+        train: Rows,
+        val: Rows,
+        seed: int,
         checkpoint: Path | None = None,
     ) -> None:
         super().__init__()
@@ -59,7 +65,9 @@ class HHSAEModule(LightningModule):
             return "sparse"
         if self.device.type == "cuda":
             return "graphed"
-        covered = settings.gated and self.network.shape.n_motifs and not (settings.top_down or settings.revival)
+        covered = (
+            settings.gated and self.network.shape.n_motifs and not (settings.top_down or settings.revival)
+        )
         return "fused" if covered else "sparse"
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -81,7 +89,9 @@ class HHSAEModule(LightningModule):
 
     def train_dataloader(self) -> Batches:
         size = self.settings.batch_size
-        return self.batches("train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size))
+        return self.batches(
+            "train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size)
+        )
 
     def val_dataloader(self) -> Batches:
         return self.batches("val", len(self.rows["val"].y), steps=1)
@@ -105,7 +115,9 @@ class HHSAEModule(LightningModule):
         if self.step is not None:
             return self.step(batch)
         start = time.perf_counter()
-        self.step = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}[self.path](batch)
+        self.step = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}[
+            self.path
+        ](batch)
         self.step(batch)
         self.compile_seconds = time.perf_counter() - start
 

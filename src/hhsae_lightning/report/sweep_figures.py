@@ -21,19 +21,38 @@ def gains(block: pd.DataFrame) -> go.Figure:
         intervals(lines["features"], lines["gain"], lines["gain_low"], lines["gain_high"], name=safe(variant))
         for variant, lines in block.groupby("variant", sort=False)
     ]
-    return dot_plot(traces, f"AUC gain of the {block['probe'].iloc[0]} probe, with its 95% interval", block["features"].nunique(), 0)
+    return dot_plot(
+        traces,
+        f"AUC gain of the {block['probe'].iloc[0]} probe, with its 95% interval",
+        block["features"].nunique(),
+        0,
+    )
 
 
 def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
     """A dot per run, and a bar at their mean."""
-    order = pd.to_numeric(runs[setting], errors="coerce").argsort() if runs[setting].str.match(r"[\d.]").all() else slice(None)
+    order = (
+        pd.to_numeric(runs[setting], errors="coerce").argsort()
+        if runs[setting].str.match(r"[\d.]").all()
+        else slice(None)
+    )
     runs = runs.iloc[order]
     labels = runs[setting].map(safe)
     means = runs[metric].groupby(labels, sort=False).mean()
-    hover = [f"{safe(variant, 200)}, seed {seed}" for variant, seed in zip(runs["variant"], runs["seed"], strict=True)]
+    hover = [
+        f"{safe(variant, 200)}, seed {seed}"
+        for variant, seed in zip(runs["variant"], runs["seed"], strict=True)
+    ]
     bar = {"symbol": "line-ew", "size": 26, "line": {"width": 2, "color": "#111827"}}
     traces = [
-        go.Scatter(x=labels, y=runs[metric], mode="markers", hovertext=hover, marker={"color": COLOURS[0], "size": 8, "opacity": 0.6}, name="run"),
+        go.Scatter(
+            x=labels,
+            y=runs[metric],
+            mode="markers",
+            hovertext=hover,
+            marker={"color": COLOURS[0], "size": 8, "opacity": 0.6},
+            name="run",
+        ),
         go.Scatter(x=means.index, y=means, mode="markers", marker=bar, name="mean"),
     ]
     return figure(traces, metric, safe(setting), height=260, showlegend=False, xaxis_type="category")
@@ -46,7 +65,10 @@ def draw_study(study: Study) -> dict[str, go.Figure]:
     if len(study.tables["table3"]):
         drawn["synthesis"] = synthesis_gains(study.tables["table3"])
     for name in (name for name in OVERLAID if name in curves):
-        traces = [go.Scatter(x=c["epoch"], y=c[name], name=safe(v), mode="lines") for v, c in curves.groupby("variant", sort=False)]
+        traces = [
+            go.Scatter(x=c["epoch"], y=c[name], name=safe(v), mode="lines")
+            for v, c in curves.groupby("variant", sort=False)
+        ]
         drawn[f"curve_{name}"] = figure(traces, name, "epoch", showlegend=True)
     for setting in study.settings:
         drawn |= {f"against_{setting}_{m}": against(runs, setting, m) for m in HEADLINE_METRICS if m in runs}

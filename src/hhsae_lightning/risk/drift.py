@@ -11,7 +11,15 @@ from hhsae_lightning.discovery.profiles import describe
 from hhsae_lightning.fitted import Fitted
 
 BINS = 12
-CUTS = [18, 22, 25, 28, 31, 34, 38]  # places in a column's quantiles, from about the 10th to the 90th percentile
+CUTS = [
+    18,
+    22,
+    25,
+    28,
+    31,
+    34,
+    38,
+]  # places in a column's quantiles, from about the 10th to the 90th percentile
 LARGE = 0.2  # a population stability index above this is commonly read as a real shift
 CHANCE = 0.001  # of flagging anything in rows like the training rows
 
@@ -36,7 +44,9 @@ class Census:
     def take(cls, fitted: Fitted, cells: np.ndarray, atoms: sparse.csr_matrix) -> "Census":
         bins = (bins_of(column, cells[:, place]) for place, column in enumerate(fitted.preprocessor.columns))
         fired = atoms.getnnz(0).astype(np.int64)
-        return cls(np.stack([np.bincount(b, minlength=BINS) for b in bins]), np.stack([fired, len(cells) - fired], 1))
+        return cls(
+            np.stack([np.bincount(b, minlength=BINS) for b in bins]), np.stack([fired, len(cells) - fired], 1)
+        )
 
     def __add__(self, other: "Census") -> "Census":
         return Census(self.columns + other.columns, self.atoms + other.atoms)
@@ -48,7 +58,9 @@ def shifts(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarra
     pooled = (before + after) / (rows[0] + rows[1])
     old, new = ((counts + pooled + 1e-9) / (n + 1) for counts, n in zip((before, after), rows, strict=True))
     index = ((new - old) * np.log(new / old)).sum(1)
-    statistic = 2 * sum(special.xlogy(c, c / (n * pooled + 1e-300)).sum(1) for c, n in zip((before, after), rows, strict=True))
+    statistic = 2 * sum(
+        special.xlogy(c, c / (n * pooled + 1e-300)).sum(1) for c, n in zip((before, after), rows, strict=True)
+    )
     p = stats.chi2.sf(statistic, np.maximum((pooled > 0).sum(1) - 1, 1))
     return index, (index > LARGE) & (p < CHANCE / len(index))
 
@@ -73,7 +85,11 @@ def measure_drift(fitted: Fitted, training: Census, new: Census) -> pd.DataFrame
 def drift_warning(drift: pd.DataFrame) -> str | None:
     lines = []
     for kind, group in drift[drift["drifted"]].groupby("kind", sort=False):
-        worst = "; ".join(f"{name} {psi:.2f}" for name, psi in zip(group["name"][:5], group["psi"], strict=False))
+        worst = "; ".join(
+            f"{name} {psi:.2f}" for name, psi in zip(group["name"][:5], group["psi"], strict=False)
+        )
         lines.append(f"  {len(group)} {kind}(s), most of all: {worst}")
-    head = "Drift: these rows differ from the training rows, so scores may be off (population stability index)."
+    head = (
+        "Drift: these rows differ from the training rows, so scores may be off (population stability index)."
+    )
     return "\n".join([head, *lines]) if lines else None

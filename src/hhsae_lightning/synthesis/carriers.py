@@ -10,6 +10,7 @@ from sklearn.metrics import pairwise_distances_chunked
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 
+DOMINANT = 0.7
 NEAR = 0.5  # of the distance between a real row and its nearest neighbour
 
 
@@ -21,6 +22,7 @@ def row_hashes(cells: np.ndarray) -> np.ndarray:
 class RealRows:
     preprocessor: Preprocessor
     cells: np.ndarray  # (rows, n_columns)
+    y: np.ndarray | None = None  # (rows,), where the labels are known
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -36,16 +38,22 @@ class RealRows:
         if len(self.x) < 2:
             return 0.0
         some = self.x[:: len(self.x) // 200 + 1]
-        second = pairwise_distances_chunked(some, self.x, reduce_func=lambda d, _: np.partition(d, 1)[:, 1], working_memory=64)
+        second = pairwise_distances_chunked(
+            some, self.x, reduce_func=lambda d, _: np.partition(d, 1)[:, 1], working_memory=64
+        )
         return float(np.median(np.concatenate(list(second))))
 
     def mix(self, parents: np.ndarray, blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Each block of related columns from one of two `parents` (2, rows) -> legal cells (rows, n_columns)."""
-        source = random.integers(2, size=(blocks.max() + 1, parents.shape[1]), dtype=bool)
-        rows = np.where(source, *parents)
-        cells = np.empty((parents.shape[1], len(blocks)), order="F")
-        for place, block in enumerate(blocks):
-            cells[:, place] = self.legal[rows[block], place]
+        rows = np.where(random.integers(2, size=(blocks.max() + 1, parents.shape[1]), dtype=bool), *parents)
+        cells, sizes = np.empty((parents.shape[1], len(blocks)), order="F"), np.bincount(blocks)
+        for place, (block, column) in enumerate(zip(blocks, self.preprocessor.columns, strict=True)):
+            values = self.legal[:, place]
+            cells[:, place] = values[rows[block]]
+            # A block that is most of the row would make a near copy, so its numbers are blended instead.
+            if sizes[block] > DOMINANT * len(blocks) and isinstance(column, NumberColumn):
+                blend = values[parents].mean(0)
+                cells[:, place] = np.where(np.isnan(blend), cells[:, place], column.legal(blend))
         return cells
 
     @cached_property

@@ -15,7 +15,9 @@ class Layer(nn.Module):
         self.norm = nn.Identity() if first else nn.LayerNorm(TOKEN)
         self.query_key_value = nn.Linear(TOKEN, 3 * TOKEN)
         hidden = feed_forward * TOKEN
-        self.feed = nn.Sequential(nn.LayerNorm(TOKEN), nn.Linear(TOKEN, hidden), nn.ReLU(), nn.Linear(hidden, TOKEN))
+        self.feed = nn.Sequential(
+            nn.LayerNorm(TOKEN), nn.Linear(TOKEN, hidden), nn.ReLU(), nn.Linear(hidden, TOKEN)
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, columns, TOKEN) -> the same shape."""
@@ -37,7 +39,11 @@ class Denoiser(nn.Module):
             return nn.Sequential(*(Layer(feed_forward, first=layer == 0) for layer in range(layers)))
 
         columns, most = n_numbers + len(sizes), max(sizes)
-        self.number_in, self.category_in, self.bias = uniform(n_numbers), uniform(len(sizes), most + 1), uniform(columns)
+        self.number_in, self.category_in, self.bias = (
+            uniform(n_numbers),
+            uniform(len(sizes), most + 1),
+            uniform(columns),
+        )
         self.encoder, self.decoder = transformer(), transformer()
         self.project = nn.Linear(columns * TOKEN, width)
         self.time = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
@@ -53,7 +59,10 @@ class Denoiser(nn.Module):
     def forward(self, numbers: Tensor, one_hot: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, numbers), (batch, categories, most + 1) and (batch or 1, 1) -> F, and logits (batch, categories, most)."""
         n = numbers.shape[1]
-        tokens = [numbers.unsqueeze(2) * self.number_in, torch.einsum("bck,ckd->bcd", one_hot, self.category_in)]
+        tokens = [
+            numbers.unsqueeze(2) * self.number_in,
+            torch.einsum("bck,ckd->bcd", one_hot, self.category_in),
+        ]
         hidden = self.project(self.encoder(torch.cat(tokens, 1) + self.bias).flatten(1))
         angles = time * self.frequencies
         hidden = hidden + self.time(torch.cat([angles.sin(), angles.cos()], 1))

@@ -65,9 +65,16 @@ def distributions(train: Part, samples: dict[str, np.ndarray], places: list[int]
     for place in places:
         column = train.preprocessor.columns[place]
         if isinstance(column, CategoryColumn):
-            cuts, names = np.arange(min(column.own, 6)), [*map(str, column.levels[: min(column.own, 6)]), "others"]
+            cuts, names = (
+                np.arange(min(column.own, 6)),
+                [*map(str, column.levels[: min(column.own, 6)]), "others"],
+            )
         else:
-            cuts = np.array(column.grid) if 0 < len(column.grid) < 8 else np.unique(column.legal(np.array(column.quantiles[14:43:4])))
+            cuts = (
+                np.array(column.grid)
+                if 0 < len(column.grid) < 8
+                else np.unique(column.legal(np.array(column.quantiles[14:43:4])))
+            )
             words = column.show(cuts)
             names = [*(words if len(cuts) == len(column.grid) else "≤ " + words), f"> {words[-1]}"]
         for source, cells in samples.items():

@@ -35,7 +35,7 @@ class Steered(Generator):
     recipe = "steered"
 
     def fit(self) -> None:
-        real = RealRows(self.train.preprocessor, self.train.cells)
+        real = RealRows(self.train.preprocessor, self.train.cells, self.train.y)
         self.steering = replace(self.steering, real=real, settings=replace(self.settings, recipe=self.recipe))
 
     def sample(self, rows: int) -> np.ndarray:

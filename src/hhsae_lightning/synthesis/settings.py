@@ -20,11 +20,13 @@ GENERATORS = {
 class SynthesisSettings:
     recipe: str = "steered"  # what task=sample uses: steered or paper
     candidates: int = 4  # proposed per row kept
-    power: float = 1.0  # rows are screened in proportion to their risk's odds, to this power
+    case_share: float = 0.2  # of the parents that are known cases, where carriers have labels
+    power: float = 2.0  # rows are screened in proportion to their risk's odds, to this power
 
     # Table 3
     generators: list[str] = field(default_factory=lambda: ["steered"])
     classes: dict[str, str] = field(default_factory=lambda: dict(GENERATORS))
+    classifiers: list[str] = field(default_factory=lambda: ["logistic", "lightgbm"])
     rows: int = 20_000
     runs: int = 10
     max_rows: int = 100_000  # real rows of each split
@@ -35,8 +37,11 @@ class SynthesisSettings:
         check_choice("synthesis.recipe", self.recipe, ["steered", "paper"])
         for name in self.generators:
             check_choice("synthesis.generators", name, self.classes)
+        for name in self.classifiers or [None]:
+            check_choice("synthesis.classifiers", name, ["logistic", "lightgbm", "lightgbm_regularised"])
         check_range(self, "synthesis.", "candidates rows runs negatives", 1)
         check_range(self, "synthesis.", "power budget_seconds", 0)
+        check_range(self, "synthesis.", "case_share", 0, 0.99)
         check_range(self, "synthesis.", "max_rows", 1000)
 
 
@@ -44,7 +49,9 @@ class SynthesisSettings:
 class Knobs:
     module: int | None = None  # by default each in its share of the training positives
     intensity: float | None = None  # 1 is as far from the background as the module's real cases
-    atoms: dict[int, float] = field(default_factory=dict)  # activation to add to single atoms, or to take away
+    atoms: dict[int, float] = field(
+        default_factory=dict
+    )  # activation to add to single atoms, or to take away
 
     def check(self, n_modules: int, n_atoms: int) -> None:
         check_range(self, "", "intensity", 0, 100)
@@ -55,4 +62,6 @@ class Knobs:
             if atom not in range(n_atoms):
                 raise UserError(f"There is no atom {atom!r}. The valid ones are 0 to {n_atoms - 1}.")
             if not abs(amount) <= 1000:
-                raise UserError(f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000.")
+                raise UserError(
+                    f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000."
+                )

@@ -49,7 +49,11 @@ def shift_category(
 
 
 def shift(
-    preprocessor: Preprocessor, cells: np.ndarray, amounts: np.ndarray, directions: np.ndarray, random: np.random.Generator
+    preprocessor: Preprocessor,
+    cells: np.ndarray,
+    amounts: np.ndarray,
+    directions: np.ndarray,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """Move `cells` (rows, n_columns) by `amounts` (rows, n) of `directions` (n, n_features)."""
     moved = np.array(cells, order="F")

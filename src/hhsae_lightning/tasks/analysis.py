@@ -55,14 +55,25 @@ class Analysis:
     def discovery(self) -> None:
         data, settings, seed = self.data, self.config.discovery, self.config.seed
         self.model = stages.with_modules(self.model, data, settings, seed)
-        fitted, modules, train = self.model.fitted, self.model.modules or [], data.train.sample(settings.max_rows, seed)
+        fitted, modules, train = (
+            self.model.fitted,
+            self.model.modules or [],
+            data.train.sample(settings.max_rows, seed),
+        )
         rows = stages.cohort_rows(fitted, train, settings)
-        member, refits = assign(rows.x, rows.motifs, modules), [self.refit(seed + 1 + n, train) for n in range(settings.refits)]
-        tested = confirmation.confirm(membership(fitted, modules, data.test), data.test.y, data.test.groups, len(modules))
+        member, refits = (
+            assign(rows.x, rows.motifs, modules),
+            [self.refit(seed + 1 + n, train) for n in range(settings.refits)],
+        )
+        tested = confirmation.confirm(
+            membership(fitted, modules, data.test), data.test.y, data.test.groups, len(modules)
+        )
         table = summarize(fitted, modules).join(tested)
         self.tables["modules"] = table.assign(stability=confirmation.stability(member, refits, len(modules)))
         self.tables["module_features"] = cards.typical_values(train, member, modules)
-        self.tables["profiles"] = motif_profiles(fitted, [motif for module in modules for motif in module.motifs])
+        self.tables["profiles"] = motif_profiles(
+            fitted, [motif for module in modules for motif in module.motifs]
+        )
         self.tables["motifs"], self.tables["affinity"] = cards.affinity_graph(rows, modules)
         self.metrics |= {"modules/found": len(modules), "modules/cohort_rows": int(rows.cohort.sum())}
         if len(data.test):
@@ -84,11 +95,20 @@ class Analysis:
         probes = run_probes(self.model.fitted, self.data, guided, self.config.probes, self.config.seed)
         self.tables |= {"tiers": probes.tiers, "contrasts": probes.contrasts}
         if self.model.modules is not None:
-            self.tables["invisible"], self.tables["invisible_motifs"] = invisible_cohort(self.model.fitted, probes)
-        main = {"probe": self.config.probes.kinds[0], "fit_on": self.config.probes.fit_on[0], "evaluated_on": "test"}
+            self.tables["invisible"], self.tables["invisible_motifs"] = invisible_cohort(
+                self.model.fitted, probes
+            )
+        main = {
+            "probe": self.config.probes.kinds[0],
+            "fit_on": self.config.probes.fit_on[0],
+            "evaluated_on": "test",
+        }
         for line in probes.tiers.itertuples():
             if all(getattr(line, name) == value for name, value in main.items()):
-                self.metrics |= {f"test/auc/{line.features}": line.auc, f"test/auprc/{line.features}": line.auprc}
+                self.metrics |= {
+                    f"test/auc/{line.features}": line.auc,
+                    f"test/auprc/{line.features}": line.auprc,
+                }
         for line in probes.contrasts.itertuples():
             if all(getattr(line, name) == value for name, value in main.items()):
                 self.metrics[f"test/{line.contrast}"] = line.value
@@ -111,12 +131,21 @@ class Analysis:
         self.scores[score_name("risk", "score", "train")] = score.logit(self.paired_rows.x)
         if self.config.report.rows:
             self.tables["cases"] = worked_cases(score, test, logits[OURS])
-        self.metrics |= {f"test/risk_{name}": self.tables["risk"][name][0] for name in ("auc", "auprc", "calibration_error")}
+        self.metrics |= {
+            f"test/risk_{name}": self.tables["risk"][name][0]
+            for name in ("auc", "auprc", "calibration_error")
+        }
 
     def synthesis(self) -> None:
         settings = self.config.synthesis
-        found = compare_generators(stages.steering(self.model, settings), self.data, settings, self.config.seed)
-        self.tables |= {"synthesis": found.table, "fidelity": found.fidelity, "distributions": found.distributions}
+        found = compare_generators(
+            stages.steering(self.model, settings), self.data, settings, self.config.seed
+        )
+        self.tables |= {
+            "synthesis": found.table,
+            "fidelity": found.fidelity,
+            "distributions": found.distributions,
+        }
         for line in found.table[found.table["dose"] == "fixed"].itertuples():
             self.metrics[f"synthesis/auprc/{line.generator}/{line.classifier}"] = line.auprc
 

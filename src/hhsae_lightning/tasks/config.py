@@ -88,9 +88,13 @@ class Config:
         check_range(self, "", "seed", 0, 2**31 - 1000)
         check_range(self, "", "threads rows", 1)
         if missing := [key for key in NEEDS[self.task] if getattr(self, key) is None]:
-            raise UserError(f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help.")
+            raise UserError(
+                f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help."
+            )
         if not self.objective.startswith("val/"):
-            raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
+            raise UserError(
+                f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc."
+            )
         if "screened" in self.synthesis.generators and self.wants("synthesis") and not self.wants("risk"):
             raise UserError("The generator 'screened' needs the risk stage. Add risk to stages.")
 

@@ -24,7 +24,11 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
     import wandb
 
     settings, simulated = job.config.logger, data.table.simulated
-    facts = {"dataset": data.table.name + " [SIMULATED]" * simulated, "simulated": simulated, "recipe": job.choices["model"]}
+    facts = {
+        "dataset": data.table.name + " [SIMULATED]" * simulated,
+        "simulated": simulated,
+        "recipe": job.choices["model"],
+    }
     logger = WandbLogger(
         name="SIMULATED " * simulated + (job.name if job.sweep else f"{data.table.name} {job.name}"),
         save_dir=job.folder,
@@ -37,7 +41,11 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
         resume=None,
         # The terminal may quote a cell, so it is not captured.
         settings=wandb.Settings(
-            console="off", silent=not online, init_timeout=WAIT_SECONDS, login_timeout=WAIT_SECONDS, disable_git=True
+            console="off",
+            silent=not online,
+            init_timeout=WAIT_SECONDS,
+            login_timeout=WAIT_SECONDS,
+            disable_git=True,
         ),
     )
     logger.experiment.summary.update(facts)
@@ -73,11 +81,15 @@ def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
         wandb.finish(exit_code=int(failed))  # or the next job of a sweep would pour into this run
 
 
-def log_results(logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings) -> None:
+def log_results(
+    logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings
+) -> None:
     if logger is None:
         return
     results = run.results
-    logger.log_metrics(results["metrics"] | {f"seconds/{k}": v for k, v in results["seconds"].items()}, results["steps"])
+    logger.log_metrics(
+        results["metrics"] | {f"seconds/{k}": v for k, v in results["seconds"].items()}, results["steps"]
+    )
     if isinstance(logger, WandbLogger):
         for name in SENT_TABLES:
             if len(table := run.table(name)):

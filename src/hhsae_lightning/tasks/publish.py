@@ -31,16 +31,24 @@ def build_workspace(runs: list[Run], entity: str, project: str) -> workspaces.Wo
         "Table 1: AUC by tier": bars("test/auc/", "test/synergy_gain", "test/denoising_delta"),
         "Modules and risk": bars("modules/", "subtypes/", "test/risk_"),
         "Table 3: synthesis": bars("synthesis/"),
-        "Training": [panels.LinePlot(title=title, x="epoch", y=list(names)) for title, names in CURVES.items()],
+        "Training": [
+            panels.LinePlot(title=title, x="epoch", y=list(names)) for title, names in CURVES.items()
+        ],
         "Metrics against settings": [
-            panels.ParallelCoordinatesPlot(columns=[panels.ParallelCoordinatesPlotColumn(metric=m) for m in columns])
+            panels.ParallelCoordinatesPlot(
+                columns=[panels.ParallelCoordinatesPlotColumn(metric=m) for m in columns]
+            )
         ],
     }
     return workspaces.Workspace(
         entity=entity,
         project=project,
         name="HH-SAE comparison",
-        sections=[workspaces.Section(name=name, panels=found, is_open=True) for name, found in sections.items() if found],
+        sections=[
+            workspaces.Section(name=name, panels=found, is_open=True)
+            for name, found in sections.items()
+            if found
+        ],
         runset_settings=workspaces.RunsetSettings(groupby=[workspaces.Config(key) for key in groups]),
     )
 
@@ -52,7 +60,17 @@ def main(job: Job) -> None:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     workspace = build_workspace(find_runs(root)[0], settings.entity, settings.project)
     offline = [str(path) for path in sorted(root.rglob("offline-run-*"))]
-    command = [sys.executable, "-m", "wandb", "sync", "--entity", settings.entity, "--project", settings.project, *offline]
+    command = [
+        sys.executable,
+        "-m",
+        "wandb",
+        "sync",
+        "--entity",
+        settings.entity,
+        "--project",
+        settings.project,
+        *offline,
+    ]
     retry = "Nothing on disk is lost. Check `wandb login` and the network, then run this again."
     if offline and subprocess.run(command).returncode:
         raise UserError(f"The upload to W&B failed. {retry}")

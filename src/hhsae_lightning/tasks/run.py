@@ -61,7 +61,9 @@ def model_warnings(job: Job, data: Dataset) -> list[str]:
     settings, width = job.config.model, len(data.preprocessor.features)
     if settings.context == "none" or (settings.context_rank or 0) < width:
         return []
-    return [f"model.context_rank ({settings.context_rank}) is not below the {width} features, so the context is no bottleneck."]
+    return [
+        f"model.context_rank ({settings.context_rank}) is not below the {width} features, so the context is no bottleneck."
+    ]
 
 
 def train(job: Job, data: Dataset, logger: Logger | None) -> tuple[Fitted, Trained]:
@@ -96,7 +98,11 @@ def describe_run(job: Job, data: Dataset, fitted: Fitted, trained: Trained) -> d
         "network": asdict(fitted.network.shape),
         "steps": trained.history[-1]["step"],
         "step_path": trained.path,
-        "versions": {"hhsae_lightning": __version__, "python": platform.python_version(), **{n: version(n) for n in LIBRARIES}},
+        "versions": {
+            "hhsae_lightning": __version__,
+            "python": platform.python_version(),
+            **{n: version(n) for n in LIBRARIES},
+        },
         "fingerprint": job.fingerprint(data, *ANALYSIS_KEYS),
         "choices": {group: option for group, option in job.choices.items() if not group.startswith("hydra/")},
         "overrides": job.overrides,

@@ -13,13 +13,20 @@ from hhsae_lightning.tasks.score import open_model, read_rows
 def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
-    source, knobs = stages.steering(model, config.synthesis), Knobs(config.module, config.intensity, config.atoms or {})
+    source, knobs = (
+        stages.steering(model, config.synthesis),
+        Knobs(config.module, config.intensity, config.atoms or {}),
+    )
     source.check(knobs)
     if config.input is not None:
         if config.carriers is not None or (knobs.module is None and not knobs.atoms):
-            raise UserError("With input=FILE, give module=ID or atoms={ID:AMOUNT} to say what to change, and no carriers.")
+            raise UserError(
+                "With input=FILE, give module=ID or atoms={ID:AMOUNT} to say what to change, and no carriers."
+            )
         random, batches = np.random.default_rng(config.seed), read_rows(model, config.input, config)
-        rows = write_batches(output, (stages.what_if(source, frame, cells, knobs, random) for frame, cells in batches))
+        rows = write_batches(
+            output, (stages.what_if(source, frame, cells, knobs, random) for frame, cells in batches)
+        )
         print(f"Changed {rows:,} rows: {output}")
         return
     if config.carriers is not None:

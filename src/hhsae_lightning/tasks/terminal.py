@@ -21,7 +21,9 @@ def warn(message: str) -> None:
 
 def show_data(data: Dataset) -> None:
     table = data.table
-    print(f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {len(data.preprocessor.features)} features")
+    print(
+        f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {len(data.preprocessor.features)} features"
+    )
     for line in (*[SIMULATED] * table.simulated, *table.notes):
         print(line)
     if table.flow is not None:

@@ -52,7 +52,9 @@ class MimicSettings(DataSettings):
         check_range(self, "data.", "prefixes", 0)
         check_range(self, "data.", "controls", 1)
         if not self.cases.prefixes():
-            raise UserError("data.cases.icd9 and data.cases.icd10 are both empty. Give the label's code prefixes.")
+            raise UserError(
+                "data.cases.icd9 and data.cases.icd10 are both empty. Give the label's code prefixes."
+            )
 
 
 def feature_name(version: int, family: str) -> str:
@@ -80,26 +82,41 @@ class Domain(DataModule):
 
     def tabulate(self, cohort: pd.DataFrame) -> Table:
         facts, cohort.attrs = cohort.attrs, {}
-        codes = cohort.set_index("hadm_id")["codes"].explode().dropna().astype(str)  # "version:code", in order of priority
+        codes = (
+            cohort.set_index("hadm_id")["codes"].explode().dropna().astype(str)
+        )  # "version:code", in order of priority
         self.families = codes.str.replace(r"(:...).*", r"\1", regex=True)
         digit = codes[codes.str.startswith("9:250")].str[5:6].replace("", "0").groupby(level=0).first()
         hidden = cohort[["hadm_id", "subject_id"]].assign(dx_250_digit=cohort["hadm_id"].map(digit))
         hidden["dx_250"] = hidden["dx_250_digit"].notna().astype(int)
         labs = tuple(name for name in cohort if name.startswith("lab_"))
-        features = cohort[["age", *labs, *(name for name in cohort if name.startswith("vital_"))]].astype(float)
+        features = cohort[["age", *labs, *(name for name in cohort if name.startswith("vital_"))]].astype(
+            float
+        )
         flow = pd.DataFrame(facts["flow"], columns=["step", "admissions"])
         flow["paper"] = flow["step"].map({"cases": 530, "controls": 50_000, "cohort": 50_530}).astype("Int64")
         return Table(
-            self.settings.name or "mimic", features, cohort["is_case"].to_numpy(np.int64), Label("case", 1), hidden,
-            id="hadm_id", group="subject_id", titles=facts["titles"], logged=labs, clipped=labs, flow=flow,
-        ) 
+            self.settings.name or "mimic",
+            features,
+            cohort["is_case"].to_numpy(np.int64),
+            Label("case", 1),
+            hidden,
+            id="hadm_id",
+            group="subject_id",
+            titles=facts["titles"],
+            logged=labs,
+            clipped=labs,
+            flow=flow,
+        )
 
     def after_split(self, table: Table, split: Split) -> Table:
         """Add a flag for each of the commonest diagnosis families, leaving out those of the label."""
         strict = self.settings.cohort == "strict"
         banned = self.settings.cases.prefixes() + (self.settings.proxies.prefixes() if strict else [])
         flags = self.families.rename("family").reset_index().drop_duplicates()
-        flags = flags[~flags["family"].str.startswith(tuple(f"{version}:{code[:3]}" for version, code in banned))]
+        flags = flags[
+            ~flags["family"].str.startswith(tuple(f"{version}:{code[:3]}" for version, code in banned))
+        ]
         admissions = table.hidden["hadm_id"]
         counted = flags[flags["hadm_id"].isin(admissions.iloc[split.train] if strict else admissions)]
         counts = counted["family"].value_counts().sort_index().sort_values(ascending=False, kind="stable")

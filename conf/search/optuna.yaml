@@ -1,0 +1,6 @@
+# @package _global_
+# -m +search=optuna 'model.lr=interval(0.001,0.03)' maximises `objective` on validation rows. Needs the optuna extra.
+defaults:
+  - override /hydra/sweeper: optuna
+hydra:
+  sweeper: {direction: maximize, n_trials: 20, n_jobs: 1, sampler: {seed: 0}}

@@ -1,0 +1,113 @@
+"""SIMULATED: are planted atoms and subtypes recovered, does steering hit them, and is noise ever confirmed?
+
+python -m experiments.planted
+"""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+
+from experiments.common import fit_default, gather, keep, show
+from hhsae_lightning import stages
+from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
+from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.writing import write_table
+from hhsae_lightning.discovery.confirmation import confirm
+from hhsae_lightning.discovery.mining import unit
+from hhsae_lightning.discovery.modules import assign
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.store import Model
+from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
+
+SIMULATORS = {
+    "default": PlantedSettings(),
+    "strong background": PlantedSettings(background=10.0),
+    "strong background, subtype atoms twice as common": PlantedSettings(background=10.0, shared=2.0),
+}
+
+
+def atoms_recovered(fitted: Fitted, truth: Planted) -> float:
+    """The share of true atoms with a learned one at cosine 0.9 or more, in the table's own units."""
+    learned = fitted.atom_directions * [column.scale for column in fitted.preprocessor.columns]  # type: ignore[union-attr]
+    return float(((truth.atoms @ unit(learned).T).max(1) >= 0.9).mean())
+
+
+def modules_of(model: Model, part: Part) -> np.ndarray:
+    return assign(part.x, model.fitted.encode(part.x).motifs, model.modules or [])
+
+
+def steering_accuracy(
+    model: Model, data: Dataset, truth: Planted, carriers: np.ndarray | None = None
+) -> float:
+    """The share of sampled rows that lie furthest along the true atoms of their module's subtype."""
+    cases, source = (
+        data.train.select(data.train.y == 1),
+        stages.steering(model, SynthesisSettings(), carriers),
+    )
+    member, directions, hits = modules_of(model, cases), unit(truth.atoms[truth.motifs].sum(1)), []
+    for module in range(len(source.modules)):
+        made = next(source.sample(500, Knobs(module), seed=0)).cells - truth.frame.mean().to_numpy()
+        hits.append(
+            (
+                (made @ directions.T).argmax(1)
+                == np.bincount(truth.subtype[cases.rows][member == module]).argmax()
+            ).mean()
+        )
+    return float(np.mean(hits))
+
+
+def as_users_table(truth: Planted, y: np.ndarray, seed: int) -> Dataset:
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(path := Path(folder) / "planted.parquet", truth.frame.assign(label=y.astype(int)))
+        return Domain(TableSettings(path=str(path), label="label"), seed).setup()
+
+
+def measure(name: str, seed: int) -> pd.DataFrame:
+    settings = replace(SIMULATORS[name], subtypes=4 + seed)
+    truth = simulate(settings, seed)
+    data = as_users_table(truth, truth.subtype >= 0, seed)
+    model = fit_default(data, seed, risk=False)
+    seen, unseen = (part.select(part.y == 1) for part in (data.train, data.test))
+    pca = PCA(settings.rank).fit(data.train.x[data.train.y == 0])
+    residuals = [part.x - pca.inverse_transform(pca.transform(part.x)) for part in (seen, unseen)]
+    told = KMeans(settings.subtypes, n_init=10, random_state=seed).fit(residuals[0]).predict(residuals[1])
+    line = {
+        "simulator": name,
+        "atoms recovered": atoms_recovered(model.fitted, truth),
+        "module ARI": adjusted_rand_score(truth.subtype[unseen.rows], modules_of(model, unseen)),
+        "k-means ARI": adjusted_rand_score(truth.subtype[unseen.rows], told),
+        "steered to its subtype": steering_accuracy(model, data, truth),
+    }
+    return pd.DataFrame([line])
+
+
+def shuffled(seed: int) -> pd.DataFrame:
+    truth = simulate(PlantedSettings(), seed)
+    data = as_users_table(truth, np.random.default_rng(seed).permutation(truth.subtype >= 0), seed)
+    model = fit_default(data, seed, risk=False)
+    tested = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.modules or []))
+    return pd.DataFrame([{"found": len(tested), "confirmed": tested["confirmed"].sum()}])
+
+
+if __name__ == "__main__":
+    for place, name in enumerate(SIMULATORS):
+        for seed in range(5):
+            keep("planted", f"{place}-{seed}", partial(measure, name, seed))
+    for seed in range(10):
+        keep("shuffled", str(seed), partial(shuffled, seed))
+    show(
+        "SIMULATED, mean of 5 seeds with 4 to 8 subtypes",
+        gather("planted").groupby("simulator", sort=False).mean(),
+    )
+    show(
+        "Shuffled labels: runs of 10 with any module",
+        (gather("shuffled") > 0).sum().rename("runs").to_frame(),
+    )

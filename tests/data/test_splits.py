@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from support import claims
+
+from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.errors import UserError
+
+FRAME = claims(2000)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def loaded(frame=FRAME, **settings):
+        frame.to_csv(tmp_path / "t.csv", index=False)
+        return Domain(
+            TableSettings(path=str(tmp_path / "t.csv"), label="fraud", **{"id": "claim"} | settings)
+        ).setup()
+
+    return loaded
+
+
+def test_the_default_split_is_stratified_and_uses_each_row_once(load):
+    parts = load().parts.values()
+    assert sorted(np.concatenate([part.rows for part in parts])) == list(range(2000))
+    for part, share in zip(parts, (0.6, 0.2, 0.2), strict=True):
+        assert len(part) == pytest.approx(2000 * share, abs=2)
+        assert part.y.sum() == pytest.approx(FRAME["fraud"].sum() * share, abs=1)
+
+
+def test_no_group_is_in_two_splits(load):
+    frame = FRAME.assign(person=FRAME.index // 7)
+    data = load(frame, group="person")
+    people = [set(frame["person"][part.rows]) for part in data.parts.values()]
+    assert sum(map(len, people)) == frame["person"].nunique()
+    assert "person" not in data.table.features
+
+
+def test_time_splits_test_on_the_latest_rows(load):
+    train, val, test = (FRAME["day"][part.rows] for part in load(time="day").parts.values())
+    assert train.max() < val.min() <= val.max() < test.min()
+
+
+def test_a_transfer_tests_on_exactly_the_target(load):
+    data = load(domain="zip", source="00501", target="90210")
+    assert (len(data.test), len(data.train) + len(data.val)) == tuple(
+        (FRAME["zip"] == z).sum() for z in ("90210", "00501")
+    )
+    with pytest.raises(UserError, match="'90210'"):
+        load(domain="zip", source="00501", target="moon")
+
+
+def test_thinning_reaches_the_prevalence_and_keeps_every_negative(load):
+    y = load(prevalence=0.02).table.y
+    assert y.mean() == pytest.approx(0.02, abs=0.001)
+    assert (y == 0).sum() == (FRAME["fraud"] == 0).sum()
+
+
+def test_ids_leaks_and_duplicates_are_warned_of(load):
+    assert load().warnings == []
+    frame = FRAME.assign(refund=np.where(FRAME["fraud"], "denied", "paid"), serial=FRAME.index * 3)
+    warnings = " ".join(load(frame).warnings)
+    assert "'serial' looks like an id" in warnings
+    assert "'refund' alone nearly gives the label away" in warnings
+    assert "duplicates of training rows" in " ".join(load(pd.concat([FRAME, FRAME[:200]])).warnings)

@@ -1,0 +1,90 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from imblearn.pipeline import make_pipeline
+from imblearn.utils.estimator_checks import parametrize_with_checks as sampler_checks
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import claims
+
+from hhsae_lightning import HHSAE, HHSAEClassifier, HHSAESampler
+from hhsae_lightning.errors import UserError
+
+QUICK = {"model": {"epochs": 1, "epoch_steps": 10}, "risk": {"steps": 60}, "random_state": 0}
+X = claims(600).drop(columns="claim")
+Y = X.pop("fraud")
+
+
+def exceptions(estimator):
+    if isinstance(estimator, HHSAESampler):
+        return {"check_samplers_sparse": "a table has columns with kinds, so sparse matrices are not taken"}
+    return {}
+
+
+@parametrize_with_checks(
+    [HHSAE(model=QUICK["model"], positive=1), HHSAEClassifier(**QUICK)], expected_failed_checks=exceptions
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@sampler_checks([HHSAESampler(estimator=HHSAE(**QUICK), random_state=0)], expected_failed_checks=exceptions)
+def test_imbalanced_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipeline_grid_search_and_set_output():
+    steps = [HHSAESampler(estimator=HHSAE(**QUICK)), HHSAE(**QUICK | {"risk": None}), LogisticRegression()]
+    search = GridSearchCV(
+        make_pipeline(*steps),
+        {"hhsaesampler__sampling_strategy": [0.3, 0.6]},
+        cv=2,
+        scoring="roc_auc",
+        error_score="raise",
+    )
+    assert search.fit(X, Y).best_score_ > 0.85
+    codes = search.best_estimator_[1].set_output(transform="pandas").transform(X[5:9])
+    assert (list(codes.index), codes.columns[0]) == ([5, 6, 7, 8], "context_0")
+
+
+def test_the_sampler_keeps_real_rows_and_their_types():
+    frame = X.astype({"shop": "category", "day": "datetime64[ns]"}).assign(
+        flag=X["hour"] > 11, lab=np.where(X["hour"] % 5, X["noise0"].astype(str), "?")
+    )
+    rows, labels = HHSAESampler(estimator=HHSAE(**QUICK)).fit_resample(frame, Y)
+    pd.testing.assert_frame_equal(rows[: len(X)], frame)
+    assert labels.mean() == 0.5
+    assert set(rows["zip"]) == set(X["zip"])
+    assert rows[["shop", "lab"]].notna().all(axis=None)
+
+
+def test_named_classes_and_saving(tmp_path):
+    names = Y.map({1: "fraud", 0: "honest"})
+    fitted = HHSAEClassifier(**QUICK).fit(X, names)
+    assert list(fitted.classes_) == ["fraud", "honest"]
+    assert np.allclose(fitted.predict_proba(X)[:, 0], fitted.explain(X)["risk"])
+    fitted.save(tmp_path)
+    loaded = HHSAEClassifier.load(tmp_path)
+    assert (loaded.predict_proba(X[X.columns[::-1]].assign(extra=1)) == fitted.predict_proba(X)).all()
+    assert loaded.get_params() == fitted.get_params()
+    assert set(loaded.sample(5)["fraud"]) == {"fraud"}
+
+
+def test_a_mistyped_setting_names_the_near_match():
+    with pytest.raises(UserError, match="Did you mean 'n_atoms'"):
+        HHSAE(model={"n_atom": 5}).fit(X, Y)
+
+
+def test_fitting_is_silent_leaves_no_file_and_imports_no_hydra_wandb_or_umap(tmp_path):
+    code = f"""
+import sys, numpy as np
+from hhsae_lightning import HHSAEClassifier
+x = np.random.default_rng(0).normal(size=(200, 5))
+HHSAEClassifier(**{QUICK}).fit(x, x[:, 0] > 1).explain(x)
+sys.exit(len({{"hydra", "wandb", "umap"}} & set(sys.modules)))"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr, list(tmp_path.iterdir())) == (0, "", "", [])

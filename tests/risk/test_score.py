@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+from sklearn.metrics import roc_auc_score
+from support import SCRIPT, claims
+
+from experiments.risk import faithfulness
+from hhsae_lightning import HHSAE
+from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.risk.student import calibrate
+
+ROWS = claims(1500, seed=1)
+
+
+def test_the_score_equals_its_plain_twin(model):
+    score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(ROWS).astype(float)
+    drive = x @ score.encoder.T + score.bias
+    kept = drive >= np.sort(drive)[:, [-score.k[0]]]
+    assert_allclose(score.logit(x), score.baseline + x @ score.context + (drive.clip(0) * kept) @ score.head)
+
+
+def test_contributions_sum_to_the_logit_and_name_their_features(model):
+    terms, lines = model.contributions(ROWS), model.explain(ROWS)
+    assert_allclose(terms.groupby("row")["contribution"].sum(), special.logit(lines["risk"]), atol=1e-9)
+    assert terms.groupby("row").size().max() <= 2 + model.model_.risk.k[0]
+    assert terms[terms["term"] != "baseline"]["features"].str.contains(" = |typical values").all()
+    assert roc_auc_score(ROWS["fraud"], lines["risk"]) > 0.97
+
+
+def test_a_rows_score_does_not_depend_on_its_batch(model):
+    whole = model.explain(ROWS)
+    for rows in (ROWS[7:8], ROWS[::-3]):
+        part = model.explain(rows)
+        assert_allclose(part["risk"], whole["risk"][rows.index], rtol=1e-12)
+        assert part[["module", "reason_1"]].equals(whole.loc[rows.index, ["module", "reason_1"]])
+
+
+def test_reasons_are_faithful(model):
+    stored = model.model_
+    assert faithfulness(stored, stored.fitted.preprocessor.read(ROWS)) >= 3
+    assert set(model.explain(ROWS).nlargest(30, "risk")["reason_1_column"]) <= {
+        "amount",
+        "hour",
+        "shop",
+        SCRIPT,
+    }
+
+
+def test_codes_are_the_same_with_and_without_the_risk_stage():
+    X, y, settings = (
+        ROWS.drop(columns=["fraud", "claim"]),
+        ROWS["fraud"],
+        {"model": {"epochs": 1}, "random_state": 0},
+    )
+    plain, scored = HHSAE(**settings).fit(X, y), HHSAE(risk={"steps": 30}, **settings).fit(X, y)
+    assert plain.model_.risk is None
+    assert scored.model_.risk is not None
+    assert (plain.transform(X) == scored.transform(X)).all()
+
+
+def test_calibration_corrects_a_shifted_score(model):
+    score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(claims(20_000, seed=2))
+    truth = special.expit(0.7 * score.logit(x) + 0.5)
+    fitted = calibrate(score, Labelled(x, (np.random.default_rng(0).random(len(x)) < truth).astype(int)))
+    assert np.abs(fitted.risk(x) - truth).mean() == pytest.approx(0, abs=0.005)
+
+
+def test_drift_names_the_shifted_columns_and_nothing_else(model):
+    for rows in (ROWS, ROWS[:5]):
+        assert not model.drift(rows)["drifted"].any()
+    drifted = model.drift(ROWS.assign(amount=ROWS["amount"] * 5, zip="99999")).query("drifted")
+    assert set(drifted.query("kind == 'column'")["name"]) == {"amount", "zip"}
+    assert drifted.query("kind == 'atom'")["name"].str.contains("amount").any()

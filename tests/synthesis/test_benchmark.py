@@ -1,0 +1,51 @@
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.synthesis.benchmark import generator_class
+from hhsae_lightning.synthesis.settings import SynthesisSettings
+
+
+def test_table_3_has_every_generator_at_both_doses(claims_run):
+    table = pd.read_csv(claims_run / "tables/synthesis.csv")
+    assert set(table["generator"]) == {
+        "none",
+        "steered",
+        "screened",
+        "paper",
+        "duplicates",
+        "class_weights",
+        "smote",
+    }
+    assert (table[table["generator"] != "none"].groupby(["generator", "classifier"]).size() == 2).all()
+    base = table["classifier"].map(table[table["generator"] == "none"].set_index("classifier")["auprc"])
+    assert np.allclose(table["delta_auprc"], table["auprc"] - base)
+    assert (table["delta_low"] <= table["delta_high"]).all()
+
+
+def test_fidelity_tells_copies_and_poor_rows_from_good_ones(claims_run):
+    found = pd.read_csv(claims_run / "tables/fidelity.csv").set_index("generator")
+    assert found.loc["duplicates", "exact_copies"] == 500
+    assert found.loc["duplicates", "closest_distance"] < 0.01
+    assert found.loc["steered", "exact_copies"] == 0
+    assert found.loc["steered", "column_shapes"] > found.loc["paper", "column_shapes"]
+
+
+@pytest.mark.parametrize("name", ["smote", "tabdiff", "ctgan", "tvae"])
+def test_baselines_give_legal_rows(name, claims_file):
+    if name in ("ctgan", "tvae") and not find_spec("ctgan"):
+        with pytest.raises(UserError, match=r"pip install '\.\[ctgan\]'"):
+            generator_class(name, SynthesisSettings())
+        return
+    data = Domain(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup()
+    settings = SynthesisSettings(budget_seconds=1, negatives=100)
+    generator = generator_class(name, settings)(data.train, None, settings, 0)
+    generator.fit()
+    made = data.preprocessor.write(generator.sample(60))
+    assert len(made) == 60
+    assert made["hour"].between(0, 23).all()
+    assert set(made["zip"]) <= {"00501", "01001", "90210"}

@@ -1,0 +1,136 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import claims
+
+from experiments.planted import steering_accuracy
+from hhsae_lightning import stages
+from hhsae_lightning.data.columns import FLAG
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.synthesis.fidelity import measure_fidelity
+from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
+from hhsae_lightning.synthesis.shifting import shift
+
+REAL = claims()
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_rows_sampled_for_a_module_are_of_its_true_subtype(planted, real):
+    assert steering_accuracy(*planted, carriers=planted[1].train.cells if real else None) >= 0.9
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_no_row_is_a_copy_or_a_near_one(planted, real):
+    model, data, _ = planted
+    source = stages.steering(model, SynthesisSettings(), data.train.cells if real else None)
+    cells = np.concatenate([cases.cells for cases in source.sample(500, Knobs(), 0)])
+    found = measure_fidelity(cells, data.train, data.test.select(data.test.y == 1), 0)
+    assert found["exact_copies"] == 0
+    assert found["closest_distance"] >= 0.5 * found["closest_distance_real"]
+
+
+@pytest.mark.parametrize("recipe", ["steered", "paper"])
+@pytest.mark.parametrize(
+    "carriers",
+    [None, REAL.assign(amount=REAL["amount"] * 50, zip="unknown")],
+    ids=["density", "odd carriers"],
+)
+def test_every_value_is_legal(model, recipe, carriers):
+    source = stages.steering(
+        model.model_, SynthesisSettings(recipe=recipe), None if carriers is None else model._cells(carriers)
+    )
+    made = pd.concat(stages.sample_frames(model.model_, source, 700, Knobs(intensity=4, atoms={0: 3.0}), 0))
+    assert list(made.columns) == [*REAL.columns[1:], "module"]
+    assert len(made) == 700
+    for name in ("amount", "hour", "age", "constant", "fraud"):
+        assert made[name].dropna().between(REAL[name].min(), REAL[name].max()).all()
+    assert made["hour"].dtype.kind == made["age"].dtype.kind == "i"
+    assert_allclose(made["amount"], made["amount"].round(2))
+    assert all(set(made[name]) <= set(REAL[name]) for name in ("shop", "zip"))
+    assert not made.drop(columns=["age", "module"]).isna().any(axis=None)
+
+
+def test_the_density_keeps_gaps_shares_and_correlations(model, planted):
+    stored = model.model_
+    made = stored.fitted.preprocessor.write(
+        stored.density.sample(stored.fitted.preprocessor, 20_000, np.random.default_rng(0))
+    )
+    assert made["age"].isna().mean() == pytest.approx(0.2, abs=0.03)
+    assert made["amount"].median() == pytest.approx(REAL["amount"].median(), rel=0.08)
+    assert (made["shop"] == "Café").mean() == pytest.approx((REAL["shop"] == "Café").mean(), abs=0.03)
+    cells = planted[0].density.sample(planted[1].preprocessor, 20_000, np.random.default_rng(0))
+    assert np.abs(np.corrcoef(cells.T) - np.corrcoef(planted[1].train.cells.T)).max() < 0.06
+
+
+def test_more_intensity_moves_the_top_feature_further(model):
+    module = int(model.modules_["name"].str.startswith("amount high").argmax())
+    medians = [
+        model.sample(1500, module, intensity, random_state=0)["amount"].median()
+        for intensity in (0.25, 0.5, 1, 1.5)
+    ]
+    assert np.all(np.diff(medians) > 0)
+
+
+def test_an_atom_knob_moves_rows_along_that_atom_and_holds_the_rest(planted):
+    model, data, _ = planted
+    source = stages.steering(model, SynthesisSettings())
+    plain, turned = (next(source.sample(200, Knobs(0, atoms=atoms), 0)).cells for atoms in ({}, {5: 0.5}))
+    change = data.preprocessor.expand(turned) - data.preprocessor.expand(plain)
+    assert_allclose(np.median(change, axis=0), 0.5 * model.fitted.atom_directions[5], atol=1e-4)
+    assert np.quantile(change.std(0), 0.9) < 1e-3
+
+
+def test_a_shift_moves_a_levels_share_as_far_as_it_says(model):
+    preprocessor = model.model_.fitted.preprocessor
+    names, cells = [feature.name for feature in preprocessor.features], preprocessor.read(claims(20_000))
+    direction = np.zeros((1, len(names)))
+    direction[0, [names.index("zip = 00501"), names.index("zip = 90210"), names.index("age missing")]] = (
+        FLAG * np.array([0.2, -0.2, 0.1])
+    )
+    moved = shift(preprocessor, cells, np.ones((len(cells), 1)), direction, np.random.default_rng(0))
+    assert_allclose(
+        (preprocessor.expand(moved) - preprocessor.expand(cells)).mean(0), direction[0], atol=0.03
+    )
+
+
+def test_the_literal_recipe_is_equations_3_to_5(planted):
+    model, data, _ = planted
+    source, module = stages.steering(model, SynthesisSettings(recipe="paper")), model.modules[0]
+    x = data.preprocessor.expand(next(source.sample(200, Knobs(0, intensity=2.0), 0)).cells)
+    innovation = (
+        2.0 * np.array(module.beta) @ model.fitted.motif_atoms[module.motifs] @ model.fitted.atom_directions
+    )
+    assert_allclose(model.fitted.residual(x), np.tile(model.fitted.residual(innovation), (200, 1)), atol=1e-3)
+
+
+def test_a_what_if_changes_only_what_the_knobs_move(model):
+    rows = REAL[:50].assign(note="kept")
+    module = int(model.modules_["name"].str.startswith("amount high").argmax())
+    changed = model.what_if(rows, module=module, random_state=0)
+    assert (changed["amount"] > rows["amount"]).mean() > 0.9
+    assert changed[["claim", "note"]].equals(rows[["claim", "note"]])
+    assert model.explain(changed)["risk"].mean() > model.explain(rows)["risk"].mean() + 0.2
+    assert_allclose(model.what_if(rows, module=module, intensity=0)["amount"], rows["amount"])
+
+
+def test_unknown_knobs_list_the_valid_ones(model):
+    with pytest.raises(UserError, match="no module 99. The valid ones are: 0, 1"):
+        model.sample(5, module=99)
+    with pytest.raises(UserError, match="no atom -1. The valid ones are 0 to"):
+        model.sample(5, atoms={-1: 1.0})
+
+
+def test_memory_does_not_grow_with_rows(planted):
+    def peak(rows):
+        tracemalloc.start()
+        assert sum(len(cases.cells) for cases in source.sample(rows, Knobs(), 0)) == rows
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    source = stages.steering(replace(planted[0], risk=None), SynthesisSettings())
+    assert peak(150_000) < 1.2 * peak(25_000)

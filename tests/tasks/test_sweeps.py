@@ -1,0 +1,204 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from safetensors.numpy import load
+from support import QUICK, cli, results, shell, table_arguments, weights
+
+from hhsae_lightning.runs import find_runs
+from hhsae_lightning.tasks import publish
+
+SWEEP = [
+    "-m",
+    "data=planted,ieee",
+    "ablation=full,no_l0",
+    "seed=0,1,2",
+    "data.max_rows=1500",
+    *QUICK,
+    "logger=wandb",
+    "stages=[probes]",
+]
+
+
+def wandb_log(folder):
+    [file] = folder.rglob("run-*.wandb")
+    return subprocess.run(
+        [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], capture_output=True, text=True
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    done = cli(*SWEEP, f"hydra.sweep.dir={folder}")
+    assert done.status == 0, done.err
+    assert done.out.strip().endswith(f"Dashboard: {folder}/dashboard.html")
+    return folder
+
+
+def test_each_job_is_its_own_wandb_run_named_by_what_differs(sweep):
+    runs = find_runs(sweep)[0]
+    assert (
+        len({run.results["name"] for run in runs})
+        == len({path.name for path in sweep.rglob("run-*.wandb")})
+        == 12
+    )
+    for run in runs:
+        log = wandb_log(run.folder)
+        assert all(
+            words in log
+            for words in (f"SIMULATED {run.results['name']}", sweep.name, "train/fidelity", "tables/tiers")
+        )
+
+
+def test_the_dashboard_pairs_runs_and_never_pools_data_sets(sweep, open_page):
+    table = pd.read_csv(sweep / "comparison/table1.csv").query("probe == 'linear' and evaluated_on == 'test'")
+    assert (set(table["seeds"]), set(table["data"])) == ({3}, {"planted [SIMULATED]", "ieee [SIMULATED]"})
+    means = (
+        pd.DataFrame(
+            {"ablation": run.results["choices"]["ablation"], **run.results["metrics"]}
+            for run in find_runs(sweep)[0]
+            if run.results["data"]["name"] == "ieee"
+        )
+        .groupby("ablation")
+        .mean()
+    )
+    line = table.query(
+        "data == 'ieee [SIMULATED]' and variant == 'ablation=no_l0' and features == 'atoms'"
+    ).iloc[0]
+    assert line["gain"] == pytest.approx(means["test/auc/atoms"]["no_l0"] - means["test/auc/context"]["full"])
+    assert line["gain_low"] < line["gain"] < line["gain_high"]
+    assert "\\toprule" in (sweep / "comparison/table1.tex").read_text()
+    for width in (1280, 390):
+        assert "Is the difference real?" in open_page(sweep / "dashboard.html", width).inner_text("main")
+
+
+def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
+    commands, saved = [], []
+    monkeypatch.setattr(
+        publish.subprocess, "run", lambda command: commands.append(command) or SimpleNamespace(returncode=0)
+    )
+    monkeypatch.setattr(
+        publish.workspaces.Workspace, "save", lambda self: saved.append(self) or SimpleNamespace(url="saved")
+    )
+    assert cli("task=publish", f"runs={sweep}", "logger.entity=team").status == 0
+    assert sum("offline-run-" in part for part in commands[0]) == 12
+    assert [key.name for key in saved[0].runset_settings.groupby] == ["dataset", "ablation"]
+    assert "test/auc/atoms" in saved[0]._to_model().spec.model_dump_json()
+
+
+def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(claims_file, tmp_path):
+    arguments = [
+        "-m",
+        *table_arguments(claims_file),
+        *QUICK,
+        "stages=[probes]",
+        f"hydra.sweep.dir={tmp_path}",
+    ]
+    done = shell(*arguments, "model.lr=1e30,0.01,0.02", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    finished, failed = find_runs(tmp_path)
+    assert (done.status, len(finished), len(failed)) == (1, 2, 1), done.err
+    assert "Lower model.lr" in (tmp_path / "dashboard.html").read_text()
+    again = cli(*arguments, "model.lr=0.03,0.01,0.02")
+    assert (again.out.count("skipped"), again.err.count("| 0/2")) == (2, 1)
+
+
+def test_a_generator_run_alone_joins_table_3(claims_file, tmp_path):
+    arguments = [
+        *table_arguments(claims_file),
+        *QUICK,
+        "stages=[synthesis,risk]",
+        "synthesis.rows=100",
+        "synthesis.runs=1",
+    ]
+    for name, extra in {
+        "a": ["synthesis=paper"],
+        "b": ["synthesis.generators=[smote]"],
+        "c": ["synthesis=paper", "ablation=no_l0"],
+    }.items():
+        assert cli(*arguments, *extra, "paper=mimic", f"hydra.run.dir={tmp_path / name}").status == 0
+    assert cli("task=compare", f"runs={tmp_path}", f"hydra.run.dir={tmp_path}").status == 0
+    joined = (
+        pd.read_csv(tmp_path / "comparison/table3.csv").groupby("variant")["generator"].agg(set).to_dict()
+    )
+    assert joined == {"ablation=full": {"none", "paper", "smote"}, "ablation=no_l0": {"none", "HHSAE-xb"}}
+    assert "Table 3 as published" in (tmp_path / "dashboard.html").read_text()
+
+
+@pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
+def test_optuna_maximises_a_validation_metric(claims_file, tmp_path):
+    sweeper = ["+search=optuna", "hydra.sweeper.n_trials=3", "model.lr=interval(0.001,0.03)"]
+    done = cli(
+        "-m",
+        *table_arguments(claims_file),
+        *QUICK,
+        "stages=[probes]",
+        *sweeper,
+        f"hydra.sweep.dir={tmp_path}",
+    )
+    assert done.status == 0, done.err
+    best = max(run.results["metrics"]["val/auc"] for run in find_runs(tmp_path)[0])
+    assert f"best_value: {best}" in (tmp_path / "optimization_results.yaml").read_text()
+
+
+def test_two_ddp_processes_match_one(claims_file, tmp_path):
+    arguments = [
+        *table_arguments(claims_file),
+        *QUICK,
+        "model.lr=0.001",
+        "stages=[probes]",
+        "trainer.accelerator=cpu",
+        "trainer.checkpoint_seconds=0",
+    ]
+    assert cli(*arguments, f"hydra.run.dir={tmp_path / 'one'}").status == 0
+    # Every process of the run starts with this, and leaves what it saw.
+    spy = Path(__file__).parent / "ddp_spy.py"
+    done = subprocess.run(
+        [sys.executable, spy, *arguments, "trainer=ddp", "logger=wandb", f"hydra.run.dir={tmp_path / 'two'}"],
+        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert first["weights"] == second["weights"]
+    assert all(
+        len(a) == len(b) == 128 and not set(a) & set(b)
+        for a, b in zip(first["batches"][:7], second["batches"], strict=False)
+    )
+    assert results(tmp_path / "two")["metrics"] == pytest.approx(
+        results(tmp_path / "one")["metrics"], rel=0.01, abs=1e-3
+    )
+    one, two = (load(weights(tmp_path / name))["network.atoms.decoder"] for name in ("one", "two"))
+    assert abs(one - two).max() < 1e-3
+    assert (done.stdout.count("Run folder"), len(list(tmp_path.rglob("*.wandb")))) == (1, 1)
+
+
+def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(claims_file, tmp_path):
+    with socket.socket() as closed:  # bound and never listening, so connections are refused
+        closed.bind(("127.0.0.1", 0))
+        environment = os.environ | {
+            "WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "WANDB_API_KEY": "0" * 40,
+        }
+        done = shell(
+            *table_arguments(claims_file),
+            *QUICK,
+            "logger=wandb",
+            "logger.online=true",
+            f"hydra.run.dir={tmp_path}",
+            env=environment,
+        )
+    assert (done.status, "Logging offline" in done.err) == (0, True), done.err
+    sent = [path for path in (tmp_path / "wandb").rglob("offline-run-*/files/**/*") if path.is_file()]
+    assert any("figures" in str(path) for path in sent)
+    assert not [
+        path for path in sent if path.suffix in (".ckpt", ".safetensors", ".parquet") or "cases" in path.name
+    ]
+    case = pd.read_csv(tmp_path / "tables/cases.csv", dtype=str)["id"][0]
+    assert not any(f'"{case}"' in path.read_text() for path in sent)

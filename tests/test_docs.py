@@ -1,0 +1,54 @@
+"""Run what a user will copy."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from support import QUICK, results
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
+        exec(block, names)
+    assert len(names["model"].modules_) == 2
+    assert len(names["cases"]) == 1000
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        "site",
+        ROOT,
+    ]
+    subprocess.run(install, cwd=tmp_path, check=True)
+    code = "import sys; sys.path.insert(0, 'site'); from hhsae_lightning import __main__ as m; assert 'site' in m.__file__; sys.exit(m.main())"
+    arguments = [
+        "data=planted",
+        "data.rows=1500",
+        *QUICK,
+        "trainer.fused=false",
+        "stages=[report]",
+        "hydra.run.dir=run",
+    ]
+    subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, check=True)
+    assert results(tmp_path / "run")["steps"] == 30
+    assert (tmp_path / "run/report.html").exists()

@@ -1,0 +1,84 @@
+import json
+import shutil
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import claims
+
+from hhsae_lightning import HHSAE, store
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.network import Network
+from hhsae_lightning.report.pages import render_report
+from hhsae_lightning.runs import Run
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(STORED.iterdir()) if STORED.exists() else [], ids=lambda path: path.name
+)
+def test_run_folders_of_every_format_still_open_whole(folder):
+    """Each was written by the release that brought its format, from SIMULATED rows. Never rewrite one."""
+    model, rows = HHSAE.load(folder / "model"), pd.read_csv(folder / "rows.csv", dtype={"zip": str})
+    expected, found = pd.read_parquet(folder / "scored.parquet"), model.explain(rows)
+    pd.testing.assert_frame_equal(
+        found[expected.columns[1:]], expected.iloc[:, 1:], check_dtype=False, atol=2e-4
+    )
+    assert len(model.sample(20, module=0)) == 20
+    assert "Module 0" in render_report(Run.read(folder))
+
+
+@pytest.mark.parametrize("survives", [0, 1])
+def test_a_save_that_dies_midway_leaves_the_earlier_model(survives, model, tmp_path, monkeypatch):
+    model.save(tmp_path)
+    renames, rename = iter(range(survives)), Path.replace
+
+    def dying(source, target):
+        if next(renames, None) is None:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", dying)
+    with pytest.raises(KeyboardInterrupt):
+        store.save(replace(model.model_, risk=None), tmp_path)
+    assert HHSAE.load(tmp_path).explain(claims(20)).equals(model.explain(claims(20)))
+
+
+def test_a_model_folder_holds_json_and_safetensors_and_no_row(claims_run):
+    assert sorted(path.suffix for path in (claims_run / "model").iterdir()) == [".json", ".safetensors"]
+    stored = store.load(claims_run)
+    arrays = [
+        *stored.fitted.network.state_dict().values(),
+        *(a for part in (stored.density, stored.risk) for a in vars(part).values()),
+    ]
+    assert max(max(array.shape) for array in arrays) < 200  # the table has 3,000 rows
+
+
+def test_damaged_and_newer_models_are_refused(claims_run, tmp_path):
+    folder = shutil.copytree(claims_run / "model", tmp_path / "model")
+    weights = next(folder.glob("*.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x55")
+    with pytest.raises(UserError, match="damaged"):
+        store.load(folder)
+    (folder / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(UserError, match="Upgrade"):
+        store.load(folder)
+
+
+def test_encoding_memory_does_not_follow_the_number_of_atoms(model):
+    fitted = model.model_.fitted
+    x = fitted.preprocessor.transform(claims(20_000))
+
+    def peak(n_atoms):
+        wider = Fitted(fitted.preprocessor, Network(replace(fitted.network.shape, n_atoms=n_atoms)))
+        tracemalloc.start()
+        wider.encode(x)
+        kept = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return kept + 4 * n_atoms * wider.batches(len(x))[0].stop  # torch's own memory is not traced
+
+    assert peak(4096) < 1.1 * peak(2048)
