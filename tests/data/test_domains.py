@@ -141,6 +141,7 @@ def test_diabetes_hides_the_fourth_digit(tmp_path):
     frame.to_csv(tmp_path / "diabetic_data.csv", index=False)
     table = diabetes.Domain(diabetes.DiabetesSettings(root=str(tmp_path))).read()
     assert table.features["diag_1"].tolist() == ["250", "250", "V27", "428"]
+    assert not [name for name in table.features if name.startswith("dx_")]
     assert table.hidden["dx_250_digit"].fillna("").tolist() == ["8", "0", "", "0"]
 
 

@@ -24,12 +24,12 @@ def test_training_rows_come_back_as_they_were(one_hot):
     fitted = Preprocessor.from_json(json.loads(json.dumps(fit(frame, one_hot=one_hot).to_json())))
     back = fitted.write(fitted.snap(fitted.transform(frame), np.random.default_rng(0)))
     back["day"] = back["day"].dt.strftime("%Y-%m-%d")
-    assert back.to_csv(index=False) == frame.astype({"age": "Int64"}).to_csv(index=False)
+    pd.testing.assert_frame_equal(back, frame.astype({"age": "Int64"}), check_dtype=False, check_exact=True)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
-    st.lists(st.floats(-1e12, 1e12, width=32) | st.none(), min_size=3, max_size=40), st.floats(allow_nan=True)
+    st.lists(st.floats(-1e12, 1e12) | st.none(), min_size=3, max_size=40), st.floats(allow_nan=True)
 )
 def test_any_numbers_give_bounded_features_and_legal_cells(values, unseen):
     frame = pd.DataFrame({"v": pd.Series(values, dtype=float), "other": np.arange(len(values))})

@@ -125,7 +125,7 @@ REFUSED = {
     "no rows": "",
     "the limit is 2,000": ",".join(f"c{n}" for n in range(2001)) + "\n" + ",".join("1" * 2001) + "\n",
     "Did you mean 'frauds'": TEXT.replace("fraud", "frauds", 1),
-    "Line 12": TEXT.replace("\n000010,", "\n000010,extra,"),
+    "Line: 12": TEXT.replace("\n000010,", "\n000010,extra,"),
 }
 
 

@@ -96,10 +96,12 @@ def open_text(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     fixed = """$path, compression=$compression, quote='"', escape='"', comment=''"""
     extra = "".join(f", {name}=${name}" for name in options)
     gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
-    [(delimiter, skip, has_header, width)] = database.execute(
-        f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv({fixed}, nullstr=$gaps{extra})",
-        common | options | {"gaps": gaps},
-    ).fetchall()
+    sniff = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv({fixed}, nullstr=$gaps{extra}"
+    # One ragged line makes a file look like a single column. Looking past it lets the read below name that line.
+    for ending in (")", ", ignore_errors=true)"):
+        [(delimiter, skip, has_header, width)] = database.execute(sniff + ending, common | options | {"gaps": gaps}).fetchall()
+        if width > 1:
+            break
     rows = batch_rows(width)
     reader = database.read_csv(
         common["path"], compression=common["compression"], sep=delimiter, skiprows=skip, quotechar='"',
@@ -132,9 +134,7 @@ def open_workbook(path: Path, settings: ReadSettings, stack: ExitStack) -> Sourc
         raise UserError(
             f"data.sheet={settings.sheet} is not in {path}, which has {listing(book.sheet_names)}."
         )
-    cells = book.parse(
-        settings.sheet or 0, header=None, skiprows=settings.skip, dtype=object, na_filter=False
-    )
+    cells = pd.read_excel(book, settings.sheet or 0, header=None, skiprows=settings.skip, dtype=object, na_filter=False)
     batch_rows(cells.shape[1])
     return Source(iter([cells]))
 

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from numbers import Real
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
 
@@ -61,7 +62,7 @@ class Knobs:
         for atom, amount in self.atoms.items():
             if atom not in range(n_atoms):
                 raise UserError(f"There is no atom {atom!r}. The valid ones are 0 to {n_atoms - 1}.")
-            if not abs(amount) <= 1000:
+            if not (isinstance(amount, Real) and abs(amount) <= 1000):
                 raise UserError(
                     f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000."
                 )

@@ -76,7 +76,7 @@ class Config:
     rows: int = 1000
     module: int | None = None
     intensity: float | None = None
-    atoms: dict[int, float] | None = None
+    atoms: Any = None  # {atom: activation to add}
     carriers: str | None = None
     runs: str | None = None
 
@@ -87,6 +87,8 @@ class Config:
         check_choice("paper", self.paper, [None, "mimic", "ieee"])
         check_range(self, "", "seed", 0, 2**31 - 1000)
         check_range(self, "", "threads rows", 1)
+        if self.atoms is not None and not isinstance(self.atoms, dict):
+            raise UserError(f"atoms is {self.atoms!r}. Write it as 'atoms={{17:2.0,40:-1}}', with the quotes.")
         if missing := [key for key in NEEDS[self.task] if getattr(self, key) is None]:
             raise UserError(
                 f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help."

@@ -48,6 +48,7 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
             disable_git=True,
         ),
     )
+    logger._wandb_init.pop("anonymous", None)  # Lightning always passes it, and W&B warns that it is gone
     logger.experiment.summary.update(facts)
     return logger
 

@@ -32,6 +32,7 @@ class DiabetesSettings(table.TableSettings):
 class Domain(table.Domain):
     Settings = DiabetesSettings
     settings: DiabetesSettings
+    derived = ("dx_250", "dx_250_digit")
 
     def read(self) -> Table:
         if self.settings.path is None:
@@ -48,6 +49,5 @@ class Domain(table.Domain):
         codes = raw[names].astype("string")
         digits = [codes[name].str.extract(r"^250\.?(\d?)", expand=False).replace("", "0") for name in names]
         digit = digits[0].fillna(digits[1]).fillna(digits[2])
-        self.settings = replace(self.settings, drop=[*self.settings.drop, "dx_250", "dx_250_digit"])
         cut = {name: codes[name].str.replace(r"\..*", "", regex=True).str[:3] for name in names}
         return raw.assign(**cut, dx_250=digit.notna().astype(int), dx_250_digit=digit)

@@ -62,6 +62,7 @@ def as_transfer(table: Table, domain: str, settings: TransferSettings) -> Table:
 class Domain(DataModule):
     Settings = TableSettings
     settings: TableSettings
+    derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see
 
     def read(self) -> Table:
         settings = self.settings
@@ -76,7 +77,7 @@ class Domain(DataModule):
             )
         batches = read_batches(settings.path, settings, [settings.label])
         first = next(batches)
-        settings = self.settings = self.with_exact_names(list(first.columns))  # fails before the long read
+        settings = self.with_exact_names(list(first.columns))  # fails before the long read
         raw = self.edit(pd.concat([first, *batches], ignore_index=True))
 
         y, label = read_label(raw.pop(settings.label), settings.positive)
@@ -84,7 +85,7 @@ class Domain(DataModule):
         if unlabelled := int((y < 0).sum()):
             notes.append(f"{unlabelled:,} rows have no label and are left out.")
             raw, y = raw[y >= 0].reset_index(drop=True), y[y >= 0]
-        aside = {getattr(settings, role) for role in ROLES} | set(settings.drop)
+        aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *self.derived}
         hidden = pd.DataFrame(
             {name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, index=raw.index
         )

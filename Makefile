@@ -1,0 +1,35 @@
+# Every target sets up what it needs, in .venv.
+# On Linux, torch brings about 5 GB of CUDA libraries. To skip them: make demo TORCH_INDEX=<a CPU-only index>
+PYTHON ?= $(firstword $(foreach v,3.11 3.12 3.13 3,$(shell command -v python$(v))))
+TORCH_INDEX ?=
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint install benchmarks
+
+demo: install
+	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
+
+test: .venv/dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/installed
+
+benchmarks: install
+	$(PIP) --editable '.[benchmarks]'
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(PIP) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev: .venv/installed
+	$(PIP) --editable '.[dev,optuna]'
+	touch $@

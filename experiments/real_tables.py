@@ -1,0 +1,33 @@
+"""On public tables, over 5 splits: do the codes keep the raw features' signal, and are modules confirmed?
+
+python -m experiments.real_tables
+"""
+
+from functools import partial
+
+import pandas as pd
+
+from experiments.common import fit_default, gather, keep, show
+from experiments.planted import modules_of
+from experiments.tables import load
+from hhsae_lightning.discovery.confirmation import confirm
+from hhsae_lightning.evaluation.probes import run_probes
+from hhsae_lightning.evaluation.settings import ProbeSettings
+
+
+def measure(name: str, seed: int) -> pd.DataFrame:
+    data = load(name, seed, test_share=0.5)
+    model = fit_default(data, seed, risk=False)
+    auc = run_probes(model.fitted, data, None, ProbeSettings(), seed).tiers.query("probe == 'linear' and evaluated_on == 'test'").set_index("features")["auc"]
+    modules = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.modules or []))
+    line = {"table": name, **auc[["raw", "context", "context+atoms"]], "less raw": auc["context+atoms"] - auc["raw"]}
+    return pd.DataFrame([line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}])
+
+
+if __name__ == "__main__":
+    for name in ("sepsis", "sepsis_a_to_b", "car_claims"):
+        for seed in range(5):
+            keep("real_tables", f"{name}-{seed}", partial(measure, name, seed))
+    tables = gather("real_tables").groupby("table")
+    show("Mean of 5 splits", tables.mean())
+    show("Worst split", tables[["less raw", "confirmed, lift 2+"]].min())
