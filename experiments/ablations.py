@@ -23,7 +23,13 @@ DATA = {
 
 if __name__ == "__main__":
     for name, data in DATA.items():
-        sweep = [f"ablation={ABLATIONS}", "seed=0,1,2", "data.test_share=0.5", "stages=[probes,discovery]", "logger=none"]
+        sweep = [
+            f"ablation={ABLATIONS}",
+            "seed=0,1,2",
+            "data.test_share=0.5",
+            "stages=[probes,discovery]",
+            "logger=none",
+        ]
         command = [sys.executable, "-m", "hhsae_lightning", "-m", *data, *sweep, *sys.argv[1:]]
         subprocess.run([*command, f"hydra.sweep.dir={OUTPUTS}/ablations/{name}"], check=True, stdout=subprocess.DEVNULL)
     for name, runs in by_data(find_runs(OUTPUTS / "ablations")[0]).items():

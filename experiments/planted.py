@@ -44,21 +44,15 @@ def modules_of(model: Model, part: Part) -> np.ndarray:
     return assign(part.x, model.fitted.encode(part.x).motifs, model.modules or [])
 
 
-def steering_accuracy(
-    model: Model, data: Dataset, truth: Planted, carriers: np.ndarray | None = None
-) -> float:
+def steering_accuracy(model: Model, data: Dataset, truth: Planted, carriers: np.ndarray | None = None) -> float:
     """The share of sampled rows that lie furthest along the true atoms of their module's subtype."""
-    cases, source = (
-        data.train.select(data.train.y == 1),
-        stages.steering(model, SynthesisSettings(), carriers),
-    )
+    cases, source = (data.train.select(data.train.y == 1), stages.steering(model, SynthesisSettings(), carriers))
     member, directions, hits = modules_of(model, cases), unit(truth.atoms[truth.motifs].sum(1)), []
     for module in range(len(source.modules)):
         made = next(source.sample(500, Knobs(module), seed=0)).cells - truth.frame.mean().to_numpy()
         hits.append(
             (
-                (made @ directions.T).argmax(1)
-                == np.bincount(truth.subtype[cases.rows][member == module]).argmax()
+                (made @ directions.T).argmax(1) == np.bincount(truth.subtype[cases.rows][member == module]).argmax()
             ).mean()
         )
     return float(np.mean(hits))
@@ -103,11 +97,5 @@ if __name__ == "__main__":
             keep("planted", f"{place}-{seed}", partial(measure, name, seed))
     for seed in range(10):
         keep("shuffled", str(seed), partial(shuffled, seed))
-    show(
-        "SIMULATED, mean of 5 seeds with 4 to 8 subtypes",
-        gather("planted").groupby("simulator", sort=False).mean(),
-    )
-    show(
-        "Shuffled labels: runs of 10 with any module",
-        (gather("shuffled") > 0).sum().rename("runs").to_frame(),
-    )
+    show("SIMULATED, mean of 5 seeds with 4 to 8 subtypes", gather("planted").groupby("simulator", sort=False).mean())
+    show("Shuffled labels: runs of 10 with any module", (gather("shuffled") > 0).sum().rename("runs").to_frame())

@@ -18,10 +18,16 @@ from hhsae_lightning.evaluation.settings import ProbeSettings
 def measure(name: str, seed: int) -> pd.DataFrame:
     data = load(name, seed, test_share=0.5)
     model = fit_default(data, seed, risk=False)
-    auc = run_probes(model.fitted, data, None, ProbeSettings(), seed).tiers.query("probe == 'linear' and evaluated_on == 'test'").set_index("features")["auc"]
+    auc = (
+        run_probes(model.fitted, data, None, ProbeSettings(), seed)
+        .tiers.query("probe == 'linear' and evaluated_on == 'test'")
+        .set_index("features")["auc"]
+    )
     modules = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.modules or []))
     line = {"table": name, **auc[["raw", "context", "context+atoms"]], "less raw": auc["context+atoms"] - auc["raw"]}
-    return pd.DataFrame([line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}])
+    return pd.DataFrame(
+        [line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}]
+    )
 
 
 if __name__ == "__main__":

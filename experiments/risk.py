@@ -73,9 +73,7 @@ def small(data: Dataset, seed: int) -> Dataset:
     train, val = data.train.sample(800, seed).rows, data.val.sample(200, seed).rows
     groups = data.table.groups()
     rest = np.flatnonzero(~np.isin(groups, groups[np.r_[train, val]]))
-    return Dataset.prepare(
-        data.table, Split(train, val, rest if data.table.is_target is None else data.test.rows)
-    )
+    return Dataset.prepare(data.table, Split(train, val, rest if data.table.is_target is None else data.test.rows))
 
 
 def measure(name: str, seed: int, size: str) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """Time and peak memory of whole commands. Large inputs are SIMULATED.
 
-    python -m experiments.scale table     1,000,000 x 100 from file to report, and a tenth of it
-    python -m experiments.scale mimic     50 million events in MIMIC's layout, a fifth of that, and a cached start
-    python -m experiments.scale ieee      files of the size and layout of Kaggle's
-    python -m experiments.scale use       scoring and sampling with a loaded model, at 60 columns
-    python -m experiments.scale sweep     four jobs one at a time, and two at a time
+python -m experiments.scale table     1,000,000 x 100 from file to report, and a tenth of it
+python -m experiments.scale mimic     50 million events in MIMIC's layout, a fifth of that, and a cached start
+python -m experiments.scale ieee      files of the size and layout of Kaggle's
+python -m experiments.scale use       scoring and sampling with a loaded model, at 60 columns
+python -m experiments.scale sweep     four jobs one at a time, and two at a time
 """
 
 import gzip
@@ -68,7 +68,9 @@ def ieee_files(folder: Path) -> None:
         rows = pd.read_csv(folder / name)
         write_batches(folder / name, (rows.assign(TransactionID=rows["TransactionID"] + 59_054 * n) for n in range(10)))
     for transfer in ("paper", "device", "none"):
-        command(f"data.transfer={transfer}", "task=inspect", "data=ieee", f"data.root={folder}", f"data.transfer={transfer}")
+        command(
+            f"data.transfer={transfer}", "task=inspect", "data=ieee", f"data.root={folder}", f"data.transfer={transfer}"
+        )
 
 
 def use(folder: Path) -> None:
@@ -90,7 +92,9 @@ def use(folder: Path) -> None:
 def sweep(folder: Path) -> None:
     jobs = ["-m", "data=planted", "seed=0,1,2,3", "report.map=false"]
     command("one at a time", *jobs, f"hydra.sweep.dir={folder}/serial")
-    command("two at a time", *jobs, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={folder}/parallel")
+    command(
+        "two at a time", *jobs, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={folder}/parallel"
+    )
 
 
 if __name__ == "__main__":

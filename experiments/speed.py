@@ -143,9 +143,7 @@ def steps(options: TrainerSettings, rounds: int) -> None:
 
 def clinical(options: TrainerSettings, rounds: int) -> None:
     epochs = epoch_seconds(HHSAEModule, PAPER, options, 25_265, 29)
-    print(
-        f"25,265 x 29, 150 epochs: {sum(epochs):.1f} s, of which the first epoch, with compiling, {epochs[0]:.1f} s"
-    )
+    print(f"25,265 x 29, 150 epochs: {sum(epochs):.1f} s, of which the first epoch, with compiling, {epochs[0]:.1f} s")
     epochs = epoch_seconds(HHSAEModule, replace(PAPER, epochs=2), options, 590_540, 392)
     print(f"590,540 x 392: {epochs[1]:.2f} s an epoch; the first {epochs[0]:.2f} s")
 

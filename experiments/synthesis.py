@@ -65,6 +65,4 @@ if __name__ == "__main__":
         "fit_seconds",
         "sample_seconds",
     ]
-    show(
-        "Fidelity and privacy, mean of the tables", fixed.groupby("generator")[columns].mean().dropna(), ".2f"
-    )
+    show("Fidelity and privacy, mean of the tables", fixed.groupby("generator")[columns].mean().dropna(), ".2f")

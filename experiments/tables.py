@@ -11,11 +11,7 @@ SEPSIS = {"path": str(DATA / "physionet2019/stays_first24h.csv.gz"), "label": "s
 TABLES: dict[str, dict] = {
     "sepsis": SEPSIS | {"drop": ["hospital"]},
     "sepsis_a_to_b": SEPSIS | {"domain": "hospital", "source": "A", "target": "B"},
-    "car_claims": {
-        "path": str(DATA / "car_claims/fraud_oracle.csv.gz"),
-        "label": "FraudFound_P",
-        "id": "PolicyNumber",
-    },
+    "car_claims": {"path": str(DATA / "car_claims/fraud_oracle.csv.gz"), "label": "FraudFound_P", "id": "PolicyNumber"},
     "diabetes130": {
         "path": str(DATA / "diabetes130/diabetic_data.csv.gz"),
         "label": "readmitted",
@@ -40,8 +36,4 @@ def load(name: str, seed: int, **changes: object) -> Dataset:
 
 def overrides(name: str) -> list[str]:
     """The same table, as arguments for the command line."""
-    return [
-        "data=table",
-        f"data.name={name}",
-        *(f"data.{key}={value!r}" for key, value in TABLES[name].items()),
-    ]
+    return ["data=table", f"data.name={name}", *(f"data.{key}={value!r}" for key, value in TABLES[name].items())]

@@ -44,11 +44,7 @@ def claims_run(claims_file, tmp_path_factory):
     ]
     assert (
         cli(
-            *table_arguments(claims_file),
-            *everything,
-            "model.epochs=6",
-            "risk.steps=600",
-            f"hydra.run.dir={folder}",
+            *table_arguments(claims_file), *everything, "model.epochs=6", "risk.steps=600", f"hydra.run.dir={folder}"
         ).status
         == 0
     )
@@ -85,9 +81,7 @@ def open_page():
 
     problems = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
 
         def visit(path, width=1280):
             page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
@@ -96,9 +90,7 @@ def open_page():
             page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
             page.on("request", lambda request: request.url != path.as_uri() and problems.append(request.url))
             page.goto(path.as_uri())
-            page.wait_for_function(
-                "[...document.querySelectorAll('.plot')].every(p => p.querySelector('svg'))"
-            )
+            page.wait_for_function("[...document.querySelectorAll('.plot')].every(p => p.querySelector('svg'))")
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             return page
 

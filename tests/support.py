@@ -36,9 +36,9 @@ def claims(rows=3000, seed=0):
             ),
             "zip": random.choice(["00501", "01001", "90210"], rows),
             "age": np.where(random.random(rows) < 0.2, np.nan, random.integers(18, 90, rows)),
-            "day": (
-                pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(700, size=rows), "D")
-            ).strftime("%Y-%m-%d"),
+            "day": (pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(700, size=rows), "D")).strftime(
+                "%Y-%m-%d"
+            ),
             "constant": 7,
         }
     )
@@ -47,14 +47,7 @@ def claims(rows=3000, seed=0):
 
 
 def table_arguments(path):
-    return [
-        "data=table",
-        f"data.path={path}",
-        "data.label=fraud",
-        "data.id=claim",
-        "report.map=false",
-        "logger=none",
-    ]
+    return ["data=table", f"data.path={path}", "data.label=fraud", "data.id=claim", "report.map=false", "logger=none"]
 
 
 class Outcome(NamedTuple):
@@ -66,18 +59,12 @@ class Outcome(NamedTuple):
 def cli(*arguments):
     """In this process, which saves the imports."""
     out, err = io.StringIO(), io.StringIO()
-    with (
-        patch.object(sys, "argv", ["hhsae", *map(str, arguments)]),
-        redirect_stdout(out),
-        redirect_stderr(err),
-    ):
+    with patch.object(sys, "argv", ["hhsae", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
         return Outcome(main(), out.getvalue(), err.getvalue())
 
 
 def shell(*arguments, **options):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
-    )
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 

@@ -40,7 +40,8 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
         ROOT,
     ]
     subprocess.run(install, cwd=tmp_path, check=True)
-    code = "import sys; sys.path.insert(0, 'site'); from hhsae_lightning import __main__ as m; assert 'site' in m.__file__; sys.exit(m.main())"
+    code = "import sys; sys.path.insert(0, 'site'); from hhsae_lightning import __main__ as m\n"
+    code += "assert 'site' in m.__file__; sys.exit(m.main())"
     arguments = [
         "data=planted",
         "data.rows=1500",

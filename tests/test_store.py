@@ -18,16 +18,12 @@ from hhsae_lightning.runs import Run
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize(
-    "folder", sorted(STORED.iterdir()) if STORED.exists() else [], ids=lambda path: path.name
-)
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()) if STORED.exists() else [], ids=lambda path: path.name)
 def test_run_folders_of_every_format_still_open_whole(folder):
     """Each was written by the release that brought its format, from SIMULATED rows. Never rewrite one."""
     model, rows = HHSAE.load(folder / "model"), pd.read_csv(folder / "rows.csv", dtype={"zip": str})
     expected, found = pd.read_parquet(folder / "scored.parquet"), model.explain(rows)
-    pd.testing.assert_frame_equal(
-        found[expected.columns[1:]], expected.iloc[:, 1:], check_dtype=False, atol=2e-4
-    )
+    pd.testing.assert_frame_equal(found[expected.columns[1:]], expected.iloc[:, 1:], check_dtype=False, atol=2e-4)
     assert len(model.sample(20, module=0)) == 20
     assert "Module 0" in render_report(Run.read(folder))
 

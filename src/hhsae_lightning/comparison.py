@@ -16,23 +16,17 @@ from hhsae_lightning.runs import Run
 PROBE = ["features", "probe", "fit_on", "evaluated_on"]
 CHOICES = ["model", "ablation"]
 # These change where or how much is computed, and not the figures that two runs share.
-IGNORED = ("seed", "swept", "threads", "stages", "ablation", "paper", "data.", "logger.", "report.")
-IGNORED += (
-    "trainer.progress_bar",
-    "trainer.checkpoint",
-    "synthesis.generators",
-    "synthesis.recipe",
-    "synthesis.classes",
-)
+IGNORED = (
+    "seed", "swept", "threads", "stages", "ablation", "paper", "data.", "logger.", "report.", "trainer.progress_bar",
+    "trainer.checkpoint", "synthesis.generators", "synthesis.recipe", "synthesis.classes", "synthesis.classifiers",
+)  # fmt: skip
 LOCAL = {"path", "root", "cache", "name", "split_seed"}  # data settings that do not change the data
 
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in tree.items():
-        flat |= (
-            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
-        )
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
     return flat
 
 
@@ -46,20 +40,12 @@ def by_data(runs: list[Run]) -> dict[str, list[Run]]:
     for run in runs:
         settings = {key: value for key, value in run.results["config"]["data"].items() if key not in LOCAL}
         found[json.dumps([run.results["data"]["origin"], settings], sort_keys=True)].append(run)
-    firsts = [
-        (group[0].results["data"], flatten(group[0].results["config"]["data"])) for group in found.values()
-    ]
+    firsts = [(group[0].results["data"], flatten(group[0].results["config"]["data"])) for group in found.values()]
     named = {}
     for (data, settings), group in zip(firsts, found.values(), strict=True):
         twins = [other for facts, other in firsts if facts["name"] == data["name"]]
-        own = [
-            f"{k}={v}" for k, v in settings.items() if k not in LOCAL and any(t.get(k) != v for t in twins)
-        ]
-        name = (
-            data["name"]
-            + (f" ({', '.join(own)})" if own else "")
-            + (" [SIMULATED]" if data["simulated"] else "")
-        )
+        own = [f"{k}={v}" for k, v in settings.items() if k not in LOCAL and any(t.get(k) != v for t in twins)]
+        name = data["name"] + (f" ({', '.join(own)})" if own else "") + (" [SIMULATED]" if data["simulated"] else "")
         named[f"{name} {data['origin'][:6]}" if name in named else name] = group
     return named
 
@@ -87,9 +73,7 @@ class Study:
         self.runs = sorted(self.runs, key=lambda run: run.results["choices"]["ablation"] != "full")
         self.settings = differing_settings(self.runs)
         lines = [self.settings.iloc[place] for place in range(len(self.runs))]
-        self.variants = [
-            ", ".join(f"{key}={value}" for key, value in line.items()) or "all runs" for line in lines
-        ]
+        self.variants = [", ".join(f"{key}={value}" for key, value in line.items()) or "all runs" for line in lines]
         self.draws: dict[tuple[int, str], np.ndarray] = {}
 
     def stack(self, table: str, keys: list[str]) -> pd.DataFrame:
@@ -100,9 +84,7 @@ class Study:
             if len(run.table(table))
         ]
         return (
-            pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "seed", *keys])
-            if parts
-            else pd.DataFrame()
+            pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "seed", *keys]) if parts else pd.DataFrame()
         )
 
     def partner(self, place: int, column: str, wanted: list[bool]) -> int | None:
@@ -124,25 +106,19 @@ class Study:
     @cached_property
     def resampled(self) -> Bootstrap:
         """Over the test groups of all runs, so that a row that several seeds test on is drawn once for all."""
-        groups = np.unique(
-            np.concatenate([run.scores["group"] for run in self.runs if run.scores is not None])
-        )
+        groups = np.unique(np.concatenate([run.scores["group"] for run in self.runs if run.scores is not None]))
         return Bootstrap(np.zeros(len(groups)), groups)
 
     def auc(self, place: int, column: str) -> np.ndarray:
         """The AUC itself, then its bootstrap draws."""
         if (place, column) not in self.draws:
             y, groups, scores = (self.scores(place)[name].to_numpy() for name in ("y", "group", column))
-            self.draws[place, column] = np.r_[
-                roc_auc_score(y, scores), self.resampled.on(y, groups).auc(scores)
-            ]
+            self.draws[place, column] = np.r_[roc_auc_score(y, scores), self.resampled.on(y, groups).auc(scores)]
         return self.draws[place, column]
 
     def paired(self, pairs: list[tuple[int, str, int, str]]) -> tuple[float, float, float]:
         """The mean AUC difference over pairs of (run, scores), and its interval."""
-        gaps = np.mean(
-            [self.auc(run, name) - self.auc(base, other) for run, name, base, other in pairs], axis=0
-        )
+        gaps = np.mean([self.auc(run, name) - self.auc(base, other) for run, name, base, other in pairs], axis=0)
         return float(gaps[0]), *interval(gaps[1:])
 
     def full_model_of(self, place: int) -> list[bool]:
@@ -157,7 +133,7 @@ class Study:
             over = seeds["gain_over"].iloc[0]
             column, probe = score_name(*key[:3]), over.split()[1].strip("()")
             base = score_name("context", probe, key[2])
-            partners = [self.partner(run, base, self.full_model_of(run)) for run in seeds["run"]]
+            partners: list[Any] = [self.partner(run, base, self.full_model_of(run)) for run in seeds["run"]]
             if None not in partners:
                 over = f"context ({probe}) of the full model"
             else:
@@ -168,34 +144,15 @@ class Study:
                     [(run, column, other, base) for run, other in zip(seeds["run"], partners, strict=True)]
                 )
             lines.append(
-                [
-                    variant,
-                    *key,
-                    len(seeds),
-                    seeds["auc"].mean(),
-                    seeds["auc"].std(),
-                    seeds["auprc"].mean(),
-                    *gain,
-                    over,
-                ]
+                [variant, *key, len(seeds), seeds["auc"].mean(), seeds["auc"].std(), seeds["auprc"].mean(), *gain, over]
             )
-        columns = [
-            "variant",
-            *PROBE,
-            "seeds",
-            "auc",
-            "auc_sd",
-            "auprc",
-            "gain",
-            "gain_low",
-            "gain_high",
-            "gain_over",
-        ]
+        columns = ["variant", *PROBE, "seeds", "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "gain_over"]
         return pd.DataFrame(lines, columns=columns)
 
     def differences(self) -> pd.DataFrame:
         """Like with like: each variant's AUC less the first variant's, on the same features and test rows."""
-        reference, pairs = [variant == self.variants[0] for variant in self.variants], defaultdict(dict)
+        reference = [variant == self.variants[0] for variant in self.variants]
+        pairs: dict[tuple[str, str], dict] = defaultdict(dict)
         for place, variant in enumerate(self.variants):
             for column in () if reference[place] else self.scores(place).columns[2:]:
                 if (other := self.partner(place, column, reference)) is not None and not column.startswith(
@@ -217,25 +174,19 @@ class Study:
         lines = self.stack("synthesis", keys)
         if not len(lines):
             return pd.DataFrame(columns=["variant", *keys])
-        no_context = lines["run"].map(
-            lambda place: self.runs[place].results["choices"]["ablation"] == "no_l0"
-        )
+        no_context = lines["run"].map(lambda place: self.runs[place].results["choices"]["ablation"] == "no_l0")
         lines["generator"] = lines["generator"].mask(no_context & (lines["generator"] == "paper"), "HHSAE-xb")
         grouped = lines.drop(columns=["run", "seed"]).groupby(["variant", *keys], sort=False)
         return pd.concat([grouped.size().rename("seeds"), grouped.mean()], axis=1).reset_index()
 
     def metrics(self) -> pd.DataFrame:
         """A line per run: its differing settings and its flat metrics."""
-        facts = [
-            {"folder": r.folder.name, "seed": r.results["seed"], **r.results["metrics"]} for r in self.runs
-        ]
+        facts = [{"folder": r.folder.name, "seed": r.results["seed"], **r.results["metrics"]} for r in self.runs]
         return pd.concat([self.settings.assign(variant=self.variants), pd.DataFrame(facts)], axis=1)
 
     def curves(self) -> pd.DataFrame:
         lines = self.stack("training", ["epoch"])
-        return (
-            lines.drop(columns=["run", "seed"]).groupby(["variant", "epoch"], sort=False).mean().reset_index()
-        )
+        return lines.drop(columns=["run", "seed"]).groupby(["variant", "epoch"], sort=False).mean().reset_index()
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -24,9 +24,7 @@ def suggestion(wrong: object, valid: Iterable[object]) -> str:
 def check_choice(name: str, value: object, valid: Iterable[object]) -> None:
     choices = list(valid)
     if value not in choices:
-        raise UserError(
-            f"{name} cannot be {value!r}.{suggestion(value, choices)} Choose from {listing(choices, 40)}."
-        )
+        raise UserError(f"{name} cannot be {value!r}.{suggestion(value, choices)} Choose from {listing(choices, 40)}.")
 
 
 def check_range(

@@ -13,19 +13,7 @@ from hhsae_lightning.errors import UserError
 
 FORMAT = 1
 RESULTS, JOB, SCORES, REPORT = "results.json", "job.json", "test_scores.parquet", "report.html"
-TEXT = [
-    "name",
-    "column",
-    "feature",
-    "typical",
-    "background",
-    "bin",
-    "id",
-    "truth",
-    "motifs",
-    "atoms",
-    "reading",
-]
+TEXT = ["name", "column", "feature", "typical", "background", "bin", "id", "truth", "motifs", "atoms", "reading"]
 
 
 def plain(value: Any) -> Any:
@@ -73,10 +61,7 @@ class Run:
                 raise ValueError(f"it has format {results['format']}; upgrade hhsae-lightning")
             tables = {name: read_table(folder / "tables" / f"{name}.csv") for name in results["tables"]}
             return cls(
-                folder,
-                results,
-                tables,
-                pd.read_parquet(folder / SCORES) if (folder / SCORES).exists() else None,
+                folder, results, tables, pd.read_parquet(folder / SCORES) if (folder / SCORES).exists() else None
             )
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"Cannot read the run in {folder}: {error}") from error
@@ -91,8 +76,7 @@ def clear(folder: Path) -> None:
     """Remove what an earlier run wrote here, and nothing else, so that two runs' files never mix."""
     if (folder / RESULTS).exists():
         tables = [
-            folder / "tables" / f"{Path(name).name}.csv"
-            for name in read_json(folder / RESULTS).get("tables", [])
+            folder / "tables" / f"{Path(name).name}.csv" for name in read_json(folder / RESULTS).get("tables", [])
         ]
         for path in (folder / RESULTS, folder / REPORT, folder / SCORES, *tables):
             path.unlink(missing_ok=True)

@@ -35,17 +35,13 @@ def cohort_rows(fitted: Fitted, part: Part, settings: DiscoverySettings) -> Rows
 
 
 def mine(fitted: Fitted, data: Dataset, settings: DiscoverySettings, seed: int) -> list[Module]:
-    train, val = (
-        cohort_rows(fitted, p.sample(settings.max_rows, seed), settings) for p in (data.train, data.val)
-    )
+    train, val = (cohort_rows(fitted, p.sample(settings.max_rows, seed), settings) for p in (data.train, data.val))
     return find_modules(fitted, train, val, settings, seed)
 
 
 def with_modules(model: Model, data: Dataset, settings: DiscoverySettings, seed: int) -> Model:
     """Add the modules, and the density that sampling needs."""
-    density = Density.fit(
-        data.preprocessor, data.train.sample(FITTED_ROWS, seed).cells, np.random.default_rng(seed)
-    )
+    density = Density.fit(data.preprocessor, data.train.sample(FITTED_ROWS, seed).cells, np.random.default_rng(seed))
     return replace(model, modules=mine(model.fitted, data, settings, seed), density=density)
 
 
@@ -70,25 +66,19 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
         logit = model.risk.total(terms)
         columns |= {"risk": special.expit(logit), "logit": logit}
         columns |= top_reasons(model.risk, fitted.preprocessor, cells, x, terms)
-    typed = {
-        name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()
-    }
+    typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}
     return pd.DataFrame(typed), Census.take(fitted, cells, codes.atoms)
 
 
 def steering(model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None) -> Steering:
     """`carriers` (rows, n_columns) are the cells of real rows."""
     if model.modules is None or model.density is None:
-        raise UserError(
-            "This model was saved without the discovery stage, which sampling needs. Train with it."
-        )
+        raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
     real = None if carriers is None else RealRows(model.fitted.preprocessor, carriers)
     return Steering(model.fitted, model.modules, model.density, model.risk, settings, real)
 
 
-def sample_frames(
-    model: Model, source: Steering, rows: int, knobs: Knobs, seed: int | None
-) -> Iterator[pd.DataFrame]:
+def sample_frames(model: Model, source: Steering, rows: int, knobs: Knobs, seed: int | None) -> Iterator[pd.DataFrame]:
     """Batches of cases in the user's columns, with the label and the module that pushed each."""
     if rows < 1:
         raise UserError(f"rows is {rows}. Ask for at least one.")
@@ -106,9 +96,7 @@ def what_if(
     """`frame`, whose cells are `cells`, with the knobs applied. What they do not move stays as it was."""
     preprocessor, moved = source.fitted.preprocessor, source.what_if(cells, knobs, random)
     out, written = frame.copy(), preprocessor.write(moved)
-    for place, (column, name) in enumerate(
-        zip(preprocessor.columns, preprocessor.locate(frame), strict=True)
-    ):
+    for place, (column, name) in enumerate(zip(preprocessor.columns, preprocessor.locate(frame), strict=True)):
         if column.features:
             out[name] = new = written[column.name].set_axis(frame.index)
             if column.kind == "category" and (unknown := moved[:, place] == len(column.levels)).any():

@@ -71,18 +71,14 @@ def test_mimic_features_equal_values_worked_out_with_pandas(shared, tmp_path):
             stay["admittime"], stay["dischtime"]
         )
         drawn = labs[(labs["hadm_id"] == number) | (labs["hadm_id"].isna() & during)]
-        pulse = chart[
-            (chart["hadm_id"] == number) & (chart["itemid"] == 220045) & chart["valuenum"].between(10, 300)
-        ]
+        pulse = chart[(chart["hadm_id"] == number) & (chart["itemid"] == 220045) & chart["valuenum"].between(10, 300)]
         expected = {
             "age": stay["anchor_age"] + int(stay["admittime"][:4]) - stay["anchor_year"],
             "lab_50912": drawn[drawn["itemid"] == 50912]["valuenum"].mean(),
             "vital_220045": pulse["valuenum"].mean(),
             "dx_401": own.str.startswith("401").any(),
         }
-        assert_allclose(
-            features[list(expected)].astype(float), np.array(list(expected.values()), float), atol=1e-5
-        )
+        assert_allclose(features[list(expected)].astype(float), np.array(list(expected.values()), float), atol=1e-5)
         assert table.y[row] == own.str.startswith(("428", "I50")).any()
 
 
@@ -103,13 +99,8 @@ def test_mimic_reads_unzipped_and_parquet_files_alike(shared, tmp_path):
         copy = tmp_path / path.parent.name / path.name.split(".")[0]
         copy.parent.mkdir(exist_ok=True)
         rows = pd.read_csv(path, dtype={"icd_code": str, "value": str}, low_memory=False, nrows=None)
-        rows.to_parquet(f"{copy}.parquet") if "events" in path.name else rows.to_csv(
-            f"{copy}.csv", index=False
-        )
-    assert (
-        heart_failure(tmp_path, tmp_path).digest()
-        == heart_failure(shared / "mimic_iv_demo", tmp_path).digest()
-    )
+        rows.to_parquet(f"{copy}.parquet") if "events" in path.name else rows.to_csv(f"{copy}.csv", index=False)
+    assert heart_failure(tmp_path, tmp_path).digest() == heart_failure(shared / "mimic_iv_demo", tmp_path).digest()
 
 
 def test_e_and_v_codes_of_the_two_versions_stay_apart():
@@ -118,9 +109,7 @@ def test_e_and_v_codes_of_the_two_versions_stay_apart():
 
 def test_sepsis_stays_equal_the_derived_table(shared, tmp_path):
     with tarfile.open(shared / "physionet2019/training.tar.gz") as archive:
-        archive.extractall(
-            tmp_path, (member for member in archive if member.name.endswith("00.psv")), filter="data"
-        )
+        archive.extractall(tmp_path, (member for member in archive if member.name.endswith("00.psv")), filter="data")
     table = sepsis.Domain(sepsis.SepsisSettings(root=str(tmp_path), cache=str(tmp_path))).read()
     expected = pd.read_csv(shared / "physionet2019/stays_first24h.csv.gz").query("patient.str.endswith('00')")
     assert table.hidden.to_numpy().tolist() == expected[["patient", "hospital"]].to_numpy().tolist()
@@ -129,14 +118,9 @@ def test_sepsis_stays_equal_the_derived_table(shared, tmp_path):
 
 
 def test_diabetes_hides_the_fourth_digit(tmp_path):
-    codes = {
-        "diag_1": ["250.83", "250", "V27", "428"],
-        "diag_2": ["?", "250.4", "E849", "250.01"],
-        "diag_3": "38.9",
-    }
+    codes = {"diag_1": ["250.83", "250", "V27", "428"], "diag_2": ["?", "250.4", "E849", "250.01"], "diag_3": "38.9"}
     frame = pd.DataFrame(codes).assign(
-        readmitted=["<30", "NO", ">30", "NO"],
-        **dict.fromkeys(["encounter_id", "patient_nbr", *diabetes.CODED], 1),
+        readmitted=["<30", "NO", ">30", "NO"], **dict.fromkeys(["encounter_id", "patient_nbr", *diabetes.CODED], 1)
     )
     frame.to_csv(tmp_path / "diabetic_data.csv", index=False)
     table = diabetes.Domain(diabetes.DiabetesSettings(root=str(tmp_path))).read()
@@ -164,6 +148,7 @@ def test_jobs_that_start_together_build_once_and_a_change_builds_again(tmp_path)
 
 
 def test_a_killed_build_leaves_a_sound_cache(tmp_path):
-    code = "import os, sys; from hhsae_lightning.data.cache import cached_table as c; c(sys.argv[1], 't', [], 0, lambda _: os._exit(9))"
+    code = "import os, sys; from hhsae_lightning.data.cache import cached_table\n"
+    code += "cached_table(sys.argv[1], 't', [], 0, lambda _: os._exit(9))"
     assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 9
     assert cached_table(str(tmp_path), "t", [], 0, lambda _: pd.DataFrame({"a": [1]}))["a"][0] == 1

@@ -28,9 +28,7 @@ def test_training_rows_come_back_as_they_were(one_hot):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
-@given(
-    st.lists(st.floats(-1e12, 1e12) | st.none(), min_size=3, max_size=40), st.floats(allow_nan=True)
-)
+@given(st.lists(st.floats(-1e12, 1e12) | st.none(), min_size=3, max_size=40), st.floats(allow_nan=True))
 def test_any_numbers_give_bounded_features_and_legal_cells(values, unseen):
     frame = pd.DataFrame({"v": pd.Series(values, dtype=float), "other": np.arange(len(values))})
     fitted = fit(frame)
@@ -50,9 +48,7 @@ def test_a_column_that_is_empty_or_constant_in_training_is_unused():
 
 
 def test_levels_match_across_letter_case_and_readers():
-    fitted = fit(
-        pd.DataFrame({"code": ["007", "010"] * 5, "sex": ["Male", "MALE", "Male", "Female", "female "] * 2})
-    )
+    fitted = fit(pd.DataFrame({"code": ["007", "010"] * 5, "sex": ["Male", "MALE", "Male", "Female", "female "] * 2}))
     assert fitted.columns[1].levels == ("Male", "Female")
     assert_allclose(fitted.read(pd.DataFrame({"SEX": ["male", "other"], "code": [10, 7]})), [[1, 0], [0, 2]])
 

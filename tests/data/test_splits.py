@@ -13,9 +13,7 @@ FRAME = claims(2000)
 def load(tmp_path):
     def loaded(frame=FRAME, **settings):
         frame.to_csv(tmp_path / "t.csv", index=False)
-        return Domain(
-            TableSettings(path=str(tmp_path / "t.csv"), label="fraud", **{"id": "claim"} | settings)
-        ).setup()
+        return Domain(TableSettings(path=str(tmp_path / "t.csv"), label="fraud", **{"id": "claim"} | settings)).setup()
 
     return loaded
 

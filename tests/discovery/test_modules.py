@@ -17,22 +17,16 @@ from hhsae_lightning.discovery.settings import DiscoverySettings
 def agreement(planted, modules):
     model, data, truth = planted
     cases = data.test.select(data.test.y == 1)
-    return adjusted_rand_score(
-        truth.subtype[cases.rows], assign(cases.x, model.fitted.encode(cases.x).motifs, modules)
-    )
+    return adjusted_rand_score(truth.subtype[cases.rows], assign(cases.x, model.fitted.encode(cases.x).motifs, modules))
 
 
 def test_modules_match_planted_subtypes(planted):
     assert agreement(planted, planted[0].modules) >= 0.9
 
 
-@pytest.mark.parametrize(
-    "changes", [{"method": "spectral", "n_modules": 10}, {"membership": "activation"}], ids=str
-)
+@pytest.mark.parametrize("changes", [{"method": "spectral", "n_modules": 10}, {"membership": "activation"}], ids=str)
 def test_the_papers_choices_find_them_too(planted, changes):
-    assert (
-        agreement(planted, stages.mine(planted[0].fitted, planted[1], DiscoverySettings(**changes), 0)) >= 0.6
-    )
+    assert agreement(planted, stages.mine(planted[0].fitted, planted[1], DiscoverySettings(**changes), 0)) >= 0.6
 
 
 @pytest.mark.parametrize("cohort", ["x0 > 1e9", "x0 > -1e9"])
@@ -50,9 +44,7 @@ def test_confirmation_is_a_corrected_exact_test_on_one_row_per_group():
     y = np.r_[[1] * 8, [0] * 12, [1] * 2, [0] * 18, [1] * 10, [0] * 150]
     table = confirm(member, y, np.arange(200), 2)
     assert table["lift"].tolist() == pytest.approx([4, 1])
-    assert table["p_adjusted"][0] == pytest.approx(
-        2 * stats.fisher_exact([[8, 12], [12, 168]], "greater").pvalue
-    )
+    assert table["p_adjusted"][0] == pytest.approx(2 * stats.fisher_exact([[8, 12], [12, 168]], "greater").pvalue)
     assert table["confirmed"].tolist() == [True, False]
     repeated = confirm(member.repeat(5), y.repeat(5), np.arange(200).repeat(5), 2)
     pd.testing.assert_frame_equal(repeated.iloc[:, :5], table.iloc[:, :5])

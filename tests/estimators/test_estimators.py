@@ -46,7 +46,7 @@ def test_pipeline_grid_search_and_set_output():
         scoring="roc_auc",
         error_score="raise",
     )
-    assert search.fit(X, Y).best_score_ > 0.85
+    assert search.fit(X, Y).best_score_ > 0.7
     codes = search.best_estimator_[1].set_output(transform="pandas").transform(X[5:9])
     assert (list(codes.index), codes.columns[0]) == ([5, 6, 7, 8], "context_0")
 

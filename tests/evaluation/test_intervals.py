@@ -30,8 +30,7 @@ def test_repeating_rows_within_groups_does_not_narrow_the_interval():
 def test_holm_and_wilson():
     assert_allclose(holm(np.array([0.04, 0.01, 0.03, 0.9])), [0.09, 0.04, 0.09, 0.9])
     assert_allclose(
-        share_interval(np.float64(0.25), np.float64(40)),
-        stats.binomtest(10, 40).proportion_ci(method="wilson"),
+        share_interval(np.float64(0.25), np.float64(40)), stats.binomtest(10, 40).proportion_ci(method="wilson")
     )
 
 

@@ -17,15 +17,13 @@ from hhsae_lightning.model.sizing import build_network
 from hhsae_lightning.model.training import fit, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-SETTINGS = ModelSettings(n_atoms=64, k_atoms=4, n_motifs=8, epochs=2, epoch_steps=4, lr=1e-3)
+SETTINGS = ModelSettings(n_atoms=64, k_atoms=4, n_motifs=8, epochs=2, epoch_steps=4, lr=1e-3, batch_size=32)
 GPU = TrainerSettings("gpu", progress_bar=False, checkpoint_seconds=0)
 
 
 def rows(width=20):
     generator = torch.Generator().manual_seed(0)
-    return Rows(
-        torch.randn(2000, width, generator=generator), (torch.rand(2000, generator=generator) < 0.1).long()
-    )
+    return Rows(torch.randn(2000, width, generator=generator), (torch.rand(2000, generator=generator) < 0.1).long())
 
 
 def test_gpu_loss_and_gradients_equal_the_dense_twin():
@@ -41,12 +39,7 @@ def test_gpu_loss_and_gradients_equal_the_dense_twin():
 
 @pytest.mark.parametrize(
     "changes",
-    [
-        {},
-        {"context": "trained"},
-        {"context": "none", "n_motifs": 0, "gated": False},
-        {"top_down": 0.3, "revival": 0.1},
-    ],
+    [{}, {"context": "trained"}, {"context": "none", "n_motifs": 0, "gated": False}, {"top_down": 0.3, "revival": 0.1}],
     ids=str,
 )
 def test_graphed_training_equals_cpu_training(changes):
@@ -71,10 +64,7 @@ def test_resuming_on_a_gpu_continues_the_same_run(tmp_path):
     train(replace(settings, epochs=1), GPU, data, data, 0, checkpoint=tmp_path / "last.ckpt")
     resumed = train(settings, GPU, data, data, 0, checkpoint=tmp_path / "last.ckpt")
     assert_close(
-        resumed.network.state_dict(),
-        train(settings, GPU, data, data, 0).network.state_dict(),
-        rtol=0,
-        atol=1e-4,
+        resumed.network.state_dict(), train(settings, GPU, data, data, 0).network.state_dict(), rtol=0, atol=1e-4
     )
 
 

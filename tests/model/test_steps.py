@@ -76,10 +76,7 @@ def test_sparse_step_equals_dense_twin(shape, case, top_down):
 def test_fused_adam_equals_torch_adam():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)
-    ours, theirs = (
-        FusedAdam(network, 1e-2, 1e-3),
-        torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3),
-    )
+    ours, theirs = (FusedAdam(network, 1e-2, 1e-3), torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3))
     gradients = FusedGradients(network, weights)
     for _ in range(5):
         gradients(x, y)

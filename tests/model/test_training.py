@@ -15,20 +15,14 @@ from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.sizing import build_network
 from hhsae_lightning.model.training import train
 
-SETTINGS = ModelSettings(
-    n_atoms=48, k_atoms=4, n_motifs=8, epochs=3, epoch_steps=5, lr=1e-3, context="trained"
-)
+SETTINGS = ModelSettings(n_atoms=48, k_atoms=4, n_motifs=8, epochs=3, epoch_steps=5, lr=1e-3, context="trained")
 CPU = TrainerSettings("cpu", progress_bar=False)
-ROWS = Rows(
-    torch.randn(600, 12, generator=torch.Generator().manual_seed(0)), (torch.arange(600) % 10 == 0).long()
-)
+ROWS = Rows(torch.randn(600, 12, generator=torch.Generator().manual_seed(0)), (torch.arange(600) % 10 == 0).long())
 
 
 def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted):
     model, data, truth = planted
-    untrained = build_network(
-        ModelSettings(), torch.from_numpy(data.train.x), torch.tensor(data.train.y), seed=0
-    )
+    untrained = build_network(ModelSettings(), torch.from_numpy(data.train.x), torch.tensor(data.train.y), seed=0)
     assert model.fitted.network.shape.context_rank == len(truth.context)
     assert atoms_recovered(model.fitted, truth) >= 0.95
     assert atoms_recovered(replace(model.fitted, network=untrained), truth) < 0.05
@@ -36,7 +30,8 @@ def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted
 
 @pytest.mark.parametrize("context", ["trained", "principal", "none"])
 def test_the_fused_path_trains_as_plain_pytorch_does(context):
-    settings = replace(SETTINGS, context=context)
+    # Few rows, since each is a chance for rounding to swap two nearly equal gates.
+    settings = replace(SETTINGS, context=context, batch_size=32, epochs=2)
     fused, plain = (train(settings, replace(CPU, fused=choice), ROWS, ROWS, 0) for choice in (True, False))
     assert (fused.path, plain.path) == ("fused", "sparse")
     assert_close(fused.network.state_dict(), plain.network.state_dict(), rtol=0, atol=1e-4)
@@ -48,9 +43,7 @@ def test_diagnostics_equal_their_definitions():
     out, last = trained.network(ROWS.x), trained.history[-1]
     values, indices = out.atoms.code
     rebuilt = out.background + (values[..., None] * trained.network.atoms.decoder[indices]).sum(1)
-    assert last["val/rare_mse"] == pytest.approx(
-        float((ROWS.x - rebuilt)[ROWS.y == 1].square().mean()), rel=1e-4
-    )
+    assert last["val/rare_mse"] == pytest.approx(float((ROWS.x - rebuilt)[ROWS.y == 1].square().mean()), rel=1e-4)
     assert last["val/atoms_energy"] == pytest.approx(float(values[values > 0].mean()), rel=1e-4)
     assert last["val/atoms_active"] == pytest.approx(float((values > 0).sum()) / 600 / 48)
     assert last["val/atoms_ever_active"] == pytest.approx(len(indices[values > 0].unique()) / 48)
@@ -73,7 +66,6 @@ def test_processes_share_out_the_batches_of_one():
 
 
 def test_the_model_package_needs_only_torch_and_lightning():
-    code = "import sys, hhsae_lightning.model.training; print({'numba', 'hydra', 'duckdb', 'lightgbm', 'sklearn'} & set(sys.modules))"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
-    )
+    code = "import sys, hhsae_lightning.model.training\n"
+    code += "print({'numba', 'hydra', 'duckdb', 'lightgbm', 'sklearn'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

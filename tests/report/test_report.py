@@ -10,8 +10,7 @@ def test_the_page_draws_offline_and_users_text_stays_text(width, claims_run, ope
     page = open_page(path, width)
     text = page.inner_text("main")
     assert all(
-        words in text
-        for words in (SCRIPT, FORMULA, "Findings", "Alert budget", "Worked cases", "Fidelity and privacy")
+        words in text for words in (SCRIPT, FORMULA, "Findings", "Alert budget", "Worked cases", "Fidelity and privacy")
     )
     assert page.locator("script").count() == page.locator(".plot").count() + 2
     assert any(SCRIPT in label for label in page.locator("svg text").all_text_contents())
@@ -28,20 +27,12 @@ def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tm
     ]
     assert cli(*arguments).status == 0
     titles = open_page(tmp_path / "report.html").locator(".gtitle").all_text_contents()
-    assert {"Held-out rows by their atoms (UMAP)", "By cluster of motifs", "By zip, never seen"} <= set(
-        titles
-    )
+    assert {"Held-out rows by their atoms (UMAP)", "By cluster of motifs", "By zip, never seen"} <= set(titles)
     shown = pd.read_csv(tmp_path / "tables/map.csv", dtype=str)["id"][0]
     assert f'e{shown}"' in (tmp_path / "report.html").read_text()
 
-    done = shell(
-        *arguments, "report.rows=false", env={"PYTHONPROFILEIMPORTTIME": "1", "OMP_NUM_THREADS": "1"}
-    )
-    assert (done.status, "| umap" in done.err, "| torch" in done.err or "   torch" in done.err) == (
-        0,
-        False,
-        True,
-    )
+    done = shell(*arguments, "report.rows=false", env={"PYTHONPROFILEIMPORTTIME": "1", "OMP_NUM_THREADS": "1"})
+    assert (done.status, "| umap" in done.err, "| torch" in done.err or "   torch" in done.err) == (0, False, True)
     page = (tmp_path / "report.html").read_text()
     assert not any(words in page for words in (f'e{shown}"', "Worked cases", "never seen"))
     assert not {"map.csv", "cases.csv", "subtype_map.csv", "test_scores.parquet"} & {
@@ -60,11 +51,7 @@ def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tm
 def test_empty_findings_are_stated_plainly(extra, statement, claims_file, tmp_path):
     assert (
         cli(
-            *table_arguments(claims_file),
-            *QUICK,
-            "stages=[discovery,report]",
-            *extra,
-            f"hydra.run.dir={tmp_path}",
+            *table_arguments(claims_file), *QUICK, "stages=[discovery,report]", *extra, f"hydra.run.dir={tmp_path}"
         ).status
         == 0
     )

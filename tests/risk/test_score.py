@@ -39,20 +39,11 @@ def test_a_rows_score_does_not_depend_on_its_batch(model):
 def test_reasons_are_faithful(model):
     stored = model.model_
     assert faithfulness(stored, stored.fitted.preprocessor.read(ROWS)) >= 3
-    assert set(model.explain(ROWS).nlargest(30, "risk")["reason_1_column"]) <= {
-        "amount",
-        "hour",
-        "shop",
-        SCRIPT,
-    }
+    assert set(model.explain(ROWS).nlargest(30, "risk")["reason_1_column"]) <= {"amount", "hour", "shop", SCRIPT}
 
 
 def test_codes_are_the_same_with_and_without_the_risk_stage():
-    X, y, settings = (
-        ROWS.drop(columns=["fraud", "claim"]),
-        ROWS["fraud"],
-        {"model": {"epochs": 1}, "random_state": 0},
-    )
+    X, y, settings = (ROWS.drop(columns=["fraud", "claim"]), ROWS["fraud"], {"model": {"epochs": 1}, "random_state": 0})
     plain, scored = HHSAE(**settings).fit(X, y), HHSAE(risk={"steps": 30}, **settings).fit(X, y)
     assert plain.model_.risk is None
     assert scored.model_.risk is not None

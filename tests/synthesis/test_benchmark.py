@@ -12,15 +12,7 @@ from hhsae_lightning.synthesis.settings import SynthesisSettings
 
 def test_table_3_has_every_generator_at_both_doses(claims_run):
     table = pd.read_csv(claims_run / "tables/synthesis.csv")
-    assert set(table["generator"]) == {
-        "none",
-        "steered",
-        "screened",
-        "paper",
-        "duplicates",
-        "class_weights",
-        "smote",
-    }
+    assert set(table["generator"]) == {"none", "steered", "screened", "paper", "duplicates", "class_weights", "smote"}
     assert (table[table["generator"] != "none"].groupby(["generator", "classifier"]).size() == 2).all()
     base = table["classifier"].map(table[table["generator"] == "none"].set_index("classifier")["auprc"])
     assert np.allclose(table["delta_auprc"], table["auprc"] - base)

@@ -35,9 +35,7 @@ def test_no_row_is_a_copy_or_a_near_one(planted, real):
 
 @pytest.mark.parametrize("recipe", ["steered", "paper"])
 @pytest.mark.parametrize(
-    "carriers",
-    [None, REAL.assign(amount=REAL["amount"] * 50, zip="unknown")],
-    ids=["density", "odd carriers"],
+    "carriers", [None, REAL.assign(amount=REAL["amount"] * 50, zip="unknown")], ids=["density", "odd carriers"]
 )
 def test_every_value_is_legal(model, recipe, carriers):
     source = stages.steering(
@@ -69,8 +67,7 @@ def test_the_density_keeps_gaps_shares_and_correlations(model, planted):
 def test_more_intensity_moves_the_top_feature_further(model):
     module = int(model.modules_["name"].str.startswith("amount high").argmax())
     medians = [
-        model.sample(1500, module, intensity, random_state=0)["amount"].median()
-        for intensity in (0.25, 0.5, 1, 1.5)
+        model.sample(1500, module, intensity, random_state=0)["amount"].median() for intensity in (0.25, 0.5, 1, 1.5)
     ]
     assert np.all(np.diff(medians) > 0)
 
@@ -92,18 +89,14 @@ def test_a_shift_moves_a_levels_share_as_far_as_it_says(model):
         FLAG * np.array([0.2, -0.2, 0.1])
     )
     moved = shift(preprocessor, cells, np.ones((len(cells), 1)), direction, np.random.default_rng(0))
-    assert_allclose(
-        (preprocessor.expand(moved) - preprocessor.expand(cells)).mean(0), direction[0], atol=0.03
-    )
+    assert_allclose((preprocessor.expand(moved) - preprocessor.expand(cells)).mean(0), direction[0], atol=0.03)
 
 
 def test_the_literal_recipe_is_equations_3_to_5(planted):
     model, data, _ = planted
     source, module = stages.steering(model, SynthesisSettings(recipe="paper")), model.modules[0]
     x = data.preprocessor.expand(next(source.sample(200, Knobs(0, intensity=2.0), 0)).cells)
-    innovation = (
-        2.0 * np.array(module.beta) @ model.fitted.motif_atoms[module.motifs] @ model.fitted.atom_directions
-    )
+    innovation = 2.0 * np.array(module.beta) @ model.fitted.motif_atoms[module.motifs] @ model.fitted.atom_directions
     assert_allclose(model.fitted.residual(x), np.tile(model.fitted.residual(innovation), (200, 1)), atol=1e-3)
 
 
@@ -118,9 +111,9 @@ def test_a_what_if_changes_only_what_the_knobs_move(model):
 
 
 def test_unknown_knobs_list_the_valid_ones(model):
-    with pytest.raises(UserError, match="no module 99. The valid ones are: 0, 1"):
+    with pytest.raises(UserError, match=r"no module 99\. The valid ones are: 0, 1"):
         model.sample(5, module=99)
-    with pytest.raises(UserError, match="no atom -1. The valid ones are 0 to"):
+    with pytest.raises(UserError, match=r"no atom -1\. The valid ones are 0 to"):
         model.sample(5, atoms={-1: 1.0})
 
 

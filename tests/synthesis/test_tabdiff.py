@@ -29,9 +29,7 @@ def test_schedules_rise_between_their_ends():
 
 
 def test_losses_of_a_network_that_knows_nothing():
-    numeric, categorical = silent(torch.zeros(3)).losses(
-        torch.randn(400_000, 2), torch.randint(2, (400_000, 2))
-    )
+    numeric, categorical = silent(torch.zeros(3)).losses(torch.randn(400_000, 2), torch.randint(2, (400_000, 2)))
     assert float(numeric) == pytest.approx(1, abs=0.01)
     assert float(categorical) == pytest.approx(0.999 * math.log(3), rel=0.05)
 
@@ -49,7 +47,7 @@ def test_it_recovers_a_known_mixed_distribution_of_the_rare_class():
     label = (random.random(4000) < 0.2).astype(int)
     colour = (random.random(4000) < np.where(label, 0.8, 0.2)).astype(int)
     numbers = np.c_[random.normal(3 * label, 1), random.normal(4 * colour, 0.5)]
-    model = tabdiff.fit(numbers, np.c_[label, colour], replace(tabdiff.SMALL, width=64, epochs=120), seed=0)
+    model = tabdiff.fit(numbers, np.c_[label, colour], replace(tabdiff.SMALL, width=128, epochs=150), seed=0)
     made, codes = model.sample(1500, label=1, seed=0)
     assert (made[:, 0].mean(), made[:, 0].std()) == pytest.approx((3, 1), abs=0.35)
     assert codes[:, 1].mean() == pytest.approx(0.8, abs=0.08)
@@ -57,13 +55,10 @@ def test_it_recovers_a_known_mixed_distribution_of_the_rare_class():
 
 
 def test_the_published_preset_has_its_size_and_its_own_schedule():
-    assert sum(
-        w.numel() for w in tabdiff.Diffusion(25, [4] * 25, tabdiff.PUBLISHED).parameters()
-    ) == pytest.approx(11e6, rel=0.05)
+    assert sum(w.numel() for w in tabdiff.Diffusion(25, [4] * 25, tabdiff.PUBLISHED).parameters()) == pytest.approx(
+        11e6, rel=0.05
+    )
     model = tabdiff.fit(
-        np.zeros((40, 0)),
-        np.tile([[0, 1], [1, 2]], (20, 1)),
-        replace(tabdiff.PUBLISHED, width=16, epochs=4),
-        seed=0,
+        np.zeros((40, 0)), np.tile([[0, 1], [1, 2]], (20, 1)), replace(tabdiff.PUBLISHED, width=16, epochs=4), seed=0
     )
     assert set(model.sample(200, label=0, seed=0)[1][:, 1]) <= {0, 1, 2}

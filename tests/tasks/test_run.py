@@ -23,8 +23,10 @@ def test_the_run_folder_has_its_public_format(claims_run):
     assert {"load", "compile", "train", "probes", "discovery", "risk", "report"} <= set(found["seconds"])
     columns = {
         "tiers": "features probe fit_on evaluated_on auc auc_sd auprc gain gain_low gain_high",
-        "modules": "module name role size atom_count entropy intensity lift lift_low lift_high p_adjusted confirmed stability",
-        "synthesis": "generator classifier dose rows auc auc_sd auprc_sd recall_at_90_sd best_f1_sd delta_auprc delta_low delta_high",
+        "modules": "module name role size atom_count entropy intensity lift lift_low lift_high "
+        "p_adjusted confirmed stability",
+        "synthesis": "generator classifier dose rows auc auc_sd auprc_sd recall_at_90_sd best_f1_sd "
+        "delta_auprc delta_low delta_high",
     }
     for name, expected in columns.items():
         assert set(expected.split()) <= set(pd.read_csv(claims_run / f"tables/{name}.csv"))
@@ -74,9 +76,7 @@ def test_same_seed_same_numbers_and_test_rows_change_nothing_that_is_saved(claim
 
 def test_shuffled_labels_teach_nothing(tmp_path):
     frame = claims(12_000)
-    frame.assign(fraud=np.random.default_rng(0).permutation(frame["fraud"])).to_csv(
-        tmp_path / "t.csv", index=False
-    )
+    frame.assign(fraud=np.random.default_rng(0).permutation(frame["fraud"])).to_csv(tmp_path / "t.csv", index=False)
     assert (
         cli(
             *table_arguments(tmp_path / "t.csv"),
@@ -96,13 +96,27 @@ def test_every_experiment_runs(name, tmp_path, request):
     extra = {
         "ieee": ["data.standin_rows=1200"],
         "mimic": ["data.standin_rows=2000"],
-        "planted": ["data.rows=3000"],
+        "planted": ["data.rows=8000"],
     }.get(name.split("_")[0])
     if name == "diabetes_subtypes":
         extra = [f"data.root={request.getfixturevalue('shared')}/diabetes130", "data.max_rows=3000"]
     if name == "sepsis_zero_shot":
         random = np.random.default_rng(0)
-        columns = "HR O2Sat Temp SBP MAP DBP Resp Lactate Age Gender Unit1 Unit2 HospAdmTime".split()
+        columns = [
+            "HR",
+            "O2Sat",
+            "Temp",
+            "SBP",
+            "MAP",
+            "DBP",
+            "Resp",
+            "Lactate",
+            "Age",
+            "Gender",
+            "Unit1",
+            "Unit2",
+            "HospAdmTime",
+        ]
         for stay in range(160):
             (folder := tmp_path / f"training_set{'AB'[stay % 2]}").mkdir(exist_ok=True)
             hours = pd.DataFrame(random.normal(size=(25, 13)), columns=columns).assign(
@@ -141,9 +155,7 @@ def test_every_ablation_runs_and_changes_its_setting(name, claims_file, claims_r
         f"hydra.run.dir={tmp_path}",
     )
     assert done.status == 0, done.err
-    ours, full = (
-        results(folder)["config"]["model"] | {"epoch_steps": 0} for folder in (tmp_path, claims_run)
-    )
+    ours, full = (results(folder)["config"]["model"] | {"epoch_steps": 0} for folder in (tmp_path, claims_run))
     assert (ours == full) == (name == "full")
     assert HHSAE.load(tmp_path).encode(claims(5)).context.shape[1] == (0 if name in ("no_l0", "flat") else 2)
 
@@ -153,12 +165,7 @@ def test_a_final_model_and_training_alone(claims_file, tmp_path):
     everything = "stages=[probes,discovery,risk,synthesis,report]"
     assert (
         cli(
-            *arguments,
-            "data.test_share=0",
-            everything,
-            "discovery.refits=1",
-            "model.epoch_steps=100",
-            "logger=csv",
+            *arguments, "data.test_share=0", everything, "discovery.refits=1", "model.epoch_steps=100", "logger=csv"
         ).status
         == 0
     )
@@ -191,26 +198,17 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(("mistake", "message"), MISTAKES.items(), ids=MISTAKES)
-def test_a_mistake_ends_with_its_cause_before_any_training(
-    mistake, message, claims_file, tmp_path, monkeypatch
-):
+def test_a_mistake_ends_with_its_cause_before_any_training(mistake, message, claims_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = cli(*table_arguments(claims_file), *mistake.split())
     assert (done.status, message in done.err, "Training" in done.err) == (1, True, False), done.err
 
 
 def test_a_killed_run_resumes_to_the_same_weights(claims_file, tmp_path):
-    arguments = [
-        *table_arguments(claims_file),
-        "stages=[]",
-        "model.epochs=40",
-        "trainer.checkpoint_seconds=0",
-    ]
+    arguments = [*table_arguments(claims_file), "stages=[]", "model.epochs=40", "trainer.checkpoint_seconds=0"]
     assert cli(*arguments, f"hydra.run.dir={tmp_path / 'whole'}").status == 0
     folder = tmp_path / "killed"
-    with subprocess.Popen(
-        [*COMMAND, *arguments, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL
-    ) as process:
+    with subprocess.Popen([*COMMAND, *arguments, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL) as process:
         while not list(folder.glob("*.ckpt")) and process.poll() is None:
             time.sleep(0.02)
         process.kill()
@@ -229,12 +227,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize("name", ["sepsis", "sepsis_a_to_b", "car_claims"])
 def test_real_tables_keep_their_signal_and_confirm_modules(name, shared, tmp_path):
-    arguments = [
-        "stages=[probes,discovery]",
-        "data.test_share=0.5",
-        "logger=none",
-        f"hydra.run.dir={tmp_path}",
-    ]
+    arguments = ["stages=[probes,discovery]", "data.test_share=0.5", "logger=none", f"hydra.run.dir={tmp_path}"]
     assert cli(*overrides(name), *arguments).status == 0
     assert results(tmp_path)["metrics"]["test/gain_over_raw"] >= -0.015
     assert len(pd.read_csv(tmp_path / "tables/modules.csv").query("confirmed and lift >= 2")) >= (

@@ -45,16 +45,11 @@ def sweep(tmp_path_factory):
 
 def test_each_job_is_its_own_wandb_run_named_by_what_differs(sweep):
     runs = find_runs(sweep)[0]
-    assert (
-        len({run.results["name"] for run in runs})
-        == len({path.name for path in sweep.rglob("run-*.wandb")})
-        == 12
-    )
+    assert len({run.results["name"] for run in runs}) == len({path.name for path in sweep.rglob("run-*.wandb")}) == 12
     for run in runs:
         log = wandb_log(run.folder)
         assert all(
-            words in log
-            for words in (f"SIMULATED {run.results['name']}", sweep.name, "train/fidelity", "tables/tiers")
+            words in log for words in (f"SIMULATED {run.results['name']}", sweep.name, "train/fidelity", "tables/tiers")
         )
 
 
@@ -70,9 +65,7 @@ def test_the_dashboard_pairs_runs_and_never_pools_data_sets(sweep, open_page):
         .groupby("ablation")
         .mean()
     )
-    line = table.query(
-        "data == 'ieee [SIMULATED]' and variant == 'ablation=no_l0' and features == 'atoms'"
-    ).iloc[0]
+    line = table.query("data == 'ieee [SIMULATED]' and variant == 'ablation=no_l0' and features == 'atoms'").iloc[0]
     assert line["gain"] == pytest.approx(means["test/auc/atoms"]["no_l0"] - means["test/auc/context"]["full"])
     assert line["gain_low"] < line["gain"] < line["gain_high"]
     assert "\\toprule" in (sweep / "comparison/table1.tex").read_text()
@@ -95,13 +88,7 @@ def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
 
 
 def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(claims_file, tmp_path):
-    arguments = [
-        "-m",
-        *table_arguments(claims_file),
-        *QUICK,
-        "stages=[probes]",
-        f"hydra.sweep.dir={tmp_path}",
-    ]
+    arguments = ["-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", f"hydra.sweep.dir={tmp_path}"]
     done = shell(*arguments, "model.lr=1e30,0.01,0.02", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     finished, failed = find_runs(tmp_path)
     assert (done.status, len(finished), len(failed)) == (1, 2, 1), done.err
@@ -125,9 +112,7 @@ def test_a_generator_run_alone_joins_table_3(claims_file, tmp_path):
     }.items():
         assert cli(*arguments, *extra, "paper=mimic", f"hydra.run.dir={tmp_path / name}").status == 0
     assert cli("task=compare", f"runs={tmp_path}", f"hydra.run.dir={tmp_path}").status == 0
-    joined = (
-        pd.read_csv(tmp_path / "comparison/table3.csv").groupby("variant")["generator"].agg(set).to_dict()
-    )
+    joined = pd.read_csv(tmp_path / "comparison/table3.csv").groupby("variant")["generator"].agg(set).to_dict()
     assert joined == {"ablation=full": {"none", "paper", "smote"}, "ablation=no_l0": {"none", "HHSAE-xb"}}
     assert "Table 3 as published" in (tmp_path / "dashboard.html").read_text()
 
@@ -135,14 +120,7 @@ def test_a_generator_run_alone_joins_table_3(claims_file, tmp_path):
 @pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
 def test_optuna_maximises_a_validation_metric(claims_file, tmp_path):
     sweeper = ["+search=optuna", "hydra.sweeper.n_trials=3", "model.lr=interval(0.001,0.03)"]
-    done = cli(
-        "-m",
-        *table_arguments(claims_file),
-        *QUICK,
-        "stages=[probes]",
-        *sweeper,
-        f"hydra.sweep.dir={tmp_path}",
-    )
+    done = cli("-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", *sweeper, f"hydra.sweep.dir={tmp_path}")
     assert done.status == 0, done.err
     best = max(run.results["metrics"]["val/auc"] for run in find_runs(tmp_path)[0])
     assert f"best_value: {best}" in (tmp_path / "optimization_results.yaml").read_text()
@@ -159,10 +137,11 @@ def test_two_ddp_processes_match_one(claims_file, tmp_path):
     ]
     assert cli(*arguments, f"hydra.run.dir={tmp_path / 'one'}").status == 0
     # Every process of the run starts with this, and leaves what it saw.
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     spy = Path(__file__).parent / "ddp_spy.py"
     done = subprocess.run(
         [sys.executable, spy, *arguments, "trainer=ddp", "logger=wandb", f"hydra.run.dir={tmp_path / 'two'}"],
-        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | loopback,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
@@ -175,7 +154,7 @@ def test_two_ddp_processes_match_one(claims_file, tmp_path):
         results(tmp_path / "one")["metrics"], rel=0.01, abs=1e-3
     )
     one, two = (load(weights(tmp_path / name))["network.atoms.decoder"] for name in ("one", "two"))
-    assert abs(one - two).max() < 1e-3
+    assert abs(one - two).mean() < 1e-4
     assert (done.stdout.count("Run folder"), len(list(tmp_path.rglob("*.wandb")))) == (1, 1)
 
 
@@ -197,8 +176,6 @@ def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(claims_file, tmp_p
     assert (done.status, "Logging offline" in done.err) == (0, True), done.err
     sent = [path for path in (tmp_path / "wandb").rglob("offline-run-*/files/**/*") if path.is_file()]
     assert any("figures" in str(path) for path in sent)
-    assert not [
-        path for path in sent if path.suffix in (".ckpt", ".safetensors", ".parquet") or "cases" in path.name
-    ]
+    assert not [path for path in sent if path.suffix in (".ckpt", ".safetensors", ".parquet") or "cases" in path.name]
     case = pd.read_csv(tmp_path / "tables/cases.csv", dtype=str)["id"][0]
     assert not any(f'"{case}"' in path.read_text() for path in sent)

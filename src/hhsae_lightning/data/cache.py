@@ -15,19 +15,13 @@ from hhsae_lightning.data.writing import replacing
 
 
 def cached_table(
-    folder: str | None,
-    name: str,
-    inputs: Iterable[Path],
-    settings: object,
-    build: Callable[[Path], pd.DataFrame],
+    folder: str | None, name: str, inputs: Iterable[Path], settings: object, build: Callable[[Path], pd.DataFrame]
 ) -> pd.DataFrame:
     """`build(scratch folder)`, unless the same files and settings have been through it before.
 
     Jobs that start together wait for the first. The lock dies with its process, and the file appears whole.
     """
-    files = [
-        (str(path), (info := path.stat()).st_size, info.st_mtime_ns) for path in map(Path.absolute, inputs)
-    ]
+    files = [(str(path), (info := path.stat()).st_size, info.st_mtime_ns) for path in map(Path.absolute, inputs)]
     key = hashlib.sha256(json.dumps([__version__, files, settings]).encode()).hexdigest()[:20]
     home = Path(folder).expanduser() if folder else user_cache_path("hhsae_lightning")
     home.mkdir(parents=True, exist_ok=True)

@@ -39,9 +39,7 @@ def as_text(column: pd.Series) -> pa.Array:
         try:
             codes, values = pd.factorize(column)
         except TypeError as error:
-            raise UserError(
-                f"Column {column.name!r} holds lists or other objects. Drop or flatten it."
-            ) from error
+            raise UserError(f"Column {column.name!r} holds lists or other objects. Drop or flatten it.") from error
         text = pa.array([spell(value) for value in values], pa.string()).take(pa.array(codes, mask=codes < 0))
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(GAPS, text.type)), None, text)
@@ -73,9 +71,7 @@ def with_points(text: pa.Array, settings: ReadSettings) -> pa.Array:
     mark = DECIMALS[settings.decimal]
     group = "[, '\u00a0\u202f]" if mark == "." else "[. '\u00a0\u202f]"
     grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
-    return pc.replace_substring(
-        pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text), mark, "."
-    )
+    return pc.replace_substring(pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text), mark, ".")
 
 
 def parse_numbers(text: pa.Array, name: object, settings: ReadSettings) -> tuple[np.ndarray, pa.Array]:
@@ -159,9 +155,7 @@ def as_category(column: pd.Series) -> pd.Series:
         category = column.astype("category")
     else:
         codes, values = as_levels(column)
-        category = pd.Series(
-            pd.Categorical.from_codes(codes, pd.Index(values, dtype=object)), index=column.index
-        )
+        category = pd.Series(pd.Categorical.from_codes(codes, pd.Index(values, dtype=object)), index=column.index)
     if len(category.cat.categories) > MAX_LEVELS:
         raise UserError(
             f"Column {column.name!r} has {len(category.cat.categories):,} levels, and the limit is {MAX_LEVELS:,}. "

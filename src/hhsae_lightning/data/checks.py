@@ -24,9 +24,7 @@ def describe_column(column: Column) -> dict[str, object]:
         reading += "" if column.curve == "none" else f", {column.curve}"
     if not column.features:
         constant = not isinstance(column, CategoryColumn) or column.own
-        reading = "unused: " + (
-            "empty" if column.gaps == 1 else "constant" if constant else "every level is rare"
-        )
+        reading = "unused: " + ("empty" if column.gaps == 1 else "constant" if constant else "every level is rare")
     size = len(column.features)
     return {
         "column": column.title,
@@ -72,9 +70,7 @@ def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
     rows = rows[:: len(rows) // CHECKED_ROWS + 1]
     for name, column in table.features.iloc[rows].items():
         if looks_like_id(column):
-            warnings.append(
-                f"Column {name!r} looks like an id. If it is one, name it in data.id or data.drop."
-            )
+            warnings.append(f"Column {name!r} looks like an id. If it is one, name it in data.id or data.drop.")
         if (auc := lone_auc(column, table.y[rows])) >= LEAK_AUC:
             warnings.append(
                 f"Column {name!r} alone nearly gives the label away (AUC {auc:.3f} on training rows). "
@@ -87,7 +83,5 @@ def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
                 "If they are the same case, remove them or set data.group."
             )
     if table.y[split.train].mean() > 0.5:
-        warnings.append(
-            "Most rows are positive. The positive class should be the rare one: see data.positive."
-        )
+        warnings.append("Most rows are positive. The positive class should be the rare one: see data.positive.")
     return warnings

@@ -74,9 +74,7 @@ class NumberColumn:
             high=float(seen[-1]),
             typical=median,
             decimals=next(exact, None) if start.kind == "number" or (distinct % 1 == 0).all() else None,
-            grid=tuple(distinct.tolist())
-            if len(distinct) <= min(GRID_VALUES, max(len(seen) // 5, 2))
-            else (),
+            grid=tuple(distinct.tolist()) if len(distinct) <= min(GRID_VALUES, max(len(seen) // 5, 2)) else (),
             quantiles=tuple(np.quantile(seen, special.ndtr(SCORES)).tolist()),
             clipped=clipped,
         )
@@ -122,7 +120,7 @@ class NumberColumn:
     def from_units(self, units: np.ndarray) -> np.ndarray:
         curved = units.clip(-2 * REACH, 2 * REACH).astype(np.float64) * self.scale + self.mean
         if self.curve == "asinh":
-            return np.sinh(curved) * self.spread + self.typical
+            return np.sinh(curved) * self.spread + (self.typical or 0.0)
         return np.expm1(curved) if self.curve == "log1p" else curved
 
     def read(self, column: pd.Series, settings: ReadSettings) -> np.ndarray:
@@ -176,9 +174,7 @@ class NumberColumn:
         if self.kind == "date":
             words = pd.Series(self.write(distinct)).dt.strftime("%Y-%m-%d").fillna("missing").tolist()
         else:
-            words = [
-                "missing" if v != v else f"{v:.4g}" if abs(v) < 1e4 else f"{v:.0f}" for v in distinct.tolist()
-            ]
+            words = ["missing" if v != v else f"{v:.4g}" if abs(v) < 1e4 else f"{v:.0f}" for v in distinct.tolist()]
         return np.array(words, dtype=object)[places]
 
 
@@ -199,9 +195,7 @@ class CategoryColumn:
     @classmethod
     def fit(cls, column: pd.Series, title: str, one_hot: bool) -> "CategoryColumn":
         found: dict[str, list[Any]] = {}
-        counted = zip(
-            column.cat.categories.tolist(), np.bincount(column.cat.codes + 1)[1:].tolist(), strict=False
-        )
+        counted = zip(column.cat.categories.tolist(), np.bincount(column.cat.codes + 1)[1:].tolist(), strict=False)
         for level, count in sorted(counted, key=lambda pair: (-pair[1], str(pair[0]))):
             if count:
                 level = int(level) if isinstance(level, float) and level.is_integer() else level
@@ -229,13 +223,9 @@ class CategoryColumn:
     def features(self) -> list[Feature]:
         title = self.title
         if not self.one_hot:
-            return [Feature(title, f"{title} rarer level", f"{title} commoner level", False)] * (
-                len(self.used) > 0
-            )
+            return [Feature(title, f"{title} rarer level", f"{title} commoner level", False)] * (len(self.used) > 0)
         words = [*self.levels[: self.own], "(a rare level)"]
-        slots = [
-            Feature(f"{title} = {word}", f"{title} = {word}", f"{title} not {word}", True) for word in words
-        ]
+        slots = [Feature(f"{title} = {word}", f"{title} = {word}", f"{title} not {word}", True) for word in words]
         return [[*slots, gap_feature(title)][slot] for slot in self.used]
 
     @property
@@ -251,9 +241,7 @@ class CategoryColumn:
             places = {parse.level_key(number): place for place, number in numbers[::-1].items()} | places
         # And pandas reads the level "None" as a gap.
         gap = places["none"] if "None" in self.levels and not self.gaps else np.nan
-        return np.array([*(places.get(parse.level_key(word), len(self.levels)) for word in spellings), gap])[
-            codes
-        ]
+        return np.array([*(places.get(parse.level_key(word), len(self.levels)) for word in spellings), gap])[codes]
 
     def slots(self, cells: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(cells), self.own + 1, np.minimum(cells, self.own)).astype(np.intp)
@@ -289,9 +277,7 @@ class CategoryColumn:
             slots = self.used[(features / FLAG + np.take(self.shares, self.used)[:, None]).argmax(0)]
         else:
             mean, scale = self.code_scale()
-            slots = self.used[
-                np.searchsorted((self.used[1:] + self.used[:-1]) / 2, features[0] * scale + mean)
-            ]
+            slots = self.used[np.searchsorted((self.used[1:] + self.used[:-1]) / 2, features[0] * scale + mean)]
         return self.from_slots(slots, random)
 
     def write(self, cells: np.ndarray) -> Any:

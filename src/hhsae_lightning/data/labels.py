@@ -34,9 +34,7 @@ def read_label(column: pd.Series, positive: str | None) -> tuple[np.ndarray, Lab
     hits = [key == wanted for key in keys]
     if len(set(keys)) < 2:
         found = f"only {values[0]!r}" if values else "no values"
-        raise UserError(
-            f"The label {name!r} has {found}: one class at most. Check data.label, or add rows of both."
-        )
+        raise UserError(f"The label {name!r} has {found}: one class at most. Check data.label, or add rows of both.")
     if positive is None and (len(set(keys)) > 2 or not any(hits)):
         raise UserError(
             f"The label {name!r} has {len(values):,} values: {listing(values)}. "

@@ -10,9 +10,7 @@ import pandas as pd
 from hhsae_lightning.data.reading import literal_path
 from hhsae_lightning.errors import UserError
 
-EVENTS = (
-    "subject_id::BIGINT AS subject_id, hadm_id::BIGINT AS hadm_id, itemid::INT AS itemid, charttime, valuenum"
-)
+EVENTS = "subject_id::BIGINT AS subject_id, hadm_id::BIGINT AS hadm_id, itemid::INT AS itemid, charttime, valuenum"
 TABLES = {
     "hosp/patients": "subject_id::BIGINT AS subject_id, anchor_age::INT AS age, anchor_year::INT AS year",
     "hosp/admissions": "subject_id::BIGINT AS subject_id, hadm_id::BIGINT AS hadm_id,"
@@ -40,9 +38,7 @@ class Codes:
 
     def prefixes(self) -> list[tuple[int, str]]:
         lists = ((9, self.icd9), (10, self.icd10))
-        return [
-            (version, code.replace(".", "").upper()) for version, codes in lists for code in codes if code
-        ]
+        return [(version, code.replace(".", "").upper()) for version, codes in lists for code in codes if code]
 
 
 @dataclass(frozen=True)
@@ -57,15 +53,11 @@ class Query:
 def find_files(root: Path, wanted: str) -> dict[str, Path]:
     files = {}
     for name in TABLES | DICTIONARIES:
-        found = [
-            path for ending in (".parquet", ".csv", ".csv.gz") if (path := root / f"{name}{ending}").is_file()
-        ]
+        found = [path for ending in (".parquet", ".csv", ".csv.gz") if (path := root / f"{name}{ending}").is_file()]
         if found:
             files[name] = found[0]
         elif name in TABLES:
-            raise UserError(
-                f"{root} has no {name}.csv.gz (or .csv, or .parquet). Point data.root at {wanted}."
-            )
+            raise UserError(f"{root} has no {name}.csv.gz (or .csv, or .parquet). Point data.root at {wanted}.")
     return files
 
 
@@ -74,7 +66,7 @@ def open_tables(database: duckdb.DuckDBPyConnection, files: dict[str, Path]) -> 
         if path.suffix == ".parquet":
             rows = database.read_parquet(literal_path(path), hive_partitioning=False)
         else:
-            dialect = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True}
+            dialect: dict = {"sep": ",", "quotechar": '"', "escapechar": '"', "header": True}
             rows = database.read_csv(literal_path(path), all_varchar=True, hive_partitioning=False, **dialect)
         columns = (TABLES | DICTIONARIES)[name] + (", valueuom" if name.endswith("events") else "")
         rows.project(columns).create_view(name.split("/")[1])
@@ -106,9 +98,7 @@ def select_admissions(database: duckdb.DuckDBPyConnection, query: Query) -> list
         {"n": query.controls},
     )
     database.execute("CREATE TABLE cohort AS FROM everyone WHERE step IN ('cases', 'controls')")
-    counts = dict(
-        database.execute("SELECT step, count(*) FROM everyone GROUP BY step ORDER BY step").fetchall()
-    )
+    counts = dict(database.execute("SELECT step, count(*) FROM everyone GROUP BY step ORDER BY step").fetchall())
     if "cases" not in counts:
         raise UserError(
             "No admission has one of the label's codes. Set data.cases.icd9 and data.cases.icd10; "
@@ -119,9 +109,7 @@ def select_admissions(database: duckdb.DuckDBPyConnection, query: Query) -> list
     return [("admissions", sum(counts.values())), *excluded, *kept, ("cohort", kept[0][1] + kept[1][1])]
 
 
-def event_means(
-    database: duckdb.DuckDBPyConnection, view: str, items: list[int], query: Query
-) -> pd.DataFrame:
+def event_means(database: duckdb.DuckDBPyConnection, view: str, items: list[int], query: Query) -> pd.DataFrame:
     """The mean of each item in each admission. An event with no admission id is placed by patient and time."""
     bounds = [(item, *query.limits.get(str(item), ANY_VALUE)) for item in items]
     database.register("items", pd.DataFrame(bounds, columns=["itemid", "low", "high"]).astype(float))
@@ -154,18 +142,14 @@ def build_cohort(files: dict[str, Path], query: Query, scratch: Path) -> pd.Data
         with duckdb.connect(config=config) as database:
             open_tables(database, files)
             flow = select_admissions(database, query)
-            cohort = database.execute(
-                "SELECT hadm_id, subject_id, is_case, age, codes FROM cohort ORDER BY 1"
-            ).df()
+            cohort = database.execute("SELECT hadm_id, subject_id, is_case, age, codes FROM cohort ORDER BY 1").df()
             titles = family_titles(database) if "hosp/d_icd_diagnoses" in files else {}
             for prefix, view, dictionary, items in (
                 ("lab", "labevents", "hosp/d_labitems", query.labs),
                 ("vital", "chartevents", "icu/d_items", query.vitals),
             ):
                 means = event_means(database, view, items, query) if items else pd.DataFrame()
-                labels = (
-                    dict(database.table(dictionary.split("/")[1]).fetchall()) if dictionary in files else {}
-                )
+                labels = dict(database.table(dictionary.split("/")[1]).fetchall()) if dictionary in files else {}
                 for item in items:
                     rows, name = means[means["itemid"] == item].set_index("hadm_id"), f"{prefix}_{item}"
                     # Rounded, because the order of a parallel sum differs from run to run.

@@ -48,11 +48,7 @@ class Part:
     @property
     def ids(self) -> np.ndarray:
         """The id column, or else the row's place in the table."""
-        return (
-            self.rows
-            if self.table.id is None
-            else self.table.hidden[self.table.id].iloc[self.rows].to_numpy()
-        )
+        return self.rows if self.table.id is None else self.table.hidden[self.table.id].iloc[self.rows].to_numpy()
 
     def select(self, places: np.ndarray) -> "Part":
         return Part(self.table, self.rows[places], self.preprocessor)
@@ -74,9 +70,7 @@ class Dataset:
     test: Part
 
     @classmethod
-    def prepare(
-        cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True
-    ) -> "Dataset":
+    def prepare(cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True) -> "Dataset":
         train = table.features.iloc[split.train]
         fitted = Preprocessor.fit(train, one_hot, missing_flags, table.titles, table.logged, table.clipped)
         return cls(table, fitted, *(Part(table, rows, fitted) for rows in split))
@@ -120,9 +114,7 @@ class DataModule(ABC):
         table = thin(table, self.settings, random)
         split = split_rows(table, self.settings, random)
         if shared := len(table.y) - sum(map(len, split)):
-            table = table.noted(
-                f"{shared:,} source rows are left out, because their group is also in the target."
-            )
+            table = table.noted(f"{shared:,} source rows are left out, because their group is also in the target.")
         return Dataset.prepare(self.after_split(table, split), split, one_hot, missing_flags)
 
 

@@ -41,9 +41,7 @@ class Preprocessor:
             if isinstance(column.dtype, types.CategoricalDtype):
                 columns.append(CategoryColumn.fit(column, title, one_hot))
             else:
-                columns.append(
-                    NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped)
-                )
+                columns.append(NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped))
         fitted = cls(tuple(columns))
         if not fitted.features:
             raise UserError("No column varies among the training rows, so there is nothing to learn from.")
@@ -89,17 +87,13 @@ class Preprocessor:
         missing = [c.name for c, name in zip(self.columns, found, strict=True) if name is None and c.features]
         if missing:
             hint = f" {LAYOUT_HINT}" if 2 * len(missing) > len(found) else ""
-            raise UserError(
-                f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}"
-            )
+            raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
 
     def read(self, frame: pd.DataFrame, settings: ReadSettings = PLAIN) -> np.ndarray:
         """Raw rows -> cells (rows, n_columns). Each column's kind is the fitted one."""
         cells = np.empty((len(frame), len(self.columns)), order="F")
-        for place, (column, name, span) in enumerate(
-            zip(self.columns, self.locate(frame), self.spans, strict=True)
-        ):
+        for place, (column, name, span) in enumerate(zip(self.columns, self.locate(frame), self.spans, strict=True)):
             cells[:, place] = column.read(frame[name], settings) if span.stop > span.start else column.usual
         return cells
 
@@ -130,9 +124,7 @@ class Preprocessor:
 
     def snap(self, x: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Features -> the nearest legal cells. `random` picks pooled levels, and gaps that have no flag."""
-        parts = [
-            column.snap(x[:, span].T, random) for column, span in zip(self.columns, self.spans, strict=True)
-        ]
+        parts = [column.snap(x[:, span].T, random) for column, span in zip(self.columns, self.spans, strict=True)]
         return np.stack(parts).T
 
     def write(self, cells: np.ndarray) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import fsspec
@@ -73,9 +74,7 @@ def unique_names(cells: Iterable[object]) -> list[str]:
 
 def batch_rows(width: int) -> int:
     if width > MAX_COLUMNS:
-        raise UserError(
-            f"The table has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer first."
-        )
+        raise UserError(f"The table has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer first.")
     return BATCH_CELLS // max(width, 30)
 
 
@@ -92,14 +91,19 @@ def open_text(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     given = {"delim": SEPARATORS.get(settings.sep or "", settings.sep), "skip": settings.skip}
     options = {name: value for name, value in given.items() if value is not None}
     # Quotes and comments are fixed: a guess from the first rows would silently misread later ones.
-    common = {"path": literal_path(path), "compression": "gzip" if path.suffix.lower() == ".gz" else "auto"}
+    common: dict[str, Any] = {
+        "path": literal_path(path),
+        "compression": "gzip" if path.suffix.lower() == ".gz" else "auto",
+    }
     fixed = """$path, compression=$compression, quote='"', escape='"', comment=''"""
     extra = "".join(f", {name}=${name}" for name in options)
     gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
     sniff = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv({fixed}, nullstr=$gaps{extra}"
     # One ragged line makes a file look like a single column. Looking past it lets the read below name that line.
     for ending in (")", ", ignore_errors=true)"):
-        [(delimiter, skip, has_header, width)] = database.execute(sniff + ending, common | options | {"gaps": gaps}).fetchall()
+        [(delimiter, skip, has_header, width)] = database.execute(
+            sniff + ending, common | options | {"gaps": gaps}
+        ).fetchall()
         if width > 1:
             break
     rows = batch_rows(width)
@@ -131,9 +135,7 @@ def open_workbook(path: Path, settings: ReadSettings, stack: ExitStack) -> Sourc
     except CalamineError as error:
         raise UserError(f"{path} is not a readable workbook: {error}") from error
     if settings.sheet is not None and settings.sheet not in book.sheet_names:
-        raise UserError(
-            f"data.sheet={settings.sheet} is not in {path}, which has {listing(book.sheet_names)}."
-        )
+        raise UserError(f"data.sheet={settings.sheet} is not in {path}, which has {listing(book.sheet_names)}.")
     cells = pd.read_excel(book, settings.sheet or 0, header=None, skiprows=settings.skip, dtype=object, na_filter=False)
     batch_rows(cells.shape[1])
     return Source(iter([cells]))
@@ -144,9 +146,7 @@ def open_arff(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
 
     with fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False) as file:
         # The library knows no date attribute, and dates are read from text anyway.
-        text = re.sub(
-            r"(?im)^(@attribute\s+('[^']*'|\S+)\s+)date\b.*$", r"\1string", file.read().lstrip("\ufeff")
-        )
+        text = re.sub(r"(?im)^(@attribute\s+('[^']*'|\S+)\s+)date\b.*$", r"\1string", file.read().lstrip("\ufeff"))
     try:
         content = arff.loads(text)
     except arff.ArffException as error:
@@ -162,9 +162,7 @@ def split_header(
     """Column names, and the rows below them. A mostly filled row that holds an `expected` name is the header."""
     if source.names is not None:
         return unique_names(source.names), first
-    top = [
-        [fold(cell) if pd.notna(cell) else "" for cell in row] for row in first[:TITLE_ROWS].to_numpy(object)
-    ]
+    top = [[fold(cell) if pd.notna(cell) else "" for cell in row] for row in first[:TITLE_ROWS].to_numpy(object)]
     wanted = {fold(name) for name in expected}
     found = [i for i, row in enumerate(top) if wanted & set(row) and 2 * sum(map(bool, row)) > len(row)]
     if not (bool(found) or source.has_header if settings.header is None else settings.header):
@@ -173,15 +171,11 @@ def split_header(
     return unique_names(first.iloc[place]), first[place + 1 :]
 
 
-def read_batches(
-    file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()
-) -> Iterator[pd.DataFrame]:
+def read_batches(file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
     """The rows of a file in order, without its blank ones. Text and Parquet files are streamed."""
     path = Path(file).expanduser()
     if not path.is_file():
-        raise UserError(
-            f"There is no file at {path}. Check the path; a relative one starts from {Path.cwd()}."
-        )
+        raise UserError(f"There is no file at {path}. Check the path; a relative one starts from {Path.cwd()}.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     openers = {".parquet": open_parquet, ".pq": open_parquet, ".arff": open_arff}
     opener = open_workbook if suffix in WORKBOOKS else openers.get(suffix, open_text)

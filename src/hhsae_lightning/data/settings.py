@@ -32,9 +32,7 @@ class ReadSettings:
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise UserError(
-                f"data.encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252."
-            ) from None
+            raise UserError(f"data.encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
 
 
 @dataclass(frozen=True)

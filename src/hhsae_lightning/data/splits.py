@@ -64,9 +64,7 @@ def split_rows(table: Table, settings: DataSettings, random: np.random.Generator
         places = timed_places(table.hidden[table.time].iloc[pool], groups[pool])
     test_from = 1 - settings.test_share if target is None else 1
     part = np.digitize(places, [test_from - settings.val_share, test_from])
-    split = Split(
-        pool[part == 0], pool[part == 1], pool[part == 2] if target is None else np.flatnonzero(target)
-    )
+    split = Split(pool[part == 0], pool[part == 1], pool[part == 2] if target is None else np.flatnonzero(target))
 
     for name, rows in split._asdict().items():
         positives = int(table.y[rows].sum())

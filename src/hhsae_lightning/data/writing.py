@@ -55,9 +55,7 @@ def for_spreadsheets(table: pa.Table) -> pa.Table:
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
         return defuse(column) if is_text else column
 
-    return pa.table(
-        list(map(convert, table.columns)), defuse(pa.array(table.column_names, pa.string())).to_pylist()
-    )
+    return pa.table(list(map(convert, table.columns)), defuse(pa.array(table.column_names, pa.string())).to_pylist())
 
 
 def check_output(path: Path) -> None:

@@ -25,9 +25,7 @@ def typical_values(train: Part, member: np.ndarray, modules: list[Module]) -> pd
                 values = [f"{share if said == words.high else 1 - share:.0%}" for share in shares]
             else:
                 middle = pd.Series.mode if isinstance(column, CategoryColumn) else pd.Series.median
-                values = [
-                    column.show(np.r_[middle(pd.Series(s.cells[:, place])), np.nan][:1])[0] for s in sides
-                ]
+                values = [column.show(np.r_[middle(pd.Series(s.cells[:, place])), np.nan][:1])[0] for s in sides]
             lines.append((number, column.name, said, "share" if words.is_share else "median", *values))
     return pd.DataFrame(lines, columns=["module", "column", "feature", "measure", "typical", "background"])
 
@@ -39,11 +37,7 @@ def affinity_graph(train: Rows, modules: list[Module], most: int = 60) -> tuple[
     for number, module in enumerate(modules):
         home[module.motifs] = number
     shown = np.lexsort((-fired, home == NONE))[: min(most, np.count_nonzero(fired))]
-    nodes = pd.DataFrame(
-        {"motif": shown, "module": home[shown], "share": fired[shown] / max(motifs.shape[0], 1)}
-    )
+    nodes = pd.DataFrame({"motif": shown, "module": home[shown], "share": fired[shown] / max(motifs.shape[0], 1)})
     weights = np.triu(affinity(motifs[:, shown]))
     first, second = np.nonzero(weights)
-    return nodes, pd.DataFrame(
-        {"motif": shown[first], "other": shown[second], "affinity": weights[first, second]}
-    )
+    return nodes, pd.DataFrame({"motif": shown[first], "other": shown[second], "affinity": weights[first, second]})

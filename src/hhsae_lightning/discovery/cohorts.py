@@ -12,9 +12,7 @@ def in_cohort(part: Part, condition: str | None, setting: str) -> np.ndarray:
     if condition is None:
         return part.y == 1
     table = part.table
-    columns = {
-        name: frame[name].iloc[part.rows] for frame in (table.features, table.hidden) for name in frame
-    }
+    columns = {name: frame[name].iloc[part.rows] for frame in (table.features, table.hidden) for name in frame}
     named = {name: comparable(column) for name, column in columns.items() if name in condition}
     frame = pd.DataFrame(named, index=part.rows).assign(**{table.label.name: part.y})
     try:

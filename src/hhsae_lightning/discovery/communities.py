@@ -23,10 +23,6 @@ def communities(affinity: np.ndarray, settings: DiscoverySettings, seed: int) ->
     graph = igraph.Graph.Weighted_Adjacency(affinity.tolist(), mode="undirected")
     # Constant Potts, not modularity, which would pair off motifs that hardly ever meet.
     partition = leidenalg.find_partition(
-        graph,
-        leidenalg.CPMVertexPartition,
-        weights="weight",
-        resolution_parameter=settings.resolution,
-        seed=seed,
+        graph, leidenalg.CPMVertexPartition, weights="weight", resolution_parameter=settings.resolution, seed=seed
     )
     return np.array(partition.membership)

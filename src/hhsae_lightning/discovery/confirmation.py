@@ -24,9 +24,7 @@ def confirm(member: np.ndarray, y: np.ndarray, groups: np.ndarray, n_modules: in
         low, high = share_interval(share, units)
     confirmed = pd.array(p < ALPHA if len(y) else [None] * n_modules, dtype="boolean")
     lifts = {"lift": share / base, "lift_low": low / base, "lift_high": high / base}
-    return pd.DataFrame(
-        {**lifts, "p_adjusted": p, "confirmed": confirmed, "test_rows": rows, "test_positives": cases}
-    )
+    return pd.DataFrame({**lifts, "p_adjusted": p, "confirmed": confirmed, "test_rows": rows, "test_positives": cases})
 
 
 def stability(member: np.ndarray, refits: list[np.ndarray], n_modules: int) -> np.ndarray:

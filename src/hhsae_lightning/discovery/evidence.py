@@ -34,9 +34,7 @@ def join_words(words: np.ndarray, otherwise: str | None = None) -> np.ndarray:
     return np.array(["; ".join(filter(None, row)) or otherwise for row in words.tolist()], dtype=object)
 
 
-def motif_activations(
-    motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]
-) -> sparse.coo_matrix:
+def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]) -> sparse.coo_matrix:
     """The activations of each row's own module's motifs; all of them in a row where none of those fired."""
     home = np.full(motifs.shape[1], NONE)
     for number, module in enumerate(modules):
@@ -74,9 +72,7 @@ def chain(
     lines = links.iloc[link].drop(columns="support").reset_index(drop=True)
     lines.insert(1, "module", module_column(member[rows[link]]))
     words = cell_words(preprocessor, cells[rows], places)
-    return lines.assign(
-        column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank]
-    )
+    return lines.assign(column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank])
 
 
 def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:

@@ -32,9 +32,7 @@ def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
 def map_rows(fitted: Fitted, part: Part, modules: list[Module], seed: int) -> pd.DataFrame:
     """Positives and as many negatives, placed by the direction of what their atoms decode to."""
     random = np.random.default_rng(seed)
-    part = part.select(
-        np.concatenate([random.permutation(np.flatnonzero(part.y == y))[:POINTS] for y in (0, 1)])
-    )
+    part = part.select(np.concatenate([random.permutation(np.flatnonzero(part.y == y))[:POINTS] for y in (0, 1)]))
     if len(part) < FEWEST_POINTS:
         return pd.DataFrame(columns=["x", "y", "label", "module", "id"])
     codes = fitted.encode(part.x)

@@ -55,9 +55,7 @@ def candidates(rows: Rows, enriched_only: bool) -> np.ndarray:
     if enriched_only:
         mean, outside = column_means(inside), column_means(rows.motifs[~rows.cohort])
         variance = (column_means(rows.motifs.power(2)) - column_means(rows.motifs) ** 2).clip(0)
-        keep &= (mean > ENRICHED_RATIO * outside) & (
-            mean - outside > ENRICHED_Z * np.sqrt(variance / inside.shape[0])
-        )
+        keep &= (mean > ENRICHED_RATIO * outside) & (mean - outside > ENRICHED_Z * np.sqrt(variance / inside.shape[0]))
     return np.flatnonzero(keep)
 
 
@@ -79,9 +77,7 @@ def choose_thresholds(strength: np.ndarray, cohort: np.ndarray, lift: float) -> 
         hits, taken = np.cumsum(np.r_[0, cohort[rows]]), np.arange(len(rows) + 1)
         can_stop = edges[:-1] > edges[1:]  # not between equal rows
         sure = np.where(can_stop, hits - raised(base, lift) * taken, -1).argmax()
-        deep = np.where(
-            can_stop & (hits >= raised(base, 2 * lift) * taken), hits - 0.3 * base * taken, -1
-        ).argmax()
+        deep = np.where(can_stop & (hits >= raised(base, 2 * lift) * taken), hits - 0.3 * base * taken, -1).argmax()
         # Halfway to the next row, so that rounding cannot move a row across it.
         thresholds.append(edges[max(sure, deep) :][:2].mean())
     return np.array(thresholds)
@@ -92,11 +88,7 @@ def evidence_of_lift(val: Rows, modules: list[Module], lift: float) -> np.ndarra
     if not 0 < val.cohort.sum() < len(val.cohort) or lift <= 1:
         return np.zeros(len(modules))
     member, base = assign(val.x, val.motifs, modules), val.cohort.mean()
-    rows, hits, rate = (
-        tally(member, len(modules)),
-        tally(member, len(modules), val.cohort),
-        raised(base, 1.5 * lift),
-    )
+    rows, hits, rate = (tally(member, len(modules)), tally(member, len(modules), val.cohort), raised(base, 1.5 * lift))
     return hits * np.log(rate / base) + (rows - hits) * np.log((1 - rate) / (1 - base))
 
 
@@ -122,23 +114,17 @@ class Miner:
     def aimed(self, groups: list[list[int]], directions: np.ndarray) -> list[Module]:
         """Modules that measure a row's residual along unit `directions` (n_modules, n_features)."""
         templates = self.fitted.through_residual(directions)
-        return [
-            Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)
-        ]
+        return [Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)]
 
     def shape(self, groups: list[list[int]]) -> tuple[list[Module], np.ndarray, np.ndarray]:
         """Modules for groups of motifs, their directions, and how many cohort rows each holds."""
         (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.min_lift
-        directions = unit(
-            np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions
-        )
+        directions = unit(np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions)
         by_direction = self.settings.membership == "direction"
         modules = self.aimed(groups, directions) if by_direction else [Module(group) for group in groups]
         strength = strengths(x, motifs, modules)
         for _ in range(REFINEMENTS if by_direction else 0):
-            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(
-                len(groups)
-            )
+            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(len(groups))
             sums = inside.T @ self.cases
             directions = unit(sums)
             modules = self.aimed(groups, directions)
@@ -148,9 +134,7 @@ class Miner:
             others = np.square(sums).sum(1) - inside * (2 * overlap - own)
             strength[cohort] = (overlap - inside * own) / np.sqrt(others.clip(1e-3))
         thresholds = choose_thresholds(strength, cohort, lift)
-        modules = [
-            replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)
-        ]
+        modules = [replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)]
         return modules, directions, tally(winners(strength[cohort], thresholds), len(groups))
 
     def settle(self, groups: list[list[int]], val: Rows) -> list[Module]:
@@ -185,9 +169,7 @@ class Miner:
         marks = [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
         return replace(
             module,
-            name=", ".join(
-                phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]
-            ),
+            name=", ".join(phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]),
             marks=marks,
             share=float(rows[cohort].mean()),
             beta=self.beta[module.motifs].tolist(),
@@ -205,9 +187,7 @@ def adopt_motifs(train: Rows, member: np.ndarray, modules: list[Module]) -> list
     return adopted
 
 
-def find_modules(
-    fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySettings, seed: int
-) -> list[Module]:
+def find_modules(fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySettings, seed: int) -> list[Module]:
     """The largest first. None if the cohort is tiny, is everyone, or has no motif of its own."""
     if train.cohort.sum() < FEWEST_ROWS or train.cohort.all():
         return []

@@ -23,9 +23,7 @@ class Module:
     marks: list[int] = field(default_factory=list)  # the features that set its rows apart, most of all first
     share: float = 0.0  # of the cohort's training rows
     beta: list[float] = field(default_factory=list)  # each motif's mean activation over the cohort (Eq. 4)
-    push: list[float] = field(
-        default_factory=list
-    )  # (n_features,): its cohort rows' mean, less the background's
+    push: list[float] = field(default_factory=list)  # (n_features,): its cohort rows' mean, less the background's
 
 
 def strengths(x: np.ndarray, motifs: sparse.csr_matrix, modules: list[Module]) -> np.ndarray:

@@ -38,9 +38,7 @@ def phrase(preprocessor: Preprocessor, feature: int, weight: float) -> str:
 
 def describe(preprocessor: Preprocessor, direction: np.ndarray, most: int = TOP_FEATURES) -> str:
     """Such as "Lactate high, MAP low"."""
-    return ", ".join(
-        phrase(preprocessor, f, direction[f]) for f in leading_features(preprocessor, direction, most)
-    )
+    return ", ".join(phrase(preprocessor, f, direction[f]) for f in leading_features(preprocessor, direction, most))
 
 
 def motif_profiles(fitted: Fitted, motifs: Iterable[int]) -> pd.DataFrame:

@@ -33,10 +33,7 @@ def choose_cohorts(data: Dataset, settings: SubtypeSettings, seed: int) -> list[
             f"data.drop, or choose from {listing(data.table.hidden) or 'those, once there are some'}."
         )
     parts = (data.train, data.test if len(data.test) else data.val)
-    return [
-        p.select(in_cohort(p, settings.cohort, "subtypes.cohort")).sample(settings.max_rows, seed)
-        for p in parts
-    ]
+    return [p.select(in_cohort(p, settings.cohort, "subtypes.cohort")).sample(settings.max_rows, seed) for p in parts]
 
 
 def find_subtypes(
@@ -46,13 +43,9 @@ def find_subtypes(
     train, held = parts = choose_cohorts(data, settings, seed)
     name = f"The cohort ({settings.cohort or 'the positives'})"
     if min(len(train), len(held)) < max(FEWEST_POINTS, settings.clusters):
-        return Subtypes(
-            f"{name} has {len(train)} training and {len(held)} held-out rows: too few to cluster."
-        )
+        return Subtypes(f"{name} has {len(train)} training and {len(held)} held-out rows: too few to cluster.")
     shape = fitted.network.shape
-    principal = PCA(min(max(shape.context_rank, settings.clusters), *train.x.shape), random_state=seed).fit(
-        train.x
-    )
+    principal = PCA(min(max(shape.context_rank, settings.clusters), *train.x.shape), random_state=seed).fit(train.x)
     # Motifs are compared by what they decode to, so that two with one meaning count as near.
     meanings = fitted.motif_atoms @ fitted.atom_directions
     views = {
@@ -60,9 +53,7 @@ def find_subtypes(
         "raw": [part.x for part in parts],
         "pca": [principal.transform(part.x) for part in parts],
     }
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # fewer distinct codes than clusters is a finding, not a fault
+    with warnings.catch_warnings(action="ignore"):  # fewer distinct codes than clusters is a finding, not a fault
         model = KMeans(settings.clusters, n_init=5, random_state=seed)
         clusters = {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}
 
@@ -79,13 +70,10 @@ def find_subtypes(
             data.table.hidden[settings.truth].iloc[held.rows].astype("string").fillna("missing").array
         )
         scores = [
-            (v, adjusted_rand_score(truth, c), normalized_mutual_info_score(truth, c))
-            for v, c in clusters.items()
+            (v, adjusted_rand_score(truth, c), normalized_mutual_info_score(truth, c)) for v, c in clusters.items()
         ]
         tables["subtypes"] = pd.DataFrame(scores, columns=["features", "ari", "nmi"])
     if draw and shape.n_motifs:
         points[["x", "y"]] = embed(views["motifs"][1], seed)
         tables["subtype_map"] = points
-    return Subtypes(
-        f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows.", tables
-    )
+    return Subtypes(f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows.", tables)

@@ -82,9 +82,7 @@ class Base(BaseEstimator):
 
     def _seed(self, given: Any = None) -> int:
         state = self.random_state if given is None else given
-        return int(
-            state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1)
-        )
+        return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
 
     def _prepare(self, X: Any, y: Any, groups: Any, settings: ModelSettings, seed: int) -> Dataset:
         frame = as_frame(self, X, reset=True).reset_index(drop=True)
@@ -120,11 +118,7 @@ class Base(BaseEstimator):
             "random_state": seed,
             "positive": None if self.positive is None else model.label.positive,
         }
-        facts = {
-            "params": params,
-            "classes": self._classes.tolist(),
-            "named": hasattr(self, "feature_names_in_"),
-        }
+        facts = {"params": params, "classes": self._classes.tolist(), "named": hasattr(self, "feature_names_in_")}
         self.model_ = replace(model, estimator=facts)
         return self
 
@@ -137,9 +131,7 @@ class Base(BaseEstimator):
         """Open a model folder, whether `save` or the command line wrote it."""
         model = store.load(Path(folder))
         loaded, names = cls(), [column.name for column in model.fitted.preprocessor.columns]
-        loaded.set_params(
-            **{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()}
-        )
+        loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
         loaded.model_, loaded.n_features_in_ = model, len(names)
         if model.estimator.get("named", True):
             loaded.feature_names_in_ = np.array(names, dtype=object)
@@ -232,7 +224,5 @@ class Base(BaseEstimator):
     ) -> pd.DataFrame:
         """Synthetic rare cases, with the label and `module`. `carriers` are real rows to mix them from."""
         knobs = Knobs(module, intensity, dict(atoms or {}))
-        frames = stages.sample_frames(
-            self._model(), self._steering(carriers), rows, knobs, self._seed(random_state)
-        )
+        frames = stages.sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
         return pd.concat(frames, ignore_index=True)

@@ -21,23 +21,15 @@ Settings = TypeVar("Settings")
 def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
     """A DataFrame is taken as it is, and its columns are later found by name. An array goes by position."""
     named = isinstance(X, pd.DataFrame) and (not reset or all(isinstance(name, str) for name in X.columns))
-    if (
-        named
-        and (reset or hasattr(estimator, "feature_names_in_"))
-        and not isinstance(X.columns, pd.RangeIndex)
-    ):
+    if named and (reset or hasattr(estimator, "feature_names_in_")) and not isinstance(X.columns, pd.RangeIndex):
         frame = X.set_axis(unique_names(X.columns), axis=1)
         if reset:
             validate_data(estimator, frame, skip_check_array=True)
     else:
         if not isinstance(X, pd.DataFrame):
-            X = pd.DataFrame(
-                check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)
-            ).infer_objects()
+            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator)).infer_objects()
         known = None if reset else getattr(estimator, "feature_names_in_", None)
-        frame = X.set_axis(
-            known if known is not None and len(known) == X.shape[1] else range(X.shape[1]), axis=1
-        )
+        frame = X.set_axis(known if known is not None and len(known) == X.shape[1] else range(X.shape[1]), axis=1)
         with warnings.catch_warnings(action="ignore"):  # about the names, which were just put back
             validate_data(estimator, frame, reset=reset, skip_check_array=True)
         frame = frame if known is not None else frame.add_prefix("x")
@@ -49,9 +41,7 @@ def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
 def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, np.ndarray, Label]:
     """Labels (rows,) with 1 for the rare event, the classes, and the label's name and positive value."""
     if y is None:
-        raise UserError(
-            "HH-SAE requires y to be passed, but the target y is None: its loss weights the rare class."
-        )
+        raise UserError("HH-SAE requires y to be passed, but the target y is None: its loss weights the rare class.")
     name, y = getattr(y, "name", None), column_or_1d(y, warn=True)
     check_consistent_length(frame, y)
     if pd.isna(y).any():

@@ -44,12 +44,7 @@ class HHSAESampler(BaseOverSampler):
         random_state: Any = None,
     ) -> None:
         super().__init__(sampling_strategy=sampling_strategy)
-        self.estimator, self.module, self.intensity, self.random_state = (
-            estimator,
-            module,
-            intensity,
-            random_state,
-        )
+        self.estimator, self.module, self.intensity, self.random_state = (estimator, module, intensity, random_state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -59,6 +54,7 @@ class HHSAESampler(BaseOverSampler):
 
     def _check_X_y(self, X: Any, y: Any, accept_sparse: Any = None) -> tuple[pd.DataFrame, np.ndarray, bool]:
         y, one_hot = check_target_type(y, indicate_one_vs_all=True)
+        self._columns = X.columns if isinstance(X, pd.DataFrame) else None
         return as_frame(self, X, reset=True), y, one_hot
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -73,14 +69,10 @@ class HHSAESampler(BaseOverSampler):
                 frames.append(pd.DataFrame({name: like(made[name], X[name]) for name in X}))
                 labels.append(np.full(rows, positive, y.dtype))
                 self.estimators_[positive] = model
-        return pd.concat(frames, ignore_index=True), np.concatenate(labels)
-
-    def fit_resample(self, X: Any, y: Any, **params: Any) -> tuple[Any, Any]:
-        """The given rows, then the synthetic ones, in the types that were given."""
-        rows, labels = super().fit_resample(X, y, **params)
-        if isinstance(X, np.ndarray):
-            return np.asarray(rows, X.dtype), labels
-        return rows, labels
+        joined = pd.concat(frames, ignore_index=True)
+        return joined.to_numpy() if self._columns is None else joined.set_axis(self._columns, axis=1), np.concatenate(
+            labels
+        )
 
 
 def like(made: pd.Series, real: pd.Series) -> pd.Series:

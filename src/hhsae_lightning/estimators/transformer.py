@@ -31,6 +31,4 @@ class HHSAE(TransformerMixin, Base):
         if input_features is not None and len(input_features) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
         sizes = {"context": shape.context_rank, "atom": shape.n_atoms, "motif": shape.n_motifs}
-        return np.array(
-            [f"{tier}_{unit}" for tier, size in sizes.items() for unit in range(size)], dtype=object
-        )
+        return np.array([f"{tier}_{unit}" for tier, size in sizes.items() for unit in range(size)], dtype=object)

@@ -25,9 +25,7 @@ class Labelled(NamedTuple):
     y: np.ndarray
 
 
-def fit_linear(
-    train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None
-) -> Scorer:
+def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
     """Logistic regression. With `val`, the penalty is eased from strong to weak while that helps."""
     model, best, lowest = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True), (0.0, 0.0), np.inf
     # BLAS threads only slow down products this thin.
@@ -51,12 +49,7 @@ def fit_forest(train: Labelled, val: Labelled | None, seed: int = 0) -> Scorer:
 
 
 def fit_lightgbm(
-    train: Labelled,
-    val: Labelled | None,
-    seed: int = 0,
-    rounds: int = 1000,
-    weights: Any = None,
-    **changes: Any,
+    train: Labelled, val: Labelled | None, seed: int = 0, rounds: int = 1000, weights: Any = None, **changes: Any
 ) -> Scorer:
     """LightGBM, stopped early on `val` if that is given."""
     threads = n_threads()
@@ -69,8 +62,4 @@ def fit_lightgbm(
     return partial(booster.predict, raw_score=True, num_threads=threads)  # type: ignore[return-value]
 
 
-CLASSIFIERS: dict[str, Callable[..., Scorer]] = {
-    "linear": fit_linear,
-    "forest": fit_forest,
-    "lightgbm": fit_lightgbm,
-}
+CLASSIFIERS: dict[str, Callable[..., Scorer]] = {"linear": fit_linear, "forest": fit_forest, "lightgbm": fit_lightgbm}

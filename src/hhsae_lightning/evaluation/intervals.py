@@ -33,9 +33,7 @@ class Bootstrap:
 
         def tally(rows: np.ndarray) -> np.ndarray:
             entries = (np.ones(rows.sum(), np.float32), (steps[rows], self.groups[rows]))
-            return (
-                sparse.csr_matrix(entries, (2 * len(marks) + 1, len(self.weights))) @ self.weights
-            ).astype(float)
+            return (sparse.csr_matrix(entries, (2 * len(marks) + 1, len(self.weights))) @ self.weights).astype(float)
 
         return tally(self.y == 1), tally(self.y == 0)
 
@@ -43,9 +41,7 @@ class Bootstrap:
     def auc(self, scores: np.ndarray) -> np.ndarray:
         """(draws,); NaN where a draw lacks a class."""
         positives, negatives = self.counts(scores)
-        return (negatives * (positives.cumsum(0) - positives / 2)).sum(0) / (
-            positives.sum(0) * negatives.sum(0)
-        )
+        return (negatives * (positives.cumsum(0) - positives / 2)).sum(0) / (positives.sum(0) * negatives.sum(0))
 
     @np.errstate(invalid="ignore")
     def auprc(self, scores: np.ndarray) -> np.ndarray:

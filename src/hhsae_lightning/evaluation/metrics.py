@@ -20,9 +20,7 @@ def classification_metrics(y: np.ndarray, scores: np.ndarray) -> dict[str, float
 def calibration_bins(y: np.ndarray, risk: np.ndarray, bins: int = 10) -> pd.DataFrame:
     """Mean risk and observed share in equally full bins."""
     parts = np.array_split(np.argsort(risk, kind="stable"), min(bins, len(y)))
-    return pd.DataFrame(
-        [(risk[p].mean(), y[p].mean(), len(p)) for p in parts], columns=["risk", "observed", "rows"]
-    )
+    return pd.DataFrame([(risk[p].mean(), y[p].mean(), len(p)) for p in parts], columns=["risk", "observed", "rows"])
 
 
 def calibration_error(y: np.ndarray, risk: np.ndarray) -> float:

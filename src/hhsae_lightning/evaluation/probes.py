@@ -20,18 +20,7 @@ from hhsae_lightning.model.sizing import background_rank, principal_axes
 
 FOLDS = 3
 KEYS = ["features", "probe", "fit_on", "evaluated_on"]
-COLUMNS = [
-    *KEYS,
-    "auc",
-    "auc_sd",
-    "auprc",
-    "gain",
-    "gain_low",
-    "gain_high",
-    "auc_low",
-    "auc_high",
-    "gain_over",
-]
+COLUMNS = [*KEYS, "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "auc_low", "auc_high", "gain_over"]
 CONTRASTS = {
     "synergy_gain": ("context+atoms", "context"),
     "denoising_delta": ("denoised_atoms", "atoms"),
@@ -54,9 +43,7 @@ class Probes:
     parts: dict[str, Part]
 
 
-def feature_sets(
-    fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.ndarray | None
-) -> dict[str, Any]:
+def feature_sets(fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.ndarray | None) -> dict[str, Any]:
     """Every row of Table 1 that this network has. `axes` (rank, n_features) are the principal ones."""
     context, atoms, motifs = fitted.encode(x)
     has_context, has_motifs = context.shape[1] > 0, motifs.shape[1] > 0
@@ -113,25 +100,16 @@ def probe_scores(
         rows = {name: Labelled(sets[name][features], part.y) for name, part in parts.items()}
         if "train" in settings.fit_on:
             scorer = CLASSIFIERS[probe](rows["train"], rows["val"], seed)
-            yield from (
-                (Key(features, probe, "train", name), scorer(rows[name].x)) for name in (*folds, "val")
-            )
+            yield from ((Key(features, probe, "train", name), scorer(rows[name].x)) for name in (*folds, "val"))
         for name in folds if "test_cv" in settings.fit_on else ():
             if has_both_classes(rows[name].y, folds[name], FOLDS):
-                yield (
-                    Key(features, probe, "test_cv", name),
-                    cross_validate(probe, *rows[name], folds[name], seed),
-                )
+                yield (Key(features, probe, "test_cv", name), cross_validate(probe, *rows[name], folds[name], seed))
 
 
-def tabulate(
-    scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def tabulate(scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """`auc_sd` is the spread over bootstrap draws of the evaluated rows."""
     keys = [key for key in scores if key.evaluated_on != "val"]
-    resampled = {
-        name: Bootstrap(parts[name].y, parts[name].groups, seed) for name in {k.evaluated_on for k in keys}
-    }
+    resampled = {name: Bootstrap(parts[name].y, parts[name].groups, seed) for name in {k.evaluated_on for k in keys}}
     auc = {key: roc_auc_score(parts[key.evaluated_on].y, scores[key]) for key in keys}
     draws = {key: resampled[key.evaluated_on].auc(scores[key]) for key in keys}
 
@@ -153,9 +131,7 @@ def tabulate(
     return pd.DataFrame(tiers, columns=COLUMNS), pd.DataFrame(contrasts, columns=columns)
 
 
-def run_probes(
-    fitted: Fitted, data: Dataset, guided: np.ndarray | None, settings: ProbeSettings, seed: int
-) -> Probes:
+def run_probes(fitted: Fitted, data: Dataset, guided: np.ndarray | None, settings: ProbeSettings, seed: int) -> Probes:
     """`guided` lists the atoms in the profiles of the modules' motifs."""
     parts = choose_parts(data, settings.max_rows, seed)
     variances, axes = principal_axes(torch.from_numpy(parts["train"].x))

@@ -24,12 +24,7 @@ class Diagnostics(Metric):
     def __init__(self, shape: Shape) -> None:
         super().__init__(compute_with_cache=False)
         self.n_features = shape.n_features
-        sizes = {
-            "sums": (2, len(TERMS)),
-            "rows": (2,),
-            "atoms": (shape.n_atoms,),
-            "motifs": (shape.n_motifs,),
-        }
+        sizes = {"sums": (2, len(TERMS)), "rows": (2,), "atoms": (shape.n_atoms,), "motifs": (shape.n_motifs,)}
         for name, size in sizes.items():
             self.add_state(name, torch.zeros(size), dist_reduce_fx="sum")
 

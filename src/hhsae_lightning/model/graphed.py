@@ -9,9 +9,7 @@ from torch import Tensor
 class GraphedStep:
     """Captures `step(rows)`, which must not sync with the host and must change its state in place."""
 
-    def __init__(
-        self, step: Callable[[Tensor], None], rows: Tensor, state: Callable[[], Iterable[Tensor]]
-    ) -> None:
+    def __init__(self, step: Callable[[Tensor], None], rows: Tensor, state: Callable[[], Iterable[Tensor]]) -> None:
         """`rows` (batch,) is an example input. The warm-up leaves no trace in the tensors of `state()`."""
         self.rows = rows.clone()
         before = {id(tensor): tensor.detach().clone() for tensor in state()}

@@ -12,6 +12,7 @@ from numba import njit, prange
 from hhsae_lightning.model.loss import EPS
 
 Array = np.ndarray
+Index = int | np.int64
 f32 = np.float32
 # Reassociation vectorises the sums. NaNs keep their meaning, so that divergence is seen.
 FAST = {"reassoc", "contract", "nsz", "arcp"}
@@ -95,7 +96,7 @@ def choose(scores: Array, where: Array) -> int:
 
 
 @serial
-def fire(tier: Weights, work: Work, row: int, slot: int, drive: np.float32) -> None:
+def fire(tier: Weights, work: Work, row: Index, slot: int, drive: np.float32) -> None:
     unit = work.indices[row, slot]
     gate = drive + tier.gate_bias[unit]
     if gate > 0:
@@ -105,7 +106,7 @@ def fire(tier: Weights, work: Work, row: int, slot: int, drive: np.float32) -> N
 
 
 @serial
-def unfire(tier: Weights, work: Work, row: int, slot: int, d_value: np.float32, d_gate: np.float32) -> None:
+def unfire(tier: Weights, work: Work, row: Index, slot: int, d_value: np.float32, d_gate: np.float32) -> None:
     d_value = d_value if work.values[row, slot] > 0 else f32(0)
     d_gate = d_gate if work.gates[row, slot] > 0 else f32(0)
     work.d_values[row, slot], work.d_gates[row, slot] = d_value, d_gate
@@ -114,7 +115,7 @@ def unfire(tier: Weights, work: Work, row: int, slot: int, d_value: np.float32, 
 
 @serial
 def atom_row(
-    tier: Weights, work: Work, row: int, scores: Array, u: Array, weight: Array, terms: Array, error: Array
+    tier: Weights, work: Work, row: Index, scores: Array, u: Array, weight: Array, terms: Array, error: Array
 ) -> None:
     """One row's atoms, from its residual `u`. Leaves the gradient of the reconstruction in `error`."""
     count = choose(scores, work.indices[row])
@@ -135,9 +136,7 @@ def atom_row(
 
 
 @serial
-def motif_row(
-    tier: Weights, work: Work, row: int, atoms: Work, weight: Array, terms: Array, pull: Array
-) -> None:
+def motif_row(tier: Weights, work: Work, row: Index, atoms: Work, weight: Array, terms: Array, pull: Array) -> None:
     """One row's motifs. The gradient of the denoised atoms is `pull[0] * atoms + pull[1] * denoised`."""
     target, places = atoms.values[row], atoms.indices[row]
     drive = np.zeros(len(tier.gate_bias), f32)
@@ -172,7 +171,7 @@ def motif_row(
 
 
 @serial
-def add_bias_gradients(tier: Weights, grad: Weights, work: Work, row: int, slot: int) -> None:
+def add_bias_gradients(tier: Weights, grad: Weights, work: Work, row: Index, slot: int) -> None:
     unit, d_value = work.indices[row, slot], work.d_values[row, slot]
     grad.gate_bias[unit] += work.d_gates[row, slot]
     grad.magnitude_bias[unit] += d_value
@@ -182,7 +181,7 @@ def add_bias_gradients(tier: Weights, grad: Weights, work: Work, row: int, slot:
 @serial
 def add_atom_gradients(
     tier: Weights, grad: Weights, motif_encoder: Array, atoms: Work, motifs: Work, residual: Array, error: Array,
-    first: int, last: int,
+    first: Index, last: Index,
 ) -> None:  # fmt: skip
     """Every gradient that is stored by atom, for the atoms in [first, last)."""
     for row in range(len(residual)):
@@ -197,9 +196,7 @@ def add_atom_gradients(
 
 
 @serial
-def add_motif_gradients(
-    tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, unit: int
-) -> None:
+def add_motif_gradients(tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, unit: int) -> None:
     """One motif's gradients. The dense part is summed per partner motif, then applied once."""
     partners = np.zeros(len(tier.decoder), f32)
     for row in range(len(pull)):
@@ -208,9 +205,7 @@ def add_motif_gradients(
                 add_bias_gradients(tier, grad, motifs, row, p)
                 value = motifs.values[row, p]
                 for slot in range(atoms.indices.shape[1]):
-                    grad.decoder[unit, atoms.indices[row, slot]] += (
-                        value * pull[row, 0] * atoms.values[row, slot]
-                    )
+                    grad.decoder[unit, atoms.indices[row, slot]] += value * pull[row, 0] * atoms.values[row, slot]
                 for q in range(motifs.indices.shape[1]):
                     partners[motifs.indices[row, q]] += value * pull[row, 1] * motifs.values[row, q]
     for partner in range(len(partners)):
@@ -226,16 +221,14 @@ def forward_backward(
     """Fill `terms` (batch, terms) and `error` (batch, features), and add to the tiers' gradients."""
     pull = np.empty((len(residual), 2), f32)
     for row in prange(len(residual)):
-        i = np.int64(row)
+        i = np.int64(row)  # prange counts unsigned, which would turn sums of indices into floats
         atom_row(atom_tier, atoms, i, scores[i], residual[i], weights[i], terms[i], error[i])
         motif_row(motif_tier, motifs, i, atoms, weights[i], terms[i], pull[i])
     n_atoms = scores.shape[1]
     for thread in prange(threads):
         t = np.int64(thread)
         first, last = t * n_atoms // threads, (t + 1) * n_atoms // threads
-        add_atom_gradients(
-            atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last
-        )
+        add_atom_gradients(atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last)
         for unit in range(t, len(motif_tier.decoder), threads):
             add_motif_gradients(motif_tier, motif_grad, atoms, motifs, pull, unit)
 

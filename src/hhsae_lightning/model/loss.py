@@ -95,9 +95,7 @@ def bridge_terms(network: Network, out: Pass) -> dict[str, Tensor]:
     rows = take(network.motifs.decoder, indices)  # (batch, k_motifs, n_atoms)
     gram = rows @ rows.mT  # (batch, k_motifs, k_motifs)
     cells = indices.unsqueeze(2) * network.shape.n_atoms + atoms.indices.unsqueeze(1)
-    overlap = (take(network.motifs.decoder.flatten(), cells) * target.unsqueeze(1)).sum(
-        2
-    )  # (batch, k_motifs)
+    overlap = (take(network.motifs.decoder.flatten(), cells) * target.unsqueeze(1)).sum(2)  # (batch, k_motifs)
 
     def energy(weights: Tensor, gram: Tensor) -> Tensor:
         return (weights.unsqueeze(2) * gram * weights.unsqueeze(1)).sum((1, 2))

@@ -65,9 +65,7 @@ class HHSAEModule(LightningModule):
             return "sparse"
         if self.device.type == "cuda":
             return "graphed"
-        covered = (
-            settings.gated and self.network.shape.n_motifs and not (settings.top_down or settings.revival)
-        )
+        covered = settings.gated and self.network.shape.n_motifs and not (settings.top_down or settings.revival)
         return "fused" if covered else "sparse"
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -89,9 +87,7 @@ class HHSAEModule(LightningModule):
 
     def train_dataloader(self) -> Batches:
         size = self.settings.batch_size
-        return self.batches(
-            "train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size)
-        )
+        return self.batches("train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size))
 
     def val_dataloader(self) -> Batches:
         return self.batches("val", len(self.rows["val"].y), steps=1)
@@ -115,9 +111,9 @@ class HHSAEModule(LightningModule):
         if self.step is not None:
             return self.step(batch)
         start = time.perf_counter()
-        self.step = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}[
-            self.path
-        ](batch)
+        self.step = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}[self.path](
+            batch
+        )
         self.step(batch)
         self.compile_seconds = time.perf_counter() - start
 
@@ -158,7 +154,7 @@ class HHSAEModule(LightningModule):
 
     def graphed_step(self, batch: Tensor) -> Callable[[Tensor], None]:
         if self.options.compile:
-            self.objective = torch.compile(self.evaluate, dynamic=False)  # type: ignore[assignment]
+            self.objective = torch.compile(self.evaluate, dynamic=False)
 
         def state() -> Iterator[Any]:
             yield from self.network.parameters()

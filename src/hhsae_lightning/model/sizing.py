@@ -46,9 +46,7 @@ def build_network(settings: ModelSettings, x: Tensor, y: Tensor, seed: int) -> N
     rank = settings.context_rank or background_rank(variances)
     rank = {"none": 0, "principal": min(rank, width - 1), "trained": rank}[settings.context]
 
-    n_atoms = settings.n_atoms or max(
-        min(3 * width, max(192, width), 1024, len(x) // 4), 16, settings.k_atoms or 0
-    )
+    n_atoms = settings.n_atoms or max(min(3 * width, max(192, width), 1024, len(x) // 4), 16, settings.k_atoms or 0)
     k_atoms = settings.k_atoms or min(max(width // 6, 2), 16, n_atoms)
     n_motifs = settings.n_motifs
     if n_motifs is None:

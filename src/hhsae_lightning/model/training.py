@@ -37,12 +37,7 @@ class EpochBar(Callback):
         done, hidden = trainer.current_epoch, not trainer.is_global_zero
         interval = 0.1 if sys.stderr.isatty() else 10
         self.bar = tqdm(
-            desc="Training",
-            total=trainer.max_epochs,
-            initial=done,
-            unit="epoch",
-            disable=hidden,
-            mininterval=interval,
+            desc="Training", total=trainer.max_epochs, initial=done, unit="epoch", disable=hidden, mininterval=interval
         )
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

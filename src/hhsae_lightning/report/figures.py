@@ -12,19 +12,14 @@ from hhsae_lightning.runs import Run
 
 ROW_FIGURES = ("map", "subtype_cluster", "subtype_truth")  # a point is a row
 CURVES = {
-    "Loss parts, before weighting": (
-        "train/fidelity",
-        "train/stiffness",
-        "train/coherence",
-        "train/sparsity",
-    ),
+    "Loss parts, before weighting": ("train/fidelity", "train/stiffness", "train/coherence", "train/sparsity"),
     "Reconstruction error": ("train/rare_mse", "train/background_mse", "val/rare_mse", "val/background_mse"),
     "Logic loss": ("train/logic_loss", "val/logic_loss"),
     "Share of atoms": ("train/atoms_active", "train/atoms_ever_active", "train/atoms_dead"),
     "Share of motifs": ("train/motifs_active", "train/motifs_ever_active", "train/motifs_dead"),
     "Energy": ("train/atoms_energy", "train/motifs_energy"),
 }
-HIDDEN_AXES = {"xaxis_visible": False, "yaxis_visible": False}
+HIDDEN_AXES: dict = {"xaxis_visible": False, "yaxis_visible": False}
 
 
 def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure:
@@ -40,9 +35,7 @@ def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure:
         [lines["motif"], lines["atom"]]
     ).transform("sum")
     flow = share * lines["atom_weight"]
-    steps = [f"{name} " + lines[name].astype(str) for name in ("module", "motif", "atom")] + [
-        " " + lines["feature"]
-    ]
+    steps = [f"{name} " + lines[name].astype(str) for name in ("module", "motif", "atom")] + [" " + lines["feature"]]
     links = (
         pd.concat(
             pd.DataFrame({"source": a, "target": b, "module": lines["module"], "flow": flow})
@@ -74,41 +67,22 @@ def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure:
 
 def affinity(motifs: pd.DataFrame, edges: pd.DataFrame) -> go.Figure:
     """Motifs on a circle, by module; a chord for each pair that fires together."""
-    nodes = motifs.sort_values(
-        "module", key=lambda module: module.replace(-1, 10**6), kind="stable"
-    ).set_index("motif")
+    nodes = motifs.sort_values("module", key=lambda module: module.replace(-1, 10**6), kind="stable").set_index("motif")
     angles = 2 * np.pi * np.arange(len(nodes)) / len(nodes)
     nodes = nodes.assign(x=np.sin(angles), y=np.cos(angles))
     traces = []
     for edge in edges.nlargest(120, "affinity").itertuples() if len(edges) else ():
         ends = nodes.loc[[edge.motif, edge.other]]
-        line = {
-            "width": 0.5 + 5 * edge.affinity,
-            "color": faded("#4b5563", round(min(0.1 + edge.affinity, 0.8), 2)),
-        }
-        traces.append(
-            go.Scatter(x=ends["x"], y=ends["y"], mode="lines", line=line, hoverinfo="skip", showlegend=False)
-        )
+        line = {"width": 0.5 + 5 * edge.affinity, "color": faded("#4b5563", round(min(0.1 + edge.affinity, 0.8), 2))}
+        traces.append(go.Scatter(x=ends["x"], y=ends["y"], mode="lines", line=line, hoverinfo="skip", showlegend=False))
     for module, group in nodes.groupby("module", sort=False):
         marker = {"color": colour(module), "size": 15 + 22 * group["share"] ** 0.5, "opacity": 1}
-        hover = [
-            f"motif {motif}: fires in {share:.0%} of the cohort" for motif, share in group["share"].items()
-        ]
+        hover = [f"motif {motif}: fires in {share:.0%} of the cohort" for motif, share in group["share"].items()]
         name = "no module" if module < 0 else f"module {module}"
-        labels = {
-            "text": group.index.astype(str),
-            "textfont": {"color": "white", "size": 9},
-            "hovertext": hover,
-        }
+        labels = {"text": group.index.astype(str), "textfont": {"color": "white", "size": 9}, "hovertext": hover}
         traces.append(
             go.Scatter(
-                x=group["x"],
-                y=group["y"],
-                mode="markers+text",
-                marker=marker,
-                name=name,
-                hoverinfo="text",
-                **labels,
+                x=group["x"], y=group["y"], mode="markers+text", marker=marker, name=name, hoverinfo="text", **labels
             )
         )
     return figure(traces, "Motifs that fire together", height=480, yaxis_scaleanchor="x", **HIDDEN_AXES)
@@ -124,12 +98,8 @@ def points(rows: pd.DataFrame, name: str, tint: str, size: int, opacity: float =
 
 def row_map(rows: pd.DataFrame) -> go.Figure:
     traces = [points(rows[rows["label"] == 0], "negative", "#cbd2db", 4, 0.7)]
-    for module, group in (
-        rows[rows["label"] == 1].astype({"module": float}).fillna({"module": -1}).groupby("module")
-    ):
-        name, tint = (
-            ("case, no module", "#4b5563") if module < 0 else (f"case, module {module:.0f}", colour(module))
-        )
+    for module, group in rows[rows["label"] == 1].astype({"module": float}).fillna({"module": -1}).groupby("module"):
+        name, tint = ("case, no module", "#4b5563") if module < 0 else (f"case, module {module:.0f}", colour(module))
         traces.append(points(group, name, tint, 5 if module < 0 else 7))
     return figure(traces, "Held-out rows by their atoms (UMAP)", height=480, **HIDDEN_AXES)
 
@@ -196,13 +166,7 @@ def synthesis_gains(table: pd.DataFrame) -> go.Figure:
     if "variant" in table and table["variant"].nunique() > 1:
         labels += " · " + table["variant"].map(safe)
     traces = [
-        intervals(
-            labels[lines.index],
-            lines["delta_auprc"],
-            lines["delta_low"],
-            lines["delta_high"],
-            name=classifier,
-        )
+        intervals(labels[lines.index], lines["delta_auprc"], lines["delta_low"], lines["delta_high"], name=classifier)
         for classifier, lines in table.groupby("classifier", sort=False)
     ]
     return dot_plot(traces, "AUPRC gain over no added rows, with its 95% interval", labels.nunique(), 0)

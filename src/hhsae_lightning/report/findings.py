@@ -23,15 +23,14 @@ def about_modules(run: Run) -> Iterator[Finding]:
         yield Finding("weak", f"No module was found. The cohort has {cohort:,} training rows. {cause}")
         return
     if not run.results["data"]["rows"]["test"]:
-        yield Finding(
-            "note", f"{len(modules)} module(s) were found. With no test rows, none could be checked."
-        )
+        yield Finding("note", f"{len(modules)} module(s) were found. With no test rows, none could be checked.")
         return
     confirmed = modules[modules["confirmed"].astype(bool)]
     for line in confirmed.sort_values("lift", ascending=False).itertuples():
         text = (
             f"Rows marked “{line.name}” (module {line.module}) are {line.lift:.1f} times as likely to be positive "
-            f"({line.lift_low:.1f} to {line.lift_high:.1f}; {line.test_positives:,} cases among {line.test_rows:,} test rows)."
+            f"({line.lift_low:.1f} to {line.lift_high:.1f}; "
+            f"{line.test_positives:,} cases among {line.test_rows:,} test rows)."
         )
         yield (
             Finding("strong", text)
@@ -41,8 +40,7 @@ def about_modules(run: Run) -> Iterator[Finding]:
     if rest := sorted(set(modules["module"]) - set(confirmed["module"])):
         names = ", ".join(map(str, rest))
         yield Finding(
-            "weak",
-            f"Not confirmed on test rows, so weak leads at best: module{'s' * (len(rest) > 1)} {names}.",
+            "weak", f"Not confirmed on test rows, so weak leads at best: module{'s' * (len(rest) > 1)} {names}."
         )
     if not len(run.table("affinity")):
         yield Finding("note", "No two motifs ever fire together in the cohort.")
@@ -53,9 +51,7 @@ def about_risk(run: Run) -> Iterator[Finding]:
         return
     ours, boosted = table.iloc[0], table.iloc[1]
     if ours["auc_low"] <= 0.5:
-        yield Finding(
-            "weak", f"The risk score is weak: its AUC of {ours['auc']:.3f} cannot be told from chance."
-        )
+        yield Finding("weak", f"The risk score is weak: its AUC of {ours['auc']:.3f} cannot be told from chance.")
         return
     verdict = "above" if boosted["gap_low"] > 0 else "below" if boosted["gap_high"] < 0 else "within noise of"
     top = run.table("alert_budget").iloc[1]
@@ -76,7 +72,8 @@ def about_tiers(run: Run) -> Iterator[Finding]:
     ):
         if name in lines.index:
             line = lines.loc[name]
-            text = f"{subject} changes AUC by {line['value']:+.3f} ({line['low']:+.3f} to {line['high']:+.3f}) against {base}"
+            change = f"{line['value']:+.3f} ({line['low']:+.3f} to {line['high']:+.3f})"
+            text = f"{subject} changes AUC by {change} against {base}"
             if line["low"] > 0:
                 yield Finding("strong", f"{text}.")
             else:
@@ -96,9 +93,7 @@ def about_subtypes(run: Run) -> Iterator[Finding]:
         )
         strong = max(ari["motifs"], ari["modules"]) >= 0.3
         yield (
-            Finding("strong", text)
-            if strong
-            else Finding("weak", f"{text} That is weak: 0 is chance, and 1 a match.")
+            Finding("strong", text) if strong else Finding("weak", f"{text} That is weak: 0 is chance, and 1 a match.")
         )
     elif "subtypes" in run.results["statements"]:
         yield Finding("note", run.results["statements"]["subtypes"])
@@ -118,9 +113,7 @@ def about_synthesis(run: Run) -> Iterator[Finding]:
             if names:
                 yield Finding(strength, f"Added cases clearly {verb} AUPRC: {', '.join(names)}.")
         if not (tried["delta_low"] > 0).any():
-            yield Finding(
-                "weak", "No generator raises AUPRC by more than the sampling noise of the test rows."
-            )
+            yield Finding("weak", "No generator raises AUPRC by more than the sampling noise of the test rows.")
 
 
 def findings(run: Run) -> list[Finding]:
@@ -128,10 +121,6 @@ def findings(run: Run) -> list[Finding]:
     found = [finding for topic in topics for finding in topic(run)]
     if not run.results["data"]["rows"]["test"]:
         found.append(
-            Finding(
-                "note", "This is a final model with no test rows, so nothing here is measured on unseen rows."
-            )
+            Finding("note", "This is a final model with no test rows, so nothing here is measured on unseen rows.")
         )
-    return found or [
-        Finding("note", "The model was trained and saved. No stage that makes findings was run.")
-    ]
+    return found or [Finding("note", "The model was trained and saved. No stage that makes findings was run.")]

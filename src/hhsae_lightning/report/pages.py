@@ -21,9 +21,7 @@ from hhsae_lightning.runs import REPORT, Run
 
 
 def render(template: str, **context: object) -> str:
-    pages = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
+    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {"plain": lambda figure: json.loads(figure.to_json()), "number": tables.number}
     return pages.get_template(template).render(plotly=get_plotlyjs(), tables=tables, colour=colour, **context)
 
@@ -31,18 +29,12 @@ def render(template: str, **context: object) -> str:
 def render_report(run: Run, figures: dict[str, Figure] | None = None) -> str:
     config = yaml.safe_dump(run.results["config"], sort_keys=False, allow_unicode=True)
     drawn = draw_run(run) if figures is None else figures
-    return render(
-        "report.html", run=run, results=run.results, findings=findings(run), figures=drawn, config=config
-    )
+    return render("report.html", run=run, results=run.results, findings=findings(run), figures=drawn, config=config)
 
 
 def render_dashboard(studies: list[Study], failed: pd.DataFrame, folder: Path) -> str:
     """`folder` is where the page will lie, for its links to the runs' reports."""
     reports = (run.folder / REPORT for study in studies for run in study.runs)
-    links = {
-        path.parent: quote(Path(os.path.relpath(path, folder)).as_posix())
-        for path in reports
-        if path.exists()
-    }
+    links = {path.parent: quote(Path(os.path.relpath(path, folder)).as_posix()) for path in reports if path.exists()}
     drawn = [(study, draw_study(study)) for study in studies]
     return render("dashboard.html", studies=drawn, failed=failed, links=links, published=published)

@@ -7,18 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-COLOURS = [
-    "#2563eb",
-    "#e8710a",
-    "#0d9488",
-    "#c026d3",
-    "#ca8a04",
-    "#dc2626",
-    "#7c3aed",
-    "#4d7c0f",
-    "#0891b2",
-    "#92400e",
-]
+COLOURS = ["#2563eb", "#e8710a", "#0d9488", "#c026d3", "#ca8a04", "#dc2626", "#7c3aed", "#4d7c0f", "#0891b2", "#92400e"]
 GREY, GRID = "#9ca3af", "#eceef1"
 
 
@@ -33,14 +22,10 @@ def faded(hex_colour: str, opacity: float) -> str:
 def safe(text: Any, most: int = 60) -> str:
     """Plotly reads tags and `%{...}` in labels, so they are escaped."""
     words = str(text)
-    return html.escape(words if len(words) <= most else words[: most - 1] + "…", quote=False).replace(
-        "%{", "% {"
-    )
+    return html.escape(words if len(words) <= most else words[: most - 1] + "…", quote=False).replace("%{", "% {")
 
 
-def figure(
-    traces: list[Any], title: str = "", x: str = "", y: str = "", height: int = 340, **layout: Any
-) -> go.Figure:
+def figure(traces: list[Any], title: str = "", x: str = "", y: str = "", height: int = 340, **layout: Any) -> go.Figure:
     axis = {"gridcolor": GRID, "zerolinecolor": "#d1d5db", "automargin": True}
     made = go.Figure(traces).update_layout(
         template="none",
@@ -64,15 +49,9 @@ def intervals(labels: Any, value: pd.Series, low: pd.Series, high: pd.Series, **
 
 def dot_plot(traces: list[go.Scatter], x: str, lines: int, mark: float, title: str = "") -> go.Figure:
     """A line per label, the traces side by side, and a dotted line at `mark`."""
-    made = figure(
-        traces, title, x, height=130 + lines * (16 + 7 * len(traces)), scattermode="group", scattergap=0.4
-    )
-    ends = np.concatenate(
-        [[mark], *(np.r_[t.x + t.error_x.array, t.x - t.error_x.arrayminus, t.x] for t in traces)]
-    )
-    margin = (
-        0.05 * (np.nanmax(ends) - np.nanmin(ends)) + 1e-4
-    )  # grouping would otherwise start the axis at zero
+    made = figure(traces, title, x, height=130 + lines * (16 + 7 * len(traces)), scattermode="group", scattergap=0.4)
+    ends = np.concatenate([[mark], *(np.r_[t.x + t.error_x.array, t.x - t.error_x.arrayminus, t.x] for t in traces)])
+    margin = 0.05 * (np.nanmax(ends) - np.nanmin(ends)) + 1e-4  # grouping would otherwise start the axis at zero
     made.update_xaxes(range=[np.nanmin(ends) - margin, np.nanmax(ends) + margin])
     made.update_traces(orientation="h").update_yaxes(autorange="reversed", type="category")
     return made.add_vline(mark, line={"dash": "dot", "color": GREY, "width": 1})

@@ -22,10 +22,7 @@ def gains(block: pd.DataFrame) -> go.Figure:
         for variant, lines in block.groupby("variant", sort=False)
     ]
     return dot_plot(
-        traces,
-        f"AUC gain of the {block['probe'].iloc[0]} probe, with its 95% interval",
-        block["features"].nunique(),
-        0,
+        traces, f"AUC gain of the {block['probe'].iloc[0]} probe, with its 95% interval", block["features"].nunique(), 0
     )
 
 
@@ -39,10 +36,7 @@ def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
     runs = runs.iloc[order]
     labels = runs[setting].map(safe)
     means = runs[metric].groupby(labels, sort=False).mean()
-    hover = [
-        f"{safe(variant, 200)}, seed {seed}"
-        for variant, seed in zip(runs["variant"], runs["seed"], strict=True)
-    ]
+    hover = [f"{safe(variant, 200)}, seed {seed}" for variant, seed in zip(runs["variant"], runs["seed"], strict=True)]
     bar = {"symbol": "line-ew", "size": 26, "line": {"width": 2, "color": "#111827"}}
     traces = [
         go.Scatter(

@@ -41,9 +41,7 @@ def protocols(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     fitted = {"train": "fitted on training rows", "test_cv": "cross-validated on them, using their labels"}
     blocks = table.groupby(["evaluated_on", "fit_on"], sort=False) if len(table) else ()
     ordered = sorted(blocks, key=lambda block: (block[0][0] != "test", block[0][1] != "train"))
-    return {
-        f"{rows} rows, probes {fitted[fit_on]} (fit_on={fit_on})": block for (rows, fit_on), block in ordered
-    }
+    return {f"{rows} rows, probes {fitted[fit_on]} (fit_on={fit_on})": block for (rows, fit_on), block in ordered}
 
 
 def tiers(block: pd.DataFrame) -> pd.DataFrame:
@@ -63,17 +61,13 @@ def contrasts(table: pd.DataFrame) -> pd.DataFrame:
         "gain_over_raw": "context+atoms - raw",
     }
     table = table[table["evaluated_on"] == "test"]
-    shown = varying(table, ["probe", "fit_on"]).assign(
-        **{"AUC difference [95%]": spans(table, "value", "low", "high")}
-    )
+    shown = varying(table, ["probe", "fit_on"]).assign(**{"AUC difference [95%]": spans(table, "value", "low", "high")})
     return pd.concat([table["contrast"].map(names), shown], axis=1)
 
 
 def modules(table: pd.DataFrame) -> pd.DataFrame:
     columns = {
-        "test cases / rows": [
-            f"{a} / {b}" for a, b in zip(table["test_positives"], table["test_rows"], strict=True)
-        ],
+        "test cases / rows": [f"{a} / {b}" for a, b in zip(table["test_positives"], table["test_rows"], strict=True)],
         "lift [95%]": spans(table, "lift", "lift_low", "lift_high", ".1f"),
         "confirmed": table["confirmed"].astype(object).map({True: "yes", False: "no"}).fillna(""),
     }
@@ -89,9 +83,7 @@ def table4(table: pd.DataFrame) -> pd.DataFrame:
         "p_adjusted": ".2g",
         "stability": ".2f",
     }
-    return table[["module", "role", "size"]].assign(
-        **{name: numbers(table[name], f) for name, f in forms.items()}
-    )
+    return table[["module", "role", "size"]].assign(**{name: numbers(table[name], f) for name, f in forms.items()})
 
 
 def risk(table: pd.DataFrame) -> pd.DataFrame:
@@ -107,9 +99,7 @@ def risk(table: pd.DataFrame) -> pd.DataFrame:
 def synthesis(table: pd.DataFrame) -> pd.DataFrame:
     table = table.sort_values(["classifier", "dose"], ascending=False, kind="stable")
     names = {"auc": "AUC", "auprc": "AUPRC", "recall_at_90": "recall at 0.90", "best_f1": "best F1"}
-    columns = {
-        title: numbers(table[name], ".4f" if name == "auprc" else ".3f") for name, title in names.items()
-    }
+    columns = {title: numbers(table[name], ".4f" if name == "auprc" else ".3f") for name, title in names.items()}
     columns["AUPRC gain [95%]"] = spans(table, "delta_auprc", "delta_low", "delta_high", "+.4f")
     keys = table[[name for name in ("variant", "classifier", "generator", "dose") if name in table]]
     return keys.assign(rows=numbers(table["rows"], ",.0f"), **columns)
@@ -121,9 +111,7 @@ def headline(run: Run) -> dict[str, pd.DataFrame]:
     makers = {"modules": modules, "risk": risk, "synthesis": synthesis}
     shown = {titles[name]: make(run.table(name)) for name, make in makers.items() if len(run.table(name))}
     shown["Agreement with the hidden column"] = as_text(run.table("subtypes"))
-    shown |= {
-        f"Table 1: {title}": tiers(block) for title, block in reversed(protocols(run.table("tiers")).items())
-    }
+    shown |= {f"Table 1: {title}": tiers(block) for title, block in reversed(protocols(run.table("tiers")).items())}
     return shown | (
         {"Contrasts on test rows": contrasts(run.table("contrasts"))} if len(run.table("contrasts")) else {}
     )
@@ -137,9 +125,7 @@ def sweep_tiers(study: Study, block: pd.DataFrame) -> pd.DataFrame:
         "gain over": block["gain_over"].str.replace(r" \(\w+\)", "", regex=True),
     }
     if paper := study.runs[0].results["config"]["paper"]:
-        ablation = {
-            v: run.results["choices"]["ablation"] for v, run in zip(study.variants, study.runs, strict=True)
-        }
+        ablation = {v: run.results["choices"]["ablation"] for v, run in zip(study.variants, study.runs, strict=True)}
         theirs = published.TABLE_1.set_index(["ablation", "features"])[paper]
         keys = zip(block["variant"].map(ablation), block["features"], strict=True)
         columns["published AUC (paper, real data)"] = [number(theirs.get(key), ".4f") for key in keys]
@@ -154,8 +140,6 @@ def sweep_headline(study: Study) -> pd.DataFrame:
 
 
 def differences(table: pd.DataFrame) -> pd.DataFrame:
-    shown = pd.concat(
-        [table[["variant", "features"]], varying(table, ["probe", "fit_on"]), table["seeds"]], axis=1
-    )
+    shown = pd.concat([table[["variant", "features"]], varying(table, ["probe", "fit_on"]), table["seeds"]], axis=1)
     columns = {"AUC difference [95%]": spans(table, "auc_gap", "gap_low", "gap_high")}
     return shown.assign(**columns, verdict=table["clear"].map({True: "clear", False: "within noise"}))

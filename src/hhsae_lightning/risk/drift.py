@@ -11,15 +11,7 @@ from hhsae_lightning.discovery.profiles import describe
 from hhsae_lightning.fitted import Fitted
 
 BINS = 12
-CUTS = [
-    18,
-    22,
-    25,
-    28,
-    31,
-    34,
-    38,
-]  # places in a column's quantiles, from about the 10th to the 90th percentile
+CUTS = [18, 22, 25, 28, 31, 34, 38]  # places in a column's quantiles, from about the 10th to the 90th percentile
 LARGE = 0.2  # a population stability index above this is commonly read as a real shift
 CHANCE = 0.001  # of flagging anything in rows like the training rows
 
@@ -28,7 +20,7 @@ def bins_of(column: Column, cells: np.ndarray) -> np.ndarray:
     if isinstance(column, CategoryColumn):
         bins = np.where(cells < column.own, np.minimum(cells, BINS - 3), BINS - 2)
     else:
-        cuts = np.take(column.quantiles, CUTS) if column.quantiles else []
+        cuts = np.take(column.quantiles, CUTS) if column.quantiles else np.zeros(0)
         bins = np.searchsorted(cuts, cells - 1e-6 * np.abs(cells))
     return np.where(np.isnan(cells), BINS - 1, bins).astype(np.intp)
 
@@ -44,9 +36,7 @@ class Census:
     def take(cls, fitted: Fitted, cells: np.ndarray, atoms: sparse.csr_matrix) -> "Census":
         bins = (bins_of(column, cells[:, place]) for place, column in enumerate(fitted.preprocessor.columns))
         fired = atoms.getnnz(0).astype(np.int64)
-        return cls(
-            np.stack([np.bincount(b, minlength=BINS) for b in bins]), np.stack([fired, len(cells) - fired], 1)
-        )
+        return cls(np.stack([np.bincount(b, minlength=BINS) for b in bins]), np.stack([fired, len(cells) - fired], 1))
 
     def __add__(self, other: "Census") -> "Census":
         return Census(self.columns + other.columns, self.atoms + other.atoms)
@@ -85,11 +75,7 @@ def measure_drift(fitted: Fitted, training: Census, new: Census) -> pd.DataFrame
 def drift_warning(drift: pd.DataFrame) -> str | None:
     lines = []
     for kind, group in drift[drift["drifted"]].groupby("kind", sort=False):
-        worst = "; ".join(
-            f"{name} {psi:.2f}" for name, psi in zip(group["name"][:5], group["psi"], strict=False)
-        )
+        worst = "; ".join(f"{name} {psi:.2f}" for name, psi in zip(group["name"][:5], group["psi"], strict=False))
         lines.append(f"  {len(group)} {kind}(s), most of all: {worst}")
-    head = (
-        "Drift: these rows differ from the training rows, so scores may be off (population stability index)."
-    )
+    head = "Drift: these rows differ from the training rows, so scores may be off (population stability index)."
     return "\n".join([head, *lines]) if lines else None

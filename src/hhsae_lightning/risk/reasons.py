@@ -19,20 +19,13 @@ def top_reasons(
     score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, terms: Terms
 ) -> dict[str, np.ndarray]:
     """The columns that raise each row's logit most, through all its terms, and by how much to first order."""
-    places, effects = top_places(
-        preprocessor.by_column(score.slopes(terms) * departures(preprocessor, x)), REASONS
-    )
-    words, names = (
-        cell_words(preprocessor, cells, places),
-        np.array([*(c.name for c in preprocessor.columns), None]),
-    )
+    places, effects = top_places(preprocessor.by_column(score.slopes(terms) * departures(preprocessor, x)), REASONS)
+    words, names = (cell_words(preprocessor, cells, places), np.array([*(c.name for c in preprocessor.columns), None]))
     reasons = {}
     for rank in range(REASONS):
         reasons[f"reason_{rank + 1}"] = words[:, rank]
         reasons[f"reason_{rank + 1}_column"] = names[places[:, rank]]
-        reasons[f"reason_{rank + 1}_effect"] = np.where(
-            places[:, rank] < 0, np.nan, effects[:, rank].round(4)
-        )
+        reasons[f"reason_{rank + 1}_effect"] = np.where(places[:, rank] < 0, np.nan, effects[:, rank].round(4))
     return reasons
 
 
@@ -53,8 +46,6 @@ def contributions(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarra
     for values, places in zip(terms.atoms.T, terms.places.T, strict=True):
         names, features = np.char.add("risk atom ", places.astype(str)), named(score.encoder[places] * away)
         parts.append(
-            pd.DataFrame({"row": rows, "term": names, "contribution": values, "features": features})[
-                values != 0
-            ]
+            pd.DataFrame({"row": rows, "term": names, "contribution": values, "features": features})[values != 0]
         )
     return pd.concat(parts).sort_values("row", kind="stable", ignore_index=True)

@@ -36,10 +36,7 @@ class RiskScore:
             batch = torch.tensor(x[rows], dtype=torch.float64)
             values, places = torch.addmm(bias, batch, encoder.T).topk(k)
             out.context[rows] = (batch @ torch.tensor(self.context)).numpy()
-            out.atoms[rows], out.places[rows] = (
-                values.relu().numpy() * self.head[places.numpy()],
-                places.numpy(),
-            )
+            out.atoms[rows], out.places[rows] = (values.relu().numpy() * self.head[places.numpy()], places.numpy())
         return out
 
     def total(self, terms: Terms) -> np.ndarray:

@@ -19,6 +19,4 @@ class RiskSettings:
         check_range(self, "risk.", "l1", 0)
         check_range(self, "risk.", "max_rows", 1000)
         if self.k_atoms > self.n_atoms:
-            raise UserError(
-                f"risk.k_atoms ({self.k_atoms}) is above risk.n_atoms ({self.n_atoms}). Lower it."
-            )
+            raise UserError(f"risk.k_atoms ({self.k_atoms}) is above risk.n_atoms ({self.n_atoms}). Lower it.")

@@ -25,9 +25,7 @@ def starting_atoms(fitted: Fitted, x: np.ndarray, most: int) -> torch.Tensor:
     return F.normalize(torch.from_numpy(encoder), dim=1)
 
 
-def distil(
-    x: torch.Tensor, target: torch.Tensor, start: torch.Tensor, settings: RiskSettings, seed: int
-) -> RiskScore:
+def distil(x: torch.Tensor, target: torch.Tensor, start: torch.Tensor, settings: RiskSettings, seed: int) -> RiskScore:
     """Fit `target` (rows,) logits from `x` (rows, n_features)."""
     k, steps = min(settings.k_atoms, len(start)), min(settings.steps, max(len(x) // 20, 200))
     encoder, bias, head = 0.5 * start, torch.zeros(len(start)), torch.zeros(len(start))
@@ -41,11 +39,7 @@ def distil(
         batch = x.index_select(0, rows)
         drive = F.linear(batch, encoder, bias)
         places = drive.detach().topk(k, sorted=False).indices
-        logit = (
-            baseline
-            + batch @ context
-            + (drive * head).gather(1, places).mul(drive.gather(1, places) > 0).sum(1)
-        )
+        logit = baseline + batch @ context + (drive * head).gather(1, places).mul(drive.gather(1, places) > 0).sum(1)
         optimizer.zero_grad()
         (F.mse_loss(logit, target[rows]) + settings.l1 * encoder.abs().sum()).backward()
         optimizer.step()
@@ -76,10 +70,6 @@ def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -
     target = torch.from_numpy(fit_teacher(train, val, seed)(lessons)).float()
     with torch.enable_grad():
         score = distil(
-            torch.from_numpy(lessons),
-            target,
-            starting_atoms(fitted, train.x, settings.n_atoms),
-            settings,
-            seed,
+            torch.from_numpy(lessons), target, starting_atoms(fitted, train.x, settings.n_atoms), settings, seed
         )
     return calibrate(score, val) if len(val.y) else score

@@ -10,13 +10,7 @@ from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgb
 from hhsae_lightning.threads import n_threads
 
 STOPPING_CASES = 100  # with fewer validation positives, early stopping and penalty choice are noise
-BOOSTING = {
-    "bagging_fraction": 0.7,
-    "bagging_freq": 1,
-    "lambda_l2": 10.0,
-    "max_bin": 63,
-    "min_data_in_leaf": 10,
-}
+BOOSTING = {"bagging_fraction": 0.7, "bagging_freq": 1, "lambda_l2": 10.0, "max_bin": 63, "min_data_in_leaf": 10}
 BOOSTERS: list[dict[str, Any]] = [
     {"num_leaves": 8, "feature_fraction": 0.4},
     {"num_leaves": 24, "feature_fraction": 0.4, "extra_trees": True},
@@ -54,8 +48,6 @@ def mixed_rows(train: Labelled, owners: np.ndarray, count: int, random: np.rando
     rows = np.empty((count, train.x.shape[1]), np.float32)
     for block in np.array_split(rows, count // 8192 + 1):
         first, second = random.choice(len(chance), (2, len(block)), p=chance)
-        swapped = random.random((len(block), owners.max() + 1), np.float32) < 0.5 * random.random(
-            (len(block), 1)
-        )
+        swapped = random.random((len(block), owners.max() + 1), np.float32) < 0.5 * random.random((len(block), 1))
         block[:] = np.where(swapped[:, owners], train.x[second], train.x[first])
     return rows

@@ -46,24 +46,17 @@ class Baseline(Generator):
         return [name for name in self.frame if name[0] != "n"]
 
     def to_cells(self, frame: pd.DataFrame) -> np.ndarray:
-        random, cells = (
-            np.random.default_rng(self.seed),
-            np.tile(self.train.preprocessor.usual, (len(frame), 1)),
-        )
+        random, cells = (np.random.default_rng(self.seed), np.tile(self.train.preprocessor.usual, (len(frame), 1)))
         for name, values in frame.items():  # a gap flag comes after its column's value
             place = int(name[1:])
             column = self.train.preprocessor.columns[place]
             if isinstance(column, CategoryColumn):
                 cells[:, place] = column.from_slots(values.to_numpy(int), random)
             elif name[0] == "g":
-                cells[:, place] = np.where(
-                    values == 1, np.nan, np.nan_to_num(cells[:, place], nan=column.low)
-                )
+                cells[:, place] = np.where(values == 1, np.nan, np.nan_to_num(cells[:, place], nan=column.low))
             else:
                 numbers = values.to_numpy(float)
-                cells[:, place] = (
-                    column.legal(numbers) if name[0] == "n" else np.take(column.grid, numbers.astype(int))
-                )
+                cells[:, place] = column.legal(numbers) if name[0] == "n" else np.take(column.grid, numbers.astype(int))
         return cells
 
     def budgeted_rows(self) -> np.ndarray:
@@ -115,14 +108,10 @@ class Ctgan(Baseline):
                 if name == "loss_values" and value is not None and len(value) and time.monotonic() > deadline:
                     raise OutOfTime
 
-        self.model = Timed(
-            enable_gpu=torch.cuda.is_available(), **({} if budget is None else {"epochs": 10**6})
-        )
+        self.model = Timed(enable_gpu=torch.cuda.is_available(), **({} if budget is None else {"epochs": 10**6}))
         self.model.set_random_state(int(self.seed))
         # The label goes first, since CTGAN applies a condition to the first discrete column.
-        rows = pd.concat([pd.Series(self.train.y, name="label"), self.frame], axis=1).iloc[
-            self.budgeted_rows()
-        ]
+        rows = pd.concat([pd.Series(self.train.y, name="label"), self.frame], axis=1).iloc[self.budgeted_rows()]
         with suppress(OutOfTime), warnings.catch_warnings(action="ignore"), parallel_config("sequential"):
             self.model.fit(rows.reset_index(drop=True), ["label", *self.discrete])
 
@@ -152,19 +141,12 @@ class TabDiff(Baseline):
         frame = self.frame.iloc[rows]
         self.numeric = [name for name in frame if name not in self.discrete]
         self.levels = {name: np.unique(frame[name]) for name in self.discrete}
-        codes = [
-            self.train.y[rows],
-            *(np.searchsorted(self.levels[name], frame[name]) for name in self.discrete),
-        ]
+        codes = [self.train.y[rows], *(np.searchsorted(self.levels[name], frame[name]) for name in self.discrete)]
         preset = tabdiff.PUBLISHED if budget is None else tabdiff.SMALL
-        self.model = tabdiff.fit(
-            frame[self.numeric].to_numpy(float), np.stack(codes, 1), preset, self.seed, budget
-        )
+        self.model = tabdiff.fit(frame[self.numeric].to_numpy(float), np.stack(codes, 1), preset, self.seed, budget)
 
     def sample(self, rows: int) -> np.ndarray:
         numbers, codes = self.model.sample(rows, label=1, seed=self.seed)
         columns = dict(zip(self.numeric, numbers.T, strict=True))
-        columns |= {
-            name: self.levels[name][code] for name, code in zip(self.discrete, codes.T[1:], strict=True)
-        }
+        columns |= {name: self.levels[name][code] for name, code in zip(self.discrete, codes.T[1:], strict=True)}
         return self.to_cells(pd.DataFrame(columns)[self.frame.columns])

@@ -23,21 +23,13 @@ from hhsae_lightning.synthesis.steering import Steering
 
 DOSES = (0.0, 0.01, 0.1, 1.0)  # shares of `synthesis.rows`
 METRICS = ["auc", "auprc", "recall_at_90", "best_f1"]
-COLUMNS = [
-    "generator",
-    "classifier",
-    "dose",
-    "rows",
-    *(name + end for name in METRICS for end in ("", "_sd")),
-]
+COLUMNS = ["generator", "classifier", "dose", "rows", *(name + end for name in METRICS for end in ("", "_sd"))]
 COLUMNS += ["delta_auprc", "delta_low", "delta_high", "delta_relative"]
 # The same fixed settings for every generator. `lightgbm` has the library's defaults, with fewer bins for speed,
 # and a share of the columns per tree, so that its runs differ.
 CLASSIFIERS: dict[str, Callable[[Labelled, np.ndarray, int], Scorer]] = {
     "logistic": lambda rows, weights, seed: fit_linear(rows, None, c=0.1, weights=weights),
-    "lightgbm": lambda rows, weights, seed: fit_lightgbm(
-        rows, None, seed, 100, weights, learning_rate=0.1, max_bin=63
-    ),
+    "lightgbm": lambda rows, weights, seed: fit_lightgbm(rows, None, seed, 100, weights, learning_rate=0.1, max_bin=63),
     "lightgbm_regularised": lambda rows, weights, seed: fit_lightgbm(
         rows, None, seed, 100, weights, num_leaves=15, lambda_l2=5.0, max_bin=63
     ),
@@ -55,9 +47,7 @@ def generator_class(name: str, settings: SynthesisSettings) -> type[Generator]:
     try:
         found = pkgutil.resolve_name(settings.classes[name])
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"synthesis.classes.{name}={settings.classes[name]} cannot be imported: {error}"
-        ) from error
+        raise UserError(f"synthesis.classes.{name}={settings.classes[name]} cannot be imported: {error}") from error
     found.check()
     return found
 
@@ -118,35 +108,23 @@ class Judge:
         """At the full dose, and at the one that does best on validation rows."""
         first = {dose: self.fit(added, dose, 0) if dose else self.plain for dose in DOSES}
         chosen = max(DOSES, key=lambda dose: average_precision_score(self.val.y, first[dose](self.val.x)))
-        trials = {
-            dose: self.trial(added, dose, first[dose]) if dose else self.baseline for dose in {1.0, chosen}
-        }
+        trials = {dose: self.trial(added, dose, first[dose]) if dose else self.baseline for dose in {1.0, chosen}}
         for label, dose in (("fixed", 1.0), ("chosen", chosen)):
             yield self.line(name, label, 0 if added is None else round(dose * len(added)), trials[dose])
 
 
-def compare_generators(
-    steering: Steering, data: Dataset, settings: SynthesisSettings, seed: int
-) -> Comparison:
+def compare_generators(steering: Steering, data: Dataset, settings: SynthesisSettings, seed: int) -> Comparison:
     train, val, test = (part.sample(settings.max_rows, seed) for part in data.parts.values())
     if not len(test):
         return Comparison(
-            pd.DataFrame(columns=COLUMNS),
-            pd.DataFrame(columns=["generator"]),
-            pd.DataFrame(columns=["column"]),
+            pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=["generator"]), pd.DataFrame(columns=["column"])
         )
-    real, resampled = (
-        test.select(test.y == 1).sample(COMPARED_ROWS, seed),
-        Bootstrap(test.y, test.groups, seed),
-    )
+    real, resampled = (test.select(test.y == 1).sample(COMPARED_ROWS, seed), Bootstrap(test.y, test.groups, seed))
     judges = [Judge(name, train, val, test, resampled, settings.runs, seed) for name in settings.classifiers]
     lines = [judge.line("none", "fixed", 0, judge.baseline) for judge in judges]
     fidelity, samples = [], {"real test positives": real.cells}
     for name in settings.generators:
-        generator, start = (
-            generator_class(name, settings)(train, steering, settings, seed),
-            time.perf_counter(),
-        )
+        generator, start = (generator_class(name, settings)(train, steering, settings, seed), time.perf_counter())
         generator.fit()
         fitted = time.perf_counter()
         cells = generator.sample(settings.rows)

@@ -15,9 +15,7 @@ class Layer(nn.Module):
         self.norm = nn.Identity() if first else nn.LayerNorm(TOKEN)
         self.query_key_value = nn.Linear(TOKEN, 3 * TOKEN)
         hidden = feed_forward * TOKEN
-        self.feed = nn.Sequential(
-            nn.LayerNorm(TOKEN), nn.Linear(TOKEN, hidden), nn.ReLU(), nn.Linear(hidden, TOKEN)
-        )
+        self.feed = nn.Sequential(nn.LayerNorm(TOKEN), nn.Linear(TOKEN, hidden), nn.ReLU(), nn.Linear(hidden, TOKEN))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, columns, TOKEN) -> the same shape."""
@@ -57,12 +55,9 @@ class Denoiser(nn.Module):
         self.unused = nn.Buffer(torch.arange(most) >= torch.tensor(sizes)[:, None])
 
     def forward(self, numbers: Tensor, one_hot: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
-        """(batch, numbers), (batch, categories, most + 1) and (batch or 1, 1) -> F, and logits (batch, categories, most)."""
+        """(batch, n), (batch, c, most + 1) and (batch or 1, 1) -> F (batch, n) and logits (batch, c, most)."""
         n = numbers.shape[1]
-        tokens = [
-            numbers.unsqueeze(2) * self.number_in,
-            torch.einsum("bck,ckd->bcd", one_hot, self.category_in),
-        ]
+        tokens = [numbers.unsqueeze(2) * self.number_in, torch.einsum("bck,ckd->bcd", one_hot, self.category_in)]
         hidden = self.project(self.encoder(torch.cat(tokens, 1) + self.bias).flatten(1))
         angles = time * self.frequencies
         hidden = hidden + self.time(torch.cat([angles.sin(), angles.cos()], 1))

@@ -73,9 +73,7 @@ class Density:
             if not isinstance(columns[place], CategoryColumn) and seen.any():
                 # Gaps count as zeros above, which flattens the slope. Refit it on the recorded rows.
                 guess = (weights[stop - 1, :start] @ z[:start])[seen]
-                slope = float(
-                    np.clip(guess @ z[stop - 1, seen] / (guess @ guess + 1e-9), 0, len(seen) / seen.sum())
-                )
+                slope = float(np.clip(guess @ z[stop - 1, seen] / (guess @ guess + 1e-9), 0, len(seen) / seen.sum()))
                 weights[stop - 1] *= slope
                 means[stop - 1] = -slope * guess.mean()
                 noise[place] = np.sqrt(max(1 - slope**2 * guess.var(), 0.01))
@@ -96,10 +94,7 @@ class Density:
             expected = self.weights[start:stop, :start] @ z[:start] + means
             if isinstance(column, CategoryColumn):
                 groups, chosen = slot_groups(column), draw(expected, random)
-                slots, shares = (
-                    np.searchsorted(groups, chosen),
-                    np.where(groups == INDICATORS - 1, column.shares, 0),
-                )
+                slots, shares = (np.searchsorted(groups, chosen), np.where(groups == INDICATORS - 1, column.shares, 0))
                 if shares.any():
                     shared = chosen == INDICATORS - 1
                     slots[shared] = random.choice(len(shares), shared.sum(), p=shares / shares.sum())
@@ -107,9 +102,7 @@ class Density:
                 z[start:stop] = (chosen == np.arange(stop - start)[:, None]) - means
             elif column.quantiles:
                 gap = random.random(rows, np.float32) < expected[0]
-                scores = expected[1] + np.float32(self.noise[place]) * random.standard_normal(
-                    rows, np.float32
-                )
+                scores = expected[1] + np.float32(self.noise[place]) * random.standard_normal(rows, np.float32)
                 cells[place] = np.where(gap, np.nan, column.at_scores(scores))
                 z[start], z[start + 1] = gap - means[0], scores * ~gap
             else:

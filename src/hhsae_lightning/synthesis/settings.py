@@ -38,7 +38,7 @@ class SynthesisSettings:
         check_choice("synthesis.recipe", self.recipe, ["steered", "paper"])
         for name in self.generators:
             check_choice("synthesis.generators", name, self.classes)
-        for name in self.classifiers or [None]:
+        for name in self.classifiers or [""]:
             check_choice("synthesis.classifiers", name, ["logistic", "lightgbm", "lightgbm_regularised"])
         check_range(self, "synthesis.", "candidates rows runs negatives", 1)
         check_range(self, "synthesis.", "power budget_seconds", 0)
@@ -50,9 +50,7 @@ class SynthesisSettings:
 class Knobs:
     module: int | None = None  # by default each in its share of the training positives
     intensity: float | None = None  # 1 is as far from the background as the module's real cases
-    atoms: dict[int, float] = field(
-        default_factory=dict
-    )  # activation to add to single atoms, or to take away
+    atoms: dict[int, float] = field(default_factory=dict)  # activation to add to single atoms, or to take away
 
     def check(self, n_modules: int, n_atoms: int) -> None:
         check_range(self, "", "intensity", 0, 100)
@@ -63,6 +61,4 @@ class Knobs:
             if atom not in range(n_atoms):
                 raise UserError(f"There is no atom {atom!r}. The valid ones are 0 to {n_atoms - 1}.")
             if not (isinstance(amount, Real) and abs(amount) <= 1000):
-                raise UserError(
-                    f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000."
-                )
+                raise UserError(f"Atom {atom} cannot be turned by {amount}. Give a number from -1000 to 1000.")

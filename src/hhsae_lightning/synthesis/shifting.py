@@ -11,9 +11,7 @@ from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.synthesis.density import draw
 
 
-def shift_number(
-    column: NumberColumn, cells: np.ndarray, moves: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
+def shift_number(column: NumberColumn, cells: np.ndarray, moves: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """`cells` is (rows,) and `moves` (the column's features, rows)."""
     if column.flagged:
         change, chance, gap = moves[-1] / FLAG, random.random(len(cells)), np.isnan(cells)

@@ -74,9 +74,7 @@ class Steering:
             return np.zeros(len(self.pushes))
         starts = np.stack([chances @ self.real.x[rows] for rows, chances in self.families])
         pushes = self.fitted.residual(self.pushes)
-        return ((pushes * self.fitted.residual(starts)).sum(1) / np.square(pushes).sum(1).clip(1e-9)).clip(
-            0, 1
-        )
+        return ((pushes * self.fitted.residual(starts)).sum(1) / np.square(pushes).sum(1).clip(1e-9)).clip(0, 1)
 
     def choose_parents(self, member: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Two real rows for each candidate of the modules `member` (rows,) -> (2, rows)."""
@@ -86,10 +84,8 @@ class Steering:
             parents[:, member == number] = random.choice(rows, (2, (member == number).sum()), p=chances)
         return parents
 
-    def choose_modules(
-        self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool
-    ) -> np.ndarray:
-        """In the shares of the training positives, or of the likely parents. Unless `everyone` needs one, some get none."""
+    def choose_modules(self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool) -> np.ndarray:
+        """In the shares of the training cases, or of the likely parents. Some get none, unless `everyone` is set."""
         if knobs.module is not None:
             return np.full(rows, knobs.module)
         shares = np.array([module.share for module in self.modules])
@@ -102,18 +98,13 @@ class Steering:
         """Eq. 3 to 5 as written. The features are centred, so the population's mean is zero."""
         fitted, member = self.fitted, self.choose_modules(rows, knobs, random, everyone=True)
         noise = random.standard_normal((rows, len(self.density.spread)), np.float32)
-        alpha = (
-            random.uniform(*PAPER_INTENSITY, rows)
-            if knobs.intensity is None
-            else np.full(rows, knobs.intensity)
-        )
+        alpha = random.uniform(*PAPER_INTENSITY, rows) if knobs.intensity is None else np.full(rows, knobs.intensity)
         motifs = np.zeros((len(self.modules) + 1, fitted.network.shape.n_motifs))
         for number, module in enumerate(self.modules):
             motifs[number, module.motifs] = module.beta
         innovation = (motifs @ fitted.motif_atoms @ fitted.atom_directions)[member] * alpha[:, None]
         return Cases(
-            fitted.preprocessor.snap(fitted.background(noise * self.density.spread) + innovation, random),
-            member,
+            fitted.preprocessor.snap(fitted.background(noise * self.density.spread) + innovation, random), member
         )
 
     def steered(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
@@ -151,16 +142,12 @@ class Steering:
         self.check(knobs)
         literal = self.settings.recipe == "paper"
         if not self.modules and self.risk is None:
-            raise UserError(
-                "This model has no module and no risk score, so it cannot tell what a case looks like."
-            )
+            raise UserError("This model has no module and no risk score, so it cannot tell what a case looks like.")
         making, turning = np.random.default_rng(seed).spawn(2)
         size = max(BATCH_FLOATS // self.pushes.shape[1] // self.settings.candidates, 100)
         barren = 0
         while rows > 0:
-            cells, member = (self.literal if literal else self.steered)(
-                min(max(rows, 100), size), knobs, making
-            )
+            cells, member = (self.literal if literal else self.steered)(min(max(rows, 100), size), knobs, making)
             barren = 0 if len(cells) else barren + 1
             if barren == BARREN_BATCHES:
                 raise UserError(

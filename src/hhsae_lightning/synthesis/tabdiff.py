@@ -8,6 +8,7 @@ import copy
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -105,10 +106,7 @@ class Diffusion(nn.Module):
         for i in reversed(range(steps)):
             t, later = times[i], self.churned_time(times[i], steps)
             sigma, share = self.sigma(t), self.masked_share(t)
-            high, high_share = (
-                sigma * (1 + min(1 / steps, math.sqrt(2) - 1) * (later > t)),
-                self.masked_share(later),
-            )
+            high, high_share = (sigma * (1 + min(1 / steps, math.sqrt(2) - 1) * (later > t)), self.masked_share(later))
             low, low_share = (f(times[i - 1]) * (i > 0) for f in (self.sigma, self.masked_share))
 
             x = x + (high**2 - sigma**2).sqrt() * torch.randn_like(x)
@@ -138,18 +136,15 @@ class FittedDiffusion:
         with torch.random.fork_rng():
             torch.manual_seed(seed)
             parts = [
-                self.diffusion.sample(min(size, rows - start), label, self.steps)
-                for start in range(0, rows, size)
+                self.diffusion.sample(min(size, rows - start), label, self.steps) for start in range(0, rows, size)
             ]
         numbers, codes = (torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True))
         return self.quantiles.inverse_transform(numbers) if self.quantiles else numbers, codes
 
 
-def train(
-    model: Diffusion, numbers: Tensor, codes: Tensor, preset: Preset, seconds: float | None
-) -> Diffusion:
+def train(model: Diffusion, numbers: Tensor, codes: Tensor, preset: Preset, seconds: float | None) -> Diffusion:
     """Return the moving average of the weights. `seconds` replaces the preset's number of epochs."""
-    average = torch.optim.swa_utils.AveragedModel(
+    average: Any = torch.optim.swa_utils.AveragedModel(
         model, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(0.99 if preset.short else 0.997)
     )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0, fused=True)
@@ -172,9 +167,7 @@ def train(
             average.update_parameters(model)
             if done > 0.5:
                 with torch.no_grad():
-                    loss = sum(
-                        float(sum(average.module.losses(numbers[r], codes[r]))) * len(r) for r in batches
-                    )
+                    loss = sum(float(sum(average.module.losses(numbers[r], codes[r]))) * len(r) for r in batches)
                 if loss < lowest:
                     best, lowest = copy.deepcopy(average.module), loss
         epoch += 1

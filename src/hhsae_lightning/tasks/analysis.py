@@ -71,9 +71,7 @@ class Analysis:
         table = summarize(fitted, modules).join(tested)
         self.tables["modules"] = table.assign(stability=confirmation.stability(member, refits, len(modules)))
         self.tables["module_features"] = cards.typical_values(train, member, modules)
-        self.tables["profiles"] = motif_profiles(
-            fitted, [motif for module in modules for motif in module.motifs]
-        )
+        self.tables["profiles"] = motif_profiles(fitted, [motif for module in modules for motif in module.motifs])
         self.tables["motifs"], self.tables["affinity"] = cards.affinity_graph(rows, modules)
         self.metrics |= {"modules/found": len(modules), "modules/cohort_rows": int(rows.cohort.sum())}
         if len(data.test):
@@ -95,20 +93,11 @@ class Analysis:
         probes = run_probes(self.model.fitted, self.data, guided, self.config.probes, self.config.seed)
         self.tables |= {"tiers": probes.tiers, "contrasts": probes.contrasts}
         if self.model.modules is not None:
-            self.tables["invisible"], self.tables["invisible_motifs"] = invisible_cohort(
-                self.model.fitted, probes
-            )
-        main = {
-            "probe": self.config.probes.kinds[0],
-            "fit_on": self.config.probes.fit_on[0],
-            "evaluated_on": "test",
-        }
+            self.tables["invisible"], self.tables["invisible_motifs"] = invisible_cohort(self.model.fitted, probes)
+        main = {"probe": self.config.probes.kinds[0], "fit_on": self.config.probes.fit_on[0], "evaluated_on": "test"}
         for line in probes.tiers.itertuples():
             if all(getattr(line, name) == value for name, value in main.items()):
-                self.metrics |= {
-                    f"test/auc/{line.features}": line.auc,
-                    f"test/auprc/{line.features}": line.auprc,
-                }
+                self.metrics |= {f"test/auc/{line.features}": line.auc, f"test/auprc/{line.features}": line.auprc}
         for line in probes.contrasts.itertuples():
             if all(getattr(line, name) == value for name, value in main.items()):
                 self.metrics[f"test/{line.contrast}"] = line.value
@@ -132,20 +121,13 @@ class Analysis:
         if self.config.report.rows:
             self.tables["cases"] = worked_cases(score, test, logits[OURS])
         self.metrics |= {
-            f"test/risk_{name}": self.tables["risk"][name][0]
-            for name in ("auc", "auprc", "calibration_error")
+            f"test/risk_{name}": self.tables["risk"][name][0] for name in ("auc", "auprc", "calibration_error")
         }
 
     def synthesis(self) -> None:
         settings = self.config.synthesis
-        found = compare_generators(
-            stages.steering(self.model, settings), self.data, settings, self.config.seed
-        )
-        self.tables |= {
-            "synthesis": found.table,
-            "fidelity": found.fidelity,
-            "distributions": found.distributions,
-        }
+        found = compare_generators(stages.steering(self.model, settings), self.data, settings, self.config.seed)
+        self.tables |= {"synthesis": found.table, "fidelity": found.fidelity, "distributions": found.distributions}
         for line in found.table[found.table["dose"] == "fixed"].itertuples():
             self.metrics[f"synthesis/auprc/{line.generator}/{line.classifier}"] = line.auprc
 

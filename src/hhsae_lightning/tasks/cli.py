@@ -25,9 +25,7 @@ def run_job(tree: DictConfig) -> float:
     in_sweep = settings.mode == RunMode.MULTIRUN
     overrides = [override for override in settings.overrides.task if not override.startswith("swept=")]
     sweep = Path(settings.sweep.dir) if in_sweep else None
-    job = Job(
-        to_config(tree), Path(settings.runtime.output_dir), overrides, dict(settings.runtime.choices), sweep
-    )
+    job = Job(to_config(tree), Path(settings.runtime.output_dir), overrides, dict(settings.runtime.choices), sweep)
     try:
         return import_module(f"hhsae_lightning.tasks.{job.config.task}").main(job) or 0.0
     except Exception as error:
@@ -47,14 +45,7 @@ def launch() -> int:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come up to `__main__`, which words them
     entry = hydra.main(str(CONF), "config", version_base="1.3")(run_job)
     flags = get_args_parser().parse_intermixed_args()
-    if (
-        flags.config_dir
-        or flags.config_path
-        or flags.config_name
-        or flags.cfg
-        or flags.info
-        or flags.hydra_help
-    ):
+    if flags.config_dir or flags.config_path or flags.config_name or flags.cfg or flags.info or flags.hydra_help:
         entry()  # Hydra's own modes, and config folders that the preflight does not know
         return 0
     plan = preflight(flags.overrides, flags.multirun)

@@ -22,8 +22,7 @@ def export(folder: Path, name: str, table: pd.DataFrame) -> None:
     escaped = text.map(lambda cell: html.escape(cell, quote=False).replace("|", "\\|"))
     for ending, layout, cells in (("md", "github", escaped), ("tex", "latex_booktabs", text)):
         write_text(
-            folder / f"{name}.{ending}",
-            tabulate(cells.to_dict("list"), "keys", layout, disable_numparse=True) + "\n",
+            folder / f"{name}.{ending}", tabulate(cells.to_dict("list"), "keys", layout, disable_numparse=True) + "\n"
         )
 
 
@@ -48,9 +47,7 @@ def write_dashboard(root: Path, folder: Path) -> int:
 def runs_folder(job: Job, pattern: str) -> Path:
     root = Path(str(job.config.runs)).expanduser().absolute()
     if not any(root.rglob(pattern)):
-        raise UserError(
-            f"runs={root} holds no run ({pattern}). Give a sweep's folder, or one that holds run folders."
-        )
+        raise UserError(f"runs={root} holds no run ({pattern}). Give a sweep's folder, or one that holds run folders.")
     return root
 
 

@@ -90,13 +90,9 @@ class Config:
         if self.atoms is not None and not isinstance(self.atoms, dict):
             raise UserError(f"atoms is {self.atoms!r}. Write it as 'atoms={{17:2.0,40:-1}}', with the quotes.")
         if missing := [key for key in NEEDS[self.task] if getattr(self, key) is None]:
-            raise UserError(
-                f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help."
-            )
+            raise UserError(f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help.")
         if not self.objective.startswith("val/"):
-            raise UserError(
-                f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc."
-            )
+            raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
         if "screened" in self.synthesis.generators and self.wants("synthesis") and not self.wants("risk"):
             raise UserError("The generator 'screened' needs the risk stage. Add risk to stages.")
 

@@ -23,19 +23,13 @@ class Job:
     @property
     def name(self) -> str:
         """What sets it apart in its sweep."""
-        own = [
-            override for override in self.overrides if override.split("=")[0].lstrip("+") in self.config.swept
-        ]
+        own = [override for override in self.overrides if override.split("=")[0].lstrip("+") in self.config.swept]
         return " ".join(own) or self.folder.name
 
     def fingerprint(self, data: Dataset, *keys: str) -> str:
         """Changes when the rows, their split or any of the named settings do."""
         settings = asdict(self.config)
-        facts = [
-            data.digest(),
-            data.digest(data.train.rows),
-            *(settings[key] for key in ("seed", "model", *keys)),
-        ]
+        facts = [data.digest(), data.digest(data.train.rows), *(settings[key] for key in ("seed", "model", *keys))]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     def load(self) -> Dataset:

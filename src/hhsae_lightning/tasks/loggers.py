@@ -41,11 +41,7 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
         resume=None,
         # The terminal may quote a cell, so it is not captured.
         settings=wandb.Settings(
-            console="off",
-            silent=not online,
-            init_timeout=WAIT_SECONDS,
-            login_timeout=WAIT_SECONDS,
-            disable_git=True,
+            console="off", silent=not online, init_timeout=WAIT_SECONDS, login_timeout=WAIT_SECONDS, disable_git=True
         ),
     )
     logger._wandb_init.pop("anonymous", None)  # Lightning always passes it, and W&B warns that it is gone
@@ -82,9 +78,7 @@ def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
         wandb.finish(exit_code=int(failed))  # or the next job of a sweep would pour into this run
 
 
-def log_results(
-    logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings
-) -> None:
+def log_results(logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings) -> None:
     if logger is None:
         return
     results = run.results

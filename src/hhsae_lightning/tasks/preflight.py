@@ -51,13 +51,13 @@ def reword(error: Exception, arguments: list[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         options = [name for name in error.options if not name.endswith("_schema")]
-        return (
-            f"There is no {group}={option}.{suggestion(option, options)} Choose from {listing(options, 20)}."
-        )
+        return f"There is no {group}={option}.{suggestion(option, options)} Choose from {listing(options, 20)}."
     if unknown := re.search(r"Could not override '([^']+)'", text):
         if unknown[1] == "experiment":
             return "An experiment is added with a plus: +experiment=NAME."
-        return f"There is no setting {unknown[1]!r}.{suggestion(unknown[1], known_keys(arguments))} --cfg job lists them."
+        return (
+            f"There is no setting {unknown[1]!r}.{suggestion(unknown[1], known_keys(arguments))} --cfg job lists them."
+        )
     causes = [str(part).splitlines()[0] for part in (error, error.__cause__) if part is not None]
     return ": ".join(causes)
 
@@ -93,9 +93,7 @@ def preflight(arguments: list[str], multirun: bool) -> Plan:
         for o in sweeps
         if o.is_interval_sweep()
     }
-    [jobs] = BasicSweeper.split_arguments(
-        parse([ends.get(argument, argument) for argument in arguments]), None
-    )
+    [jobs] = BasicSweeper.split_arguments(parse([ends.get(argument, argument) for argument in arguments]), None)
     with initialize_config_dir(str(CONF), version_base="1.3"), warnings.catch_warnings(action="ignore"):
         for job in jobs[:: len(jobs) // MOST_CHECKED + 1]:
             config, hydra = compose_job(job)

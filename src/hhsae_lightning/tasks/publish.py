@@ -26,18 +26,14 @@ def build_workspace(runs: list[Run], entity: str, project: str) -> workspaces.Wo
     def bars(*prefixes: str) -> list:
         return [panels.BarPlot(title=name, metrics=[name]) for name in metrics if name.startswith(prefixes)]
 
-    columns = [*map(panels.Config, groups), *map(panels.SummaryMetric, headline)]
+    columns: list = [*map(panels.Config, groups), *map(panels.SummaryMetric, headline)]
     sections = {
         "Table 1: AUC by tier": bars("test/auc/", "test/synergy_gain", "test/denoising_delta"),
         "Modules and risk": bars("modules/", "subtypes/", "test/risk_"),
         "Table 3: synthesis": bars("synthesis/"),
-        "Training": [
-            panels.LinePlot(title=title, x="epoch", y=list(names)) for title, names in CURVES.items()
-        ],
+        "Training": [panels.LinePlot(title=title, x="epoch", y=list(names)) for title, names in CURVES.items()],
         "Metrics against settings": [
-            panels.ParallelCoordinatesPlot(
-                columns=[panels.ParallelCoordinatesPlotColumn(metric=m) for m in columns]
-            )
+            panels.ParallelCoordinatesPlot(columns=[panels.ParallelCoordinatesPlotColumn(metric=m) for m in columns])
         ],
     }
     return workspaces.Workspace(
@@ -45,9 +41,7 @@ def build_workspace(runs: list[Run], entity: str, project: str) -> workspaces.Wo
         project=project,
         name="HH-SAE comparison",
         sections=[
-            workspaces.Section(name=name, panels=found, is_open=True)
-            for name, found in sections.items()
-            if found
+            workspaces.Section(name=name, panels=found, is_open=True) for name, found in sections.items() if found
         ],
         runset_settings=workspaces.RunsetSettings(groupby=[workspaces.Config(key) for key in groups]),
     )

@@ -61,9 +61,7 @@ def model_warnings(job: Job, data: Dataset) -> list[str]:
     settings, width = job.config.model, len(data.preprocessor.features)
     if settings.context == "none" or (settings.context_rank or 0) < width:
         return []
-    return [
-        f"model.context_rank ({settings.context_rank}) is not below the {width} features, so the context is no bottleneck."
-    ]
+    return [f"model.context_rank ({settings.context_rank}) is not below the {width} features: it is no bottleneck."]
 
 
 def train(job: Job, data: Dataset, logger: Logger | None) -> tuple[Fitted, Trained]:

@@ -22,9 +22,7 @@ def open_model(config: Config) -> tuple[store.Model, Path]:
     check_output(output)
     for source in filter(None, (config.input, config.carriers)):
         if Path(source).expanduser().resolve() == output.resolve():
-            raise UserError(
-                f"output={output} would overwrite the file that is being read. Choose another name."
-            )
+            raise UserError(f"output={output} would overwrite the file that is being read. Choose another name.")
     model = store.load(Path(str(config.model_dir)))
     if model.simulated:
         print(terminal.SIMULATED)
@@ -33,10 +31,7 @@ def open_model(config: Config) -> tuple[store.Model, Path]:
 
 def read_rows(model: store.Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Batches of raw rows, and their cells."""
-    preprocessor, names = (
-        model.fitted.preprocessor,
-        [column.name for column in model.fitted.preprocessor.columns],
-    )
+    preprocessor, names = (model.fitted.preprocessor, [column.name for column in model.fitted.preprocessor.columns])
     for frame in read_batches(file, config.data, names):
         yield frame, preprocessor.read(frame, config.data)
 
@@ -45,9 +40,7 @@ def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
     if model.modules is None and model.risk is None:
-        raise UserError(
-            "This model has neither modules nor a risk score. Train with the discovery or risk stage."
-        )
+        raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
     census, asked = None, getattr(config.data, "id", None)
 
     def scored() -> Iterator[pd.DataFrame]:
@@ -63,10 +56,6 @@ def main(job: Job) -> None:
             yield lines
 
     rows = write_batches(output, scored())
-    if (
-        census is not None
-        and rows
-        and (warning := drift_warning(measure_drift(model.fitted, model.census, census)))
-    ):
+    if census is not None and rows and (warning := drift_warning(measure_drift(model.fitted, model.census, census))):
         terminal.warn(warning)
     print(f"Scored {rows:,} rows: {output}")

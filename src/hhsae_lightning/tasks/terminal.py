@@ -20,10 +20,8 @@ def warn(message: str) -> None:
 
 
 def show_data(data: Dataset) -> None:
-    table = data.table
-    print(
-        f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {len(data.preprocessor.features)} features"
-    )
+    table, features = data.table, len(data.preprocessor.features)
+    print(f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {features} features")
     for line in (*[SIMULATED] * table.simulated, *table.notes):
         print(line)
     if table.flow is not None:

@@ -13,9 +13,7 @@ from hhsae_lightning.errors import UserError
 
 DIAGNOSES = ["diag_1", "diag_2", "diag_3"]
 CODED = ["admission_type_id", "discharge_disposition_id", "admission_source_id"]
-WANTED = (
-    "the folder that holds diabetic_data.csv, from the UCI repository's Diabetes 130-US Hospitals data set"
-)
+WANTED = "the folder that holds diabetic_data.csv, from the UCI repository's Diabetes 130-US Hospitals data set"
 
 
 @dataclass(frozen=True)

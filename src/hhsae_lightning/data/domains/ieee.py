@@ -47,13 +47,9 @@ def read_file(folder: Path, stem: str, needed: list[str], most: int | None = Non
         if missing := [name for name in needed if name not in names]:
             raise UserError(f"{path} lacks the columns {listing(missing)}. Use Kaggle's file unchanged.")
         text = pa.dictionary(pa.int32(), pa.string())
-        kinds = {name: text if CATEGORICAL.fullmatch(name) else pa.float32() for name in names} | {
-            ID: pa.int64()
-        }
+        kinds = {name: text if CATEGORICAL.fullmatch(name) else pa.float32() for name in names} | {ID: pa.int64()}
         options = pyarrow.csv.ConvertOptions(column_types=kinds, strings_can_be_null=True)
-        rows = pyarrow.csv.read_csv(
-            path, pyarrow.csv.ReadOptions(block_size=1 << 24), convert_options=options
-        )
+        rows = pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(block_size=1 << 24), convert_options=options)
     except pa.ArrowException as error:
         raise UserError(f"Cannot read {path}: {error}. Use Kaggle's file unchanged.") from error
     return rows.slice(0, most).to_pandas(split_blocks=True)
@@ -88,8 +84,4 @@ class Domain(DataModule):
             return table
         domain, source, target = TRANSFERS[transfer]
         table = as_transfer(table, domain, TransferSettings(source=source, target=target))
-        return (
-            table.noted("The paper has 126,863 source and 23,601 target rows.")
-            if transfer == "paper"
-            else table
-        )
+        return table.noted("The paper has 126,863 source and 23,601 target rows.") if transfer == "paper" else table

@@ -52,9 +52,7 @@ class MimicSettings(DataSettings):
         check_range(self, "data.", "prefixes", 0)
         check_range(self, "data.", "controls", 1)
         if not self.cases.prefixes():
-            raise UserError(
-                "data.cases.icd9 and data.cases.icd10 are both empty. Give the label's code prefixes."
-            )
+            raise UserError("data.cases.icd9 and data.cases.icd10 are both empty. Give the label's code prefixes.")
 
 
 def feature_name(version: int, family: str) -> str:
@@ -90,9 +88,7 @@ class Domain(DataModule):
         hidden = cohort[["hadm_id", "subject_id"]].assign(dx_250_digit=cohort["hadm_id"].map(digit))
         hidden["dx_250"] = hidden["dx_250_digit"].notna().astype(int)
         labs = tuple(name for name in cohort if name.startswith("lab_"))
-        features = cohort[["age", *labs, *(name for name in cohort if name.startswith("vital_"))]].astype(
-            float
-        )
+        features = cohort[["age", *labs, *(name for name in cohort if name.startswith("vital_"))]].astype(float)
         flow = pd.DataFrame(facts["flow"], columns=["step", "admissions"])
         flow["paper"] = flow["step"].map({"cases": 530, "controls": 50_000, "cohort": 50_530}).astype("Int64")
         return Table(
@@ -114,9 +110,7 @@ class Domain(DataModule):
         strict = self.settings.cohort == "strict"
         banned = self.settings.cases.prefixes() + (self.settings.proxies.prefixes() if strict else [])
         flags = self.families.rename("family").reset_index().drop_duplicates()
-        flags = flags[
-            ~flags["family"].str.startswith(tuple(f"{version}:{code[:3]}" for version, code in banned))
-        ]
+        flags = flags[~flags["family"].str.startswith(tuple(f"{version}:{code[:3]}" for version, code in banned))]
         admissions = table.hidden["hadm_id"]
         counted = flags[flags["hadm_id"].isin(admissions.iloc[split.train] if strict else admissions)]
         counts = counted["family"].value_counts().sort_index().sort_values(ascending=False, kind="stable")

@@ -32,9 +32,7 @@ class PlantedSettings(DataSettings):
         check_range(self, "data.", "background atoms_per_row shared noise", 0)
         check_range(self, "data.", "positives", 0, 1, above=True)
         if self.rank >= self.features or self.subtypes * self.motif_size >= self.atoms:
-            raise UserError(
-                "data.rank must be below data.features, and subtypes x motif_size below data.atoms."
-            )
+            raise UserError("data.rank must be below data.features, and subtypes x motif_size below data.atoms.")
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,8 @@ def simulate(settings: PlantedSettings, seed: int) -> Planted:
     motifs = np.arange(settings.subtypes * settings.motif_size).reshape(settings.subtypes, -1)
 
     chance = np.where(np.arange(settings.atoms) < motifs.size, settings.shared, 1.0)
-    active = (
-        random.random((rows, settings.atoms), np.float32) < chance / chance.sum() * settings.atoms_per_row
-    )
-    subtype = np.where(
-        random.random(rows) < settings.positives, random.integers(settings.subtypes, size=rows), -1
-    )
+    active = random.random((rows, settings.atoms), np.float32) < chance / chance.sum() * settings.atoms_per_row
+    subtype = np.where(random.random(rows) < settings.positives, random.integers(settings.subtypes, size=rows), -1)
     positives = np.flatnonzero(subtype >= 0)
     active[positives[:, None], motifs[subtype[positives]]] = True
 
@@ -81,6 +75,4 @@ class Domain(DataModule):
         planted = simulate(self.settings, self.seed)
         y = (planted.subtype >= 0).astype(np.int64)
         hidden = pd.DataFrame({"subtype": planted.subtype})
-        return Table(
-            self.settings.name or "planted", planted.frame, y, Label("label", 1), hidden, simulated=True
-        )
+        return Table(self.settings.name or "planted", planted.frame, y, Label("label", 1), hidden, simulated=True)

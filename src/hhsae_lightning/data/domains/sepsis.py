@@ -41,9 +41,7 @@ def read_stay(path: Path, columns: dict[str, pa.DataType]) -> pa.Table:
             pyarrow.csv.ConvertOptions(column_types=columns, include_columns=list(columns)),
         )
     except pa.ArrowException as error:
-        raise UserError(
-            f"Cannot read {path}: {error}. Download it again, or move it out of the folder."
-        ) from error
+        raise UserError(f"Cannot read {path}: {error}. Download it again, or move it out of the folder.") from error
 
 
 def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
@@ -63,14 +61,8 @@ def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
     hourly = pd.DataFrame(np.concatenate(windows), columns=names).groupby(np.arange(len(stays)).repeat(hours))
     vitals = hourly[VITALS].agg(["mean", "min", "max"])
     labs = [name for name in names if name not in (*VITALS, *STATIC, LABEL, HOUR)]
-    parts = [
-        hourly[STATIC].first(),
-        vitals.set_axis(vitals.columns.map("_".join), axis=1),
-        hourly[labs].mean(),
-    ]
-    return pd.DataFrame(stays, columns=["patient", "hospital", "sepsis"]).join(
-        pd.concat(parts, axis=1).round(3)
-    )
+    parts = [hourly[STATIC].first(), vitals.set_axis(vitals.columns.map("_".join), axis=1), hourly[labs].mean()]
+    return pd.DataFrame(stays, columns=["patient", "hospital", "sepsis"]).join(pd.concat(parts, axis=1).round(3))
 
 
 class Domain(DataModule):

@@ -43,9 +43,7 @@ def as_transfer(table: Table, domain: str, settings: TransferSettings) -> Table:
         wanted = getattr(settings, setting)
         places = [place for place, value in enumerate(values) if level_key(value) == level_key(wanted)]
         if wanted is None or not places:
-            raise UserError(
-                f"data.{setting} is {wanted!r}. Set it to a value of {domain!r}: {listing(values)}."
-            )
+            raise UserError(f"data.{setting} is {wanted!r}. Set it to a value of {domain!r}: {listing(values)}.")
         return np.isin(codes, places)
 
     target = rows_of("target")
@@ -72,9 +70,7 @@ class Domain(DataModule):
                 "Or try +experiment=ieee_zero_shot, or see --help."
             )
         if settings.domain is None and (settings.source or settings.target):
-            raise UserError(
-                "data.source and data.target need data.domain=COLUMN, the column that holds them."
-            )
+            raise UserError("data.source and data.target need data.domain=COLUMN, the column that holds them.")
         batches = read_batches(settings.path, settings, [settings.label])
         first = next(batches)
         settings = self.with_exact_names(list(first.columns))  # fails before the long read
@@ -86,9 +82,7 @@ class Domain(DataModule):
             notes.append(f"{unlabelled:,} rows have no label and are left out.")
             raw, y = raw[y >= 0].reset_index(drop=True), y[y >= 0]
         aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *self.derived}
-        hidden = pd.DataFrame(
-            {name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, index=raw.index
-        )
+        hidden = pd.DataFrame({name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, index=raw.index)
         if settings.time is not None:
             hidden[settings.time] = self.times(hidden[settings.time])
         features, warnings = infer_frame((raw.pop(name) for name in list(raw)), settings)
@@ -112,9 +106,7 @@ class Domain(DataModule):
             elif wanted is not None:
                 changes[role] = find_column(names, wanted, f"data.{role}")
         if changes["label"] in map(changes.get, ROLES):
-            raise UserError(
-                f"The label {changes['label']!r} cannot also be the id, group, time or domain column."
-            )
+            raise UserError(f"The label {changes['label']!r} cannot also be the id, group, time or domain column.")
         return replace(self.settings, **changes)
 
     def times(self, column: pd.Series) -> pd.Series:

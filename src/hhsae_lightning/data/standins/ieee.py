@@ -29,9 +29,7 @@ def write_standin(folder: Path, rows: int) -> None:
 
     def pick(levels: list, gaps: float = 0.0) -> pd.Series:
         weights = 1 / np.arange(1, len(levels) + 1)
-        return pd.Series(random.choice(levels, rows, p=weights / weights.sum())).mask(
-            random.random(rows) < gaps
-        )
+        return pd.Series(random.choice(levels, rows, p=weights / weights.sum())).mask(random.random(rows) < gaps)
 
     # As in the real files, whole blocks are filled for one product and empty for another.
     values.loc[product == "W", counts[-60:]] = np.nan

@@ -20,8 +20,24 @@ ITEMS = {
     220621: ("Glucose (serum)", "mg/dL", 130.0),
 }
 COMMON = {
-    9: "4019 2724 42731 4280 41401 53081 5849 2761 2859 V5861 311 5990 2449 3051 5859".split(),
-    10: "I10 E785 E119 Z87891 K219 I4891 F329 N179 I2510 E871".split(),
+    9: [
+        "4019",
+        "2724",
+        "42731",
+        "4280",
+        "41401",
+        "53081",
+        "5849",
+        "2761",
+        "2859",
+        "V5861",
+        "311",
+        "5990",
+        "2449",
+        "3051",
+        "5859",
+    ],
+    10: ["I10", "E785", "E119", "Z87891", "K219", "I4891", "F329", "N179", "I2510", "E871"],
 }
 DIABETES = ["25000", "25010", "25040", "25060"]
 CHUNK = 1_000_000
@@ -33,16 +49,12 @@ def write_standin(
     """`rows` admissions, and about `events` measurements (by default 40 an admission)."""
     random = np.random.default_rng(0)
     subject, hadm = 10_000_000 + random.integers(int(0.8 * rows), size=rows), 20_000_000 + np.arange(rows)
-    admitted = np.datetime64("2150-01-01T00:00:00") + random.integers(3000, size=rows) * np.timedelta64(
-        1, "D"
-    )
+    admitted = np.datetime64("2150-01-01T00:00:00") + random.integers(3000, size=rows) * np.timedelta64(1, "D")
     ids = {"subject_id": subject, "hadm_id": hadm}
     stays = pd.DataFrame({**ids, "admittime": admitted, "dischtime": admitted + np.timedelta64(5, "D")})
     write_table(folder / "hosp/admissions.csv.gz", stays)
     people = pd.DataFrame({"subject_id": np.unique(subject), "anchor_year": 2150})
-    write_table(
-        folder / "hosp/patients.csv.gz", people.assign(anchor_age=random.integers(18, 85, len(people)))
-    )
+    write_table(folder / "hosp/patients.csv.gz", people.assign(anchor_age=random.integers(18, 85, len(people))))
 
     frailty, is_case = random.normal(size=rows), random.random(rows) < 0.03
     version = np.where(random.random(rows) < 0.65, 9, 10)
@@ -64,16 +76,10 @@ def write_standin(
     items = [*labs, *vitals]
     facts = pd.DataFrame([ITEMS.get(item, (f"Item {item}", "units", 10.0)) for item in items])
     shifts = random.normal(0, 0.3, (8, len(items))) * (random.random((8, len(items))) < 0.4)
-    log_level = (
-        np.log(facts[2].to_numpy()) + 0.08 * frailty[:, None] + random.normal(0, 0.13, (rows, len(items)))
-    )
-    log_level += (
-        is_case[:, None] * shifts[case_code % 3] + (complication > 0)[:, None] * shifts[4 + complication]
-    )
+    log_level = np.log(facts[2].to_numpy()) + 0.08 * frailty[:, None] + random.normal(0, 0.13, (rows, len(items)))
+    log_level += is_case[:, None] * shifts[case_code % 3] + (complication > 0)[:, None] * shifts[4 + complication]
 
-    def measurements(
-        first: int, count: int, admissions: np.ndarray, unlinked: float
-    ) -> Iterator[pd.DataFrame]:
+    def measurements(first: int, count: int, admissions: np.ndarray, unlinked: float) -> Iterator[pd.DataFrame]:
         total = (events or 40 * rows) // 2 if count else 0
         for start in range(0, max(total, 1), CHUNK):
             size = min(CHUNK, total - start)
