@@ -12,7 +12,7 @@ from hhsae_lightning import stages
 from hhsae_lightning.data.module import Dataset
 from hhsae_lightning.data.writing import write_table
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.fitted import fit_network
+from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.student import fit_risk

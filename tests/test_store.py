@@ -18,7 +18,7 @@ from hhsae_lightning.runs import Run
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.iterdir()) if STORED.exists() else [], ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
 def test_run_folders_of_every_format_still_open_whole(folder):
     """Each was written by the release that brought its format, from SIMULATED rows. Never rewrite one."""
     model, rows = HHSAE.load(folder / "model"), pd.read_csv(folder / "rows.csv", dtype={"zip": str})

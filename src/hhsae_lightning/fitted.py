@@ -2,23 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch.loggers import Logger
 from scipy import sparse
 
-from hhsae_lightning.data.module import Dataset, Part
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.model.module import Rows
 from hhsae_lightning.model.network import Network
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.tiers import SparseCode
-from hhsae_lightning.model.training import Trained, train
 
-VALIDATION_ROWS = 2048  # for the training curves only
 BATCH_FLOATS = 1 << 20  # the size of the widest array in a batch, whatever the number of atoms
 
 
@@ -96,19 +89,3 @@ class Fitted:
             code = SparseCode(*torch.from_numpy(motifs[rows] @ self.motif_atoms).topk(shape.k_atoms))
             parts.append(to_sparse(code.values.relu().numpy(), code.indices.numpy(), shape.n_atoms))
         return sparse.vstack(parts, format="csr")
-
-
-def fit_network(
-    data: Dataset,
-    settings: ModelSettings,
-    options: TrainerSettings,
-    seed: int,
-    logger: Logger | None = None,
-    checkpoint: Path | None = None,
-) -> tuple[Fitted, Trained]:
-    def rows(part: Part) -> Rows:
-        return Rows(torch.from_numpy(part.x), torch.tensor(part.y))
-
-    val = data.val.sample(VALIDATION_ROWS, seed)
-    trained = train(settings, options, rows(data.train), rows(val), seed, logger, checkpoint)
-    return Fitted(data.preprocessor, trained.network), trained

@@ -66,7 +66,7 @@ def save(model: Model, folder: Path) -> None:
     }
     with replacing(weights) as scratch:
         scratch.write_bytes(content)
-    write_text(folder / INDEX, json.dumps(index, allow_nan=False))
+    write_text(folder / INDEX, json.dumps(index, allow_nan=False, default=lambda numpy_value: numpy_value.tolist()))
     for stale in set(folder.glob(f"weights-{'?' * 16}.safetensors")) - {weights}:
         stale.unlink()
 

@@ -46,6 +46,11 @@ SAME = {
     "decimal comma": (FRAME.to_csv(index=False, sep=";", decimal=","), {"decimal": "comma"}),
     "thousands": (respelled(amount=FRAME["amount"].map("{:,.2f}".format)), {"decimal": "point"}),
     "byte-order mark": ("\ufeff" + TEXT, {}),
+    "mixed line ends": (TEXT.replace("\n", "\r\n", 9), {}),
+    "a line of spaces": (TEXT.replace("\n000007", "\n  \n000007"), {}),
+    "typeset minus": (respelled(noise0=FRAME["noise0"].astype(str).str.replace("-", "\u2212")), {}),
+    "brackets": (respelled(noise0=FRAME["noise0"].astype(str).str.replace(r"-(.*)", r"(\1)", regex=True)), {}),
+    "spreadsheet errors": (FRAME.to_csv(index=False, na_rep="#DIV/0!"), {}),
     "crlf": (TEXT.replace("\n", "\r\n"), {}),
     "cp1252": (TEXT.encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": (TEXT.encode("utf-16"), {"encoding": "utf-16"}),
@@ -155,6 +160,7 @@ def test_stray_text_among_numbers_is_never_silent():
     typed, warning = infer(column, ReadSettings())
     assert typed.dtype == "category"
     assert "'<0.1'" in warning
+    assert "'0 kg'" in infer(pd.Series([f"{n} kg" for n in range(50)], name="weight"), ReadSettings())[1]
     assert infer(column, ReadSettings(numeric=["lab"]))[0].isna().tolist() == [False, False, True, False]
 
 

@@ -240,3 +240,11 @@ def test_the_mimic_demo_runs_from_raw_files_to_a_report(shared, tmp_path):
     done = cli("data=mimic", f"data.root={shared}/mimic_iv_demo", *label, *QUICK, f"hydra.run.dir={tmp_path}")
     assert "excluded: other admissions of case patients" in done.out
     assert "Creatinine (mg/dL, lab)" in (tmp_path / "report.html").read_text()
+
+
+def test_a_users_own_config_folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/mine.yaml").write_text("defaults: [planted, _self_]\nrows: 1234\n")
+    done = cli("--config-dir", tmp_path, "-m", "data=mine", "stages=[]", *QUICK, f"hydra.sweep.dir={tmp_path / 'out'}")
+    assert "1,234 rows" in done.out
+    assert (tmp_path / "out/dashboard.html").exists()

@@ -13,7 +13,7 @@ from pandas.tseries.api import guess_datetime_format
 from hhsae_lightning.data.settings import DECIMALS, ReadSettings
 from hhsae_lightning.errors import UserError
 
-GAPS = ["", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"]
+GAPS = ["", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "#div/0!", "#value!", "#ref!", "#num!", "#name?"]
 MAX_LEVELS = 50_000
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 WITH_COMMA = r"(?i)^[+-]?(\d[\d.]*)?(,\d+)+(\.\d+)?(e[+-]?\d+)?$"
@@ -55,7 +55,7 @@ def blank_rows(frame: pd.DataFrame) -> np.ndarray:
 
 def level_key(value: object) -> str:
     """What makes two spellings one level: letter case, `1.0` for `1`, and a spreadsheet's leading quote."""
-    return re.sub(r"^(-?\d+)\.0+$|^'(?=[=+@-])", r"\1", spell(value).strip().casefold())
+    return re.sub(r"^(-?\d+)\.0+$|^'(?=[=+@-])", r"\1", spell(value).strip().casefold().replace("\u2019", "'"))
 
 
 def as_levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -80,7 +80,10 @@ def parse_numbers(text: pa.Array, name: object, settings: ReadSettings) -> tuple
     try:
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False), text[:0]
     except pa.ArrowInvalid:
-        valid = pc.match_substring_regex(text, NUMBER)
+        # Typeset digits and minus signs, and an accountant's (5) and 5-.
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+        text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
+    valid = pc.match_substring_regex(text, NUMBER)
     strays = text.filter(pc.invert(valid))
     commas = strays.filter(pc.match_substring_regex(strays, WITH_COMMA))
     if settings.decimal is None and 2 * len(commas) > len(strays):
@@ -152,7 +155,7 @@ def as_days(column: pd.Series, settings: ReadSettings) -> np.ndarray:
 def as_category(column: pd.Series) -> pd.Series:
     values_type = column.cat.categories.dtype if column.dtype == "category" else column.dtype
     if types.is_numeric_dtype(values_type):
-        category = column.astype("category")
+        category = column.mask(column.isin([np.inf, -np.inf])).astype("category")
     else:
         codes, values = as_levels(column)
         category = pd.Series(pd.Categorical.from_codes(codes, pd.Index(values, dtype=object)), index=column.index)
@@ -183,8 +186,8 @@ def infer(column: pd.Series, settings: ReadSettings) -> tuple[pd.Series, str | N
     distinct, filled = strays.unique(), len(text) - text.null_count
     if pc.mean(pc.match_substring_regex(strays[:1000], DATE)).as_py() > 0.9 and 2 * len(strays) > filled:
         return as_dates(column, settings), None
-    # Numbers in another dress, such as "$5" or "12 %".
-    dressed = pc.mean(pc.match_substring_regex(distinct, r"^[-(<>$€£ ]*\d[\d.,' \x{a0}]*[ %$€£)]*$")).as_py()
+    # Numbers in another dress, such as "$5" or "12 kg".
+    dressed = pc.mean(pc.match_substring_regex(distinct, r"^[-(<>$€£ ]*\d[\d.,' \x{a0}]*[^\d]{0,8}$")).as_py()
     warning = None
     if 2 * len(strays) < filled or (dressed > 0.9 and len(distinct) > 20):
         warning = (

@@ -3,7 +3,6 @@
 import codecs
 import glob
 import re
-import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import fsspec
@@ -25,6 +23,7 @@ from hhsae_lightning.errors import UserError, listing, suggestion
 
 MAX_COLUMNS = 2000
 BATCH_CELLS = 3_000_000
+TIDIED_BYTES = 200_000_000
 TITLE_ROWS = 30  # how far down a header is looked for
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 LAYOUT_HINT = "If the file was misread, set data.sep, data.skip, data.header or data.encoding."
@@ -79,36 +78,33 @@ def batch_rows(width: int) -> int:
 
 
 def open_text(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
-    if codecs.lookup(settings.encoding).name != "utf-8":
-        recoded = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table.csv"
+    # DuckDB wants UTF-8, one kind of line end, and no line of spaces. A huge file is spared the copy.
+    if codecs.lookup(settings.encoding).name != "utf-8" or path.stat().st_size < TIDIED_BYTES:
+        tidy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table.csv"
         with (
-            fsspec.open(str(path), "rt", "infer", settings.encoding, newline="", expand=False) as source,
-            recoded.open("w", encoding="utf-8", newline="") as copy,
+            fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False) as source,
+            tidy.open("w", encoding="utf-8", newline="") as copy,
         ):
-            shutil.copyfileobj(source, copy)
-        path = recoded
+            copy.writelines("\n" if line.isspace() else line for line in source)
+        path = tidy
     database = stack.enter_context(duckdb.connect(config={"memory_limit": "1GB", "temp_directory": ""}))
     given = {"delim": SEPARATORS.get(settings.sep or "", settings.sep), "skip": settings.skip}
     options = {name: value for name, value in given.items() if value is not None}
     # Quotes and comments are fixed: a guess from the first rows would silently misread later ones.
-    common: dict[str, Any] = {
-        "path": literal_path(path),
-        "compression": "gzip" if path.suffix.lower() == ".gz" else "auto",
-    }
-    fixed = """$path, compression=$compression, quote='"', escape='"', comment=''"""
+    fixed = """$path, quote='"', escape='"', comment=''"""
     extra = "".join(f", {name}=${name}" for name in options)
     gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
     sniff = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv({fixed}, nullstr=$gaps{extra}"
     # One ragged line makes a file look like a single column. Looking past it lets the read below name that line.
     for ending in (")", ", ignore_errors=true)"):
         [(delimiter, skip, has_header, width)] = database.execute(
-            sniff + ending, common | options | {"gaps": gaps}
+            sniff + ending, options | {"path": literal_path(path), "gaps": gaps}
         ).fetchall()
         if width > 1:
             break
     rows = batch_rows(width)
     reader = database.read_csv(
-        common["path"], compression=common["compression"], sep=delimiter, skiprows=skip, quotechar='"',
+        literal_path(path), sep=delimiter, skiprows=skip, quotechar='"',
         escapechar='"', comment="", columns={f"c{i}": "VARCHAR" for i in range(width)}, header=False,
         auto_detect=False, hive_partitioning=False,
     ).to_arrow_reader(rows)  # fmt: skip

@@ -24,7 +24,8 @@ from hhsae_lightning.discovery.modules import assign, summarize
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
-from hhsae_lightning.fitted import Codes, fit_network
+from hhsae_lightning.fitted import Codes
+from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.risk.drift import Census, measure_drift
 from hhsae_lightning.risk.reasons import contributions

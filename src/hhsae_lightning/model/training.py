@@ -27,7 +27,6 @@ class Trained:
     history: list[dict[str, float]]  # a record per epoch
     path: str  # which step ran
     compile_seconds: float
-    is_main: bool  # under DDP, only the main process goes on to the analysis
 
 
 class EpochBar(Callback):
@@ -116,4 +115,4 @@ def train(
         torch.distributed.destroy_process_group()
     network.zero_grad()
     network.cpu().eval().requires_grad_(False)
-    return Trained(network, module.history, module.path, module.compile_seconds, trainer.is_global_zero)
+    return Trained(network, module.history, module.path, module.compile_seconds)

@@ -16,7 +16,8 @@ from hhsae_lightning.discovery.modules import Module, assign, summarize
 from hhsae_lightning.discovery.profiles import motif_profiles
 from hhsae_lightning.discovery.subtypes import find_subtypes
 from hhsae_lightning.evaluation.probes import run_probes
-from hhsae_lightning.fitted import Fitted, fit_network
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.risk.evaluation import OURS, baseline_logits, evaluate_scores, worked_cases
 from hhsae_lightning.risk.student import fit_risk
 from hhsae_lightning.store import Model

@@ -45,10 +45,11 @@ def launch() -> int:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come up to `__main__`, which words them
     entry = hydra.main(str(CONF), "config", version_base="1.3")(run_job)
     flags = get_args_parser().parse_intermixed_args()
-    if flags.config_dir or flags.config_path or flags.config_name or flags.cfg or flags.info or flags.hydra_help:
-        entry()  # Hydra's own modes, and config folders that the preflight does not know
+    if flags.config_path or flags.config_name or flags.cfg or flags.info or flags.hydra_help:
+        entry()  # Hydra's own modes, and main configs that the preflight does not know
         return 0
-    plan = preflight(flags.overrides, flags.multirun)
+    folder = flags.config_dir and str(Path(flags.config_dir).absolute())
+    plan = preflight(flags.overrides + ([f"hydra.searchpath=[{folder!r}]"] if folder else []), flags.multirun)
     if not flags.multirun or plan.task != "run":
         entry()
         return 0
@@ -57,6 +58,7 @@ def launch() -> int:
 
     overrides = [override for override in flags.overrides if not override.startswith("hydra.sweep.dir=")]
     sys.argv[1:] = ["-m", *overrides, f"swept={plan.swept!r}", f"hydra.sweep.dir={str(plan.sweep_dir)!r}"]
+    sys.argv += ["--config-dir", folder] if folder else []
     try:
         entry()
     finally:

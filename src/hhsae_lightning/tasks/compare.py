@@ -11,7 +11,7 @@ from hhsae_lightning.data.writing import write_table, write_text
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.report import tables
 from hhsae_lightning.report.pages import render_dashboard
-from hhsae_lightning.runs import find_runs
+from hhsae_lightning.runs import JOB, RESULTS, find_runs
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.job import Job
 
@@ -44,12 +44,12 @@ def write_dashboard(root: Path, folder: Path) -> int:
     return len(failed)
 
 
-def runs_folder(job: Job, pattern: str) -> Path:
+def runs_folder(job: Job, *patterns: str) -> Path:
     root = Path(str(job.config.runs)).expanduser().absolute()
-    if not any(root.rglob(pattern)):
-        raise UserError(f"runs={root} holds no run ({pattern}). Give a sweep's folder, or one that holds run folders.")
+    if not any(any(root.rglob(pattern)) for pattern in patterns):
+        raise UserError(f"runs={root} holds no {patterns[0]}. Give a sweep's folder, or one that holds run folders.")
     return root
 
 
 def main(job: Job) -> None:
-    write_dashboard(runs_folder(job, "job.json"), job.folder)
+    write_dashboard(runs_folder(job, RESULTS, JOB), job.folder)

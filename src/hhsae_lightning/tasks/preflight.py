@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 from hydra import compose, initialize_config_dir
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -13,7 +14,6 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from hhsae_lightning.comparison import flatten
 from hhsae_lightning.errors import UserError, listing, suggestion
 from hhsae_lightning.tasks import CONF
 from hhsae_lightning.tasks.config import Config, to_config
@@ -41,8 +41,8 @@ def parse(arguments: list[str]) -> list[Override]:
 
 def known_keys(arguments: list[str]) -> list[str]:
     groups = sorted(path.name for path in CONF.iterdir() if path.is_dir())
-    chosen = [argument for argument in arguments if argument.split("=")[0].lstrip("+") in groups]
-    return [*flatten(OmegaConf.to_container(compose("config", chosen))), *groups]  # type: ignore[arg-type]
+    chosen = [argument for argument in arguments if argument.split("=")[0].lstrip("+") in (*groups, "hydra.searchpath")]
+    return [*pd.json_normalize(OmegaConf.to_container(compose("config", chosen))), *groups]
 
 
 def reword(error: Exception, arguments: list[str]) -> str:

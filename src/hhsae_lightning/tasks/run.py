@@ -23,7 +23,8 @@ from hhsae_lightning.data.writing import write_text
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.subtypes import choose_cohorts
 from hhsae_lightning.errors import check_choice
-from hhsae_lightning.fitted import Fitted, fit_network
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.training import Trained, choose_accelerator
 from hhsae_lightning.report import figures, tables
 from hhsae_lightning.report.pages import render_report
