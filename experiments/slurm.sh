@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Start a one-node Slurm on loopback, run a sweep on it, and stop it. One job is made to time out, and must resume.
+# Start a one-node Slurm on loopback, run a sweep on it, and stop it. One job is sent the time-out signal, and must resume.
 # Run it as root, with Debian's slurm-wlm and munge installed. It touches no system configuration.
 set -euo pipefail
 home=$(mktemp -d)
@@ -13,7 +13,7 @@ SlurmctldPort=16817
 SlurmdPort=16818
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
-AuthInfo=socket=$home/munge.socket
+AuthInfo=socket=$home/munge.socket,cred_expire=5
 StateSaveLocation=$home/state
 SlurmdSpoolDir=$home/spool
 SlurmctldPidFile=$home/slurmctld.pid
@@ -29,9 +29,8 @@ PartitionName=main Nodes=$node Default=YES MaxTime=INFINITE State=UP
 CONF
 # Slurm binds to the address that the host's name has, so that name must be a loopback one.
 [[ $(getent ahostsv4 "$node" | head -1) == 127.* ]] || { echo "$node must resolve to a loopback address" >&2; exit 1; }
-sed -i 's/^AuthInfo=.*/&,cred_expire=5/' "$SLURM_CONF"
 
-trap 'scancel --user=root || true; kill $(jobs -p); wait' EXIT
+trap 'scancel --user=root || true; kill $(jobs -pr); wait; rm -r "$home"' EXIT
 mungekey --create --keyfile "$home/munge.key"
 munged --foreground --force --key-file "$home/munge.key" --socket "$home/munge.socket" \
   --pid-file "$home/munge.pid" --seed-file "$home/munge.seed" 2>"$home/munge.log" &
@@ -48,5 +47,5 @@ for _ in $(seq 30); do [[ $(sinfo -h -o %T 2>/dev/null) == idle ]] && break; sle
 
 "${PYTHON:-.venv/bin/python}" -m hhsae_lightning -m data=planted data.rows=5000 model.epochs=3,150 'stages=[probes]' \
   trainer.checkpoint_seconds=1 threads=1 hydra/launcher=submitit_slurm hydra.launcher.max_num_timeout=2 \
-  hydra.sweep.dir="$home/sweep"
+  hydra.sweep.dir="$home/sweep" 2>&1 | grep -v -e sacct -e "accounting storage"
 grep -rh "Resuming from" "$home/sweep/.submitit"

@@ -15,7 +15,8 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
         exec(block, names)
-    assert len(names["model"].modules_) == 2
+    largest = " | ".join(names["model"].modules_["name"][:2])
+    assert all(words in largest for words in ("amount high", "hour low", "country = abroad", "account_days low"))
     assert len(names["cases"]) == 1000
 
 

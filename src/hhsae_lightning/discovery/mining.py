@@ -16,6 +16,7 @@ from hhsae_lightning.fitted import Fitted
 FEWEST_ROWS = 3  # of the cohort, in a module
 ENRICHED_RATIO, ENRICHED_Z = 1.25, 2.0
 REFINEMENTS = 2
+SHARED = 0.6
 MARKS = 6
 SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
 
@@ -117,7 +118,7 @@ class Miner:
         return [Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)]
 
     def shape(self, groups: list[list[int]]) -> tuple[list[Module], np.ndarray, np.ndarray]:
-        """Modules for groups of motifs, their directions, and how many cohort rows each holds."""
+        """Modules for groups of motifs, their directions, and the strengths (cases, n_modules) of the cohort's rows."""
         (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.min_lift
         directions = unit(np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions)
         by_direction = self.settings.membership == "direction"
@@ -135,19 +136,26 @@ class Miner:
             strength[cohort] = (overlap - inside * own) / np.sqrt(others.clip(1e-3))
         thresholds = choose_thresholds(strength, cohort, lift)
         modules = [replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)]
-        return modules, directions, tally(winners(strength[cohort], thresholds), len(groups))
+        return modules, directions, strength[cohort]
 
     def settle(self, groups: list[list[int]], val: Rows) -> list[Module]:
         """Join or drop one module at a time, until all are distinct, large enough, and not refuted."""
         fewest = max(FEWEST_ROWS, self.settings.min_share * self.train.cohort.sum())
         while groups:
-            modules, directions, held = self.shape(groups)
+            modules, directions, strength = self.shape(groups)
+            thresholds = np.array([module.threshold for module in modules])
+            member = winners(strength, thresholds)
+            held, shared = (tally(member, len(groups), w) for w in (None, (strength > thresholds).sum(1) > 1))
+            # A small module whose cases mostly fit another one too is a corner of it, marked by chance.
+            corners = np.flatnonzero((shared > SHARED * held) & (2 * held < held.max()))
             cosines = np.triu(directions @ directions.T, 1)
             if cosines.max() > self.settings.merge_above + 1e-6:
                 first, second = np.unravel_index(cosines.argmax(), cosines.shape)
                 groups[first] = sorted(groups[first] + groups.pop(second))
             elif held.min() < fewest:
                 groups = [g for number, g in enumerate(groups) if held[number] and number != held.argmin()]
+            elif len(corners):
+                groups.pop(corners[held[corners].argmin()])
             elif (evidence := evidence_of_lift(val, modules, self.settings.min_lift)).min() < -1:
                 groups.pop(evidence.argmin())
             else:

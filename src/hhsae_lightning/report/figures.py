@@ -120,7 +120,7 @@ def tiers(block: pd.DataFrame) -> go.Figure:
         intervals(lines["features"], lines["auc"], lines["auc_low"], lines["auc_high"], name=probe)
         for probe, lines in block.groupby("probe", sort=False)
     ]
-    return dot_plot(traces, "AUC, with its 95% interval", block["features"].nunique(), 0.5)
+    return dot_plot(traces, "AUC [95%]", block["features"].nunique(), 0.5)
 
 
 def risk_curves(curves: pd.DataFrame) -> dict[str, go.Figure]:
@@ -169,7 +169,7 @@ def synthesis_gains(table: pd.DataFrame) -> go.Figure:
         intervals(labels[lines.index], lines["delta_auprc"], lines["delta_low"], lines["delta_high"], name=classifier)
         for classifier, lines in table.groupby("classifier", sort=False)
     ]
-    return dot_plot(traces, "AUPRC gain over no added rows, with its 95% interval", labels.nunique(), 0)
+    return dot_plot(traces, "AUPRC gain [95%]", labels.nunique(), 0)
 
 
 def distribution(column: str, shares: pd.DataFrame) -> go.Figure:
@@ -184,7 +184,7 @@ def distribution(column: str, shares: pd.DataFrame) -> go.Figure:
         )
         for place, (source, lines) in enumerate(shares.groupby("source", sort=False))
     ]
-    return figure(traces, safe(column, 40), yaxis_tickformat=".0%", xaxis_type="category")
+    return figure(traces, safe(column, 40), height=400, yaxis_tickformat=".0%", xaxis_type="category")
 
 
 def draw_run(run: Run) -> dict[str, go.Figure]:

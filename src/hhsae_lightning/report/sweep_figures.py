@@ -22,7 +22,7 @@ def gains(block: pd.DataFrame) -> go.Figure:
         for variant, lines in block.groupby("variant", sort=False)
     ]
     return dot_plot(
-        traces, f"AUC gain of the {block['probe'].iloc[0]} probe, with its 95% interval", block["features"].nunique(), 0
+        traces, f"AUC gain of the {block['probe'].iloc[0]} probe [95%]", block["features"].nunique(), 0
     )
 
 

@@ -105,6 +105,22 @@ def synthesis(table: pd.DataFrame) -> pd.DataFrame:
     return keys.assign(rows=numbers(table["rows"], ",.0f"), **columns)
 
 
+def fidelity(table: pd.DataFrame) -> pd.DataFrame:
+    forms = {
+        "rows": ("rows", ",.0f"),
+        "column_shapes": ("column shapes", ".2f"),
+        "correlation_error": ("correlation error", ".3f"),
+        "detection_auc": ("detection AUC", ".2f"),
+        "exact_copies": ("copies", ",.0f"),
+        "closest_distance": ("closest row", ".2f"),
+        "closest_distance_real": ("same, real rows", ".2f"),
+        "fit_seconds": ("fit, s", ".1f"),
+        "sample_seconds": ("sample, s", ".1f"),
+    }
+    shown = {title: numbers(table[name], form) for name, (title, form) in forms.items() if name in table}
+    return table[["generator"]].assign(**shown)
+
+
 def headline(run: Run) -> dict[str, pd.DataFrame]:
     """What a run ends with in the terminal; Table 1 comes last."""
     titles = {"modules": "Modules", "risk": "Risk score", "synthesis": "Table 3: added synthetic cases"}
