@@ -42,11 +42,12 @@ class Rival(HHSAEModule):
     def stepping(self, objective: Callable[[Tensor, Tensor], Tensor], after: Callable[[], None]) -> Step:
         optimizer, (x, y) = self.trainer.optimizers[0], self.rows["train"]
 
-        def step(batch: Tensor) -> None:
-            optimizer.zero_grad()
-            objective(x[batch], y[batch]).backward()
-            optimizer.step()
-            after()
+        def step(block: Tensor) -> None:
+            for batch in block:
+                optimizer.zero_grad()
+                objective(x[batch], y[batch]).backward()
+                optimizer.step()
+                after()
 
         return step
 
@@ -66,9 +67,10 @@ class Floor(Rival):
             weight.grad = 1e-3 * torch.randn_like(weight)
         optimizer, atoms, x = self.trainer.optimizers[0], self.network.atoms, self.rows["train"].x
 
-        def step(batch: Tensor) -> None:
-            (x[batch] @ atoms.encoder.detach().T).topk(atoms.k, sorted=False)
-            optimizer.step()
+        def step(block: Tensor) -> None:
+            for batch in block:
+                (x[batch] @ atoms.encoder.detach().T).topk(atoms.k, sorted=False)
+                optimizer.step()
 
         return step
 

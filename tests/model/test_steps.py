@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,12 +12,14 @@ from hhsae_lightning.model import loss
 from hhsae_lightning.model.fused import FusedAdam, FusedGradients
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.vectors import choose
 
 SHAPES = {
     "full": Shape(13, 3, 150, 5, 20, 3),
     "no_l0": Shape(13, 0, 150, 5, 20, 3),
     "k_is_width": Shape(4, 1, 6, 6, 2, 2),
-    "k_above_lanes": Shape(9, 2, 300, 70, 8, 2),
+    "k_above_lanes": Shape(9, 2, 700, 300, 8, 2),
+    "motifs_outnumber_rows": Shape(9, 2, 30, 4, 300, 3),
 }
 
 
@@ -71,6 +74,18 @@ def test_sparse_step_equals_dense_twin(shape, case, top_down):
     for terms in (ours, theirs):
         loss.total(terms, y, weights).backward()
     assert_same_gradients(network, twin)
+
+
+@pytest.mark.parametrize("n", [1, 7, 255, 256, 257, 2048])
+def test_choosing_equals_a_stable_sort(n):
+    random = np.random.default_rng(n)
+    for k in {1, min(n, 12), n}:
+        for shift in (-3, 0, 3):
+            drawn = random.normal(shift, size=n)
+            for scores in np.float32([drawn, drawn.round(), np.exp(8 * drawn), np.full(n, shift)]):
+                where, best = np.empty(k, np.int64), np.argsort(-scores, kind="stable")[:k]
+                count = choose(scores, where, np.empty((3, n), np.int32))
+                assert sorted(where[:count]) == sorted(best[scores[best] > 0])
 
 
 def test_fused_adam_equals_torch_adam():

@@ -58,7 +58,7 @@ def test_a_diverging_loss_names_the_fix(fused):
 
 def test_processes_share_out_the_batches_of_one():
     def epoch(*shard):
-        return torch.stack(list(Batches(1000, 50, 20, 3, lambda: 1, torch.device("cpu"), *shard)))
+        return torch.cat(list(Batches(1000, 50, 20, 3, lambda: 1, torch.device("cpu"), *shard)))
 
     whole, first, second = epoch(), epoch(0, 2), epoch(1, 2)
     assert not np.intersect1d(first, second).size

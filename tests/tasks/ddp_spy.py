@@ -11,7 +11,7 @@ batches, step = [], HHSAEModule.training_step
 
 
 def training_step(self, batch, batch_idx):
-    batches.append(batch.tolist())
+    batches.extend(batch.tolist())
     step(self, batch, batch_idx)
 
 

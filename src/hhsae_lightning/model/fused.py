@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hhsae_lightning.model import kernels
+from hhsae_lightning.model import kernels, vectors
 from hhsae_lightning.model.loss import TERMS, Outcome
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.tiers import SparseCode, Tier
@@ -35,6 +35,9 @@ class FusedGradients:
     def __init__(self, network: Network, weights: Tensor) -> None:
         self.network, self.weights, self.threads = network, weights, share_threads()
         self.atoms, self.motifs = self.views(network.atoms), self.views(network.motifs)
+        # Held here, as the optimizer holds them, because Lightning unsets `.grad` before each validation.
+        self.context = gradient(network.context_encoder), gradient(network.context_decoder)
+        self.scores = torch.empty(0)  # kept, since fresh memory of this size costs more than the product
 
     @staticmethod
     def views(tier: Tier) -> tuple[kernels.Weights, kernels.Weights]:
@@ -57,7 +60,7 @@ class FusedGradients:
             for k in (network.shape.k_atoms, network.shape.k_motifs)
         )
         terms, error = np.zeros((batch, len(TERMS)), np.float32), torch.empty_like(x)
-        scores = network.atoms.scores(residual).float().numpy()
+        scores = network.atoms.scores(residual, out=self.scores.resize_(batch, network.shape.n_atoms)).numpy()
         kernels.forward_backward(
             *self.atoms, atoms, *self.motifs, motifs, scores, residual.numpy(), weights, terms, error.numpy(),
             self.threads,
@@ -65,8 +68,8 @@ class FusedGradients:
         terms[:, kernels.STIFFNESS] = torch.linalg.vecdot(background, background).numpy()
         if network.context_encoder.requires_grad:
             error.addcmul_(background, torch.from_numpy(weights[:, kernels.STIFFNESS, None]), value=2)
-            gradient(network.context_decoder).addmm_(context.T, error)
-            gradient(network.context_encoder).addmm_(network.context_decoder @ error.T, x)
+            self.context[1].addmm_(context.T, error)
+            self.context[0].addmm_(network.context_decoder @ error.T, x)
         codes = (SparseCode(torch.from_numpy(w.values), torch.from_numpy(w.indices)) for w in (atoms, motifs))
         return Outcome(torch.from_numpy(terms), *codes)
 
@@ -76,21 +79,23 @@ class FusedAdam(torch.optim.Adam):
 
     def __init__(self, network: Network, lr: float, weight_decay: float) -> None:
         super().__init__([w for w in network.parameters() if w.requires_grad], lr, weight_decay=weight_decay)
-        self.unit_rows = {id(decoder) for decoder in network.decoders()}
-        self.arrays: list[tuple[list[np.ndarray], bool]] = []
+        decoders = {id(decoder) for decoder in network.decoders()}
+        self.unit_rows = np.array([id(weight) in decoders for weight in self.param_groups[0]["params"]])
+        self.arrays: list[tuple[np.ndarray, ...]] = []
 
     def bind(self) -> None:
         """View weights and state as arrays. Done late, since resuming replaces the state."""
-        for weight in self.param_groups[0]["params"]:
+        views = []
+        for weight, unit_rows in zip(self.param_groups[0]["params"], self.unit_rows, strict=True):
             state = self.state[weight]
             if not state:
                 zeros = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
                 state.update(step=torch.tensor(0.0), **zeros)
-            unit_rows = id(weight) in self.unit_rows
             # Long rows vectorise best, and only a decoder cares where its rows end.
             rows = len(weight) if unit_rows else math.gcd(weight.numel(), 32)
             tensors = (weight.detach(), gradient(weight), state["exp_avg"], state["exp_avg_sq"])
-            self.arrays.append(([tensor.view(rows, -1).numpy() for tensor in tensors], unit_rows))
+            views.append([tensor.view(rows, -1).numpy() for tensor in tensors])
+        self.arrays, self.threads = list(zip(*views, strict=True)), share_threads()
         self.steps = [state["step"] for state in self.state.values()]
 
     def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
@@ -103,5 +108,4 @@ class FusedAdam(torch.optim.Adam):
         beta1, beta2 = group["betas"]
         corrected = [group["lr"] / (1 - beta1**step), (1 - beta2**step) ** -0.5]
         rates = np.array([*corrected, group["weight_decay"], beta1, beta2, group["eps"]], np.float32)
-        for (weight, grad, mean, square), unit_rows in self.arrays:
-            kernels.adam(weight, grad, mean, square, rates, unit_rows)
+        vectors.adam(*self.arrays, self.unit_rows, rates, self.threads)

@@ -10,7 +10,7 @@ class GraphedStep:
     """Captures `step(rows)`, which must not sync with the host and must change its state in place."""
 
     def __init__(self, step: Callable[[Tensor], None], rows: Tensor, state: Callable[[], Iterable[Tensor]]) -> None:
-        """`rows` (batch,) is an example input. The warm-up leaves no trace in the tensors of `state()`."""
+        """`rows` (1, batch) is an example input. The warm-up leaves no trace in the tensors of `state()`."""
         self.rows = rows.clone()
         before = {id(tensor): tensor.detach().clone() for tensor in state()}
         stream = torch.cuda.Stream()
@@ -25,6 +25,8 @@ class GraphedStep:
         for tensor in state():  # the optimizer's state is new after a fresh start, and starts at zero
             tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
 
-    def __call__(self, rows: Tensor) -> None:
-        self.rows.copy_(rows)
-        self.graph.replay()
+    def __call__(self, block: Tensor) -> None:
+        """One step for each line of `block` (steps, batch)."""
+        for rows in block.split(1):
+            self.rows.copy_(rows)
+            self.graph.replay()

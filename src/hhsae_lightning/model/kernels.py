@@ -1,4 +1,4 @@
-"""Forward pass, backward pass and Adam for a CPU, in numba. `loss.evaluate` is the readable version.
+"""The forward and backward pass for a CPU, in numba. `loss.evaluate` is the readable version.
 
 Rows are shared out among threads first, then units. Each unit sums its rows in order, so the result
 does not depend on the number of threads.
@@ -10,15 +10,9 @@ import numpy as np
 from numba import njit, prange
 
 from hhsae_lightning.model.loss import EPS
+from hhsae_lightning.model.vectors import Array, add_rows, add_scaled, choose, dot, f32, rescale, serial, threaded
 
-Array = np.ndarray
 Index = int | np.int64
-f32 = np.float32
-# Reassociation vectorises the sums. NaNs keep their meaning, so that divergence is seen.
-FAST = {"reassoc", "contract", "nsz", "arcp"}
-serial = njit(fastmath=FAST, cache=True, error_model="numpy")
-threaded = njit(fastmath=FAST, cache=True, error_model="numpy", parallel=True)
-LANES = 64
 FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE, GATE_L1 = range(9)
 
 
@@ -44,55 +38,13 @@ class Work(NamedTuple):
     d_drive: Array
 
 
-@serial
-def dot(a: Array, b: Array) -> np.float32:
-    result = f32(0)
-    for i in range(len(a)):
-        result += a[i] * b[i]
-    return result
+class Scratch(NamedTuple):
+    """One thread's working memory."""
 
-
-@serial
-def add_scaled(out: Array, scale: np.float32, row: Array) -> None:
-    for i in range(len(out)):
-        out[i] += scale * row[i]
-
-
-@serial
-def offer(best: Array, where: Array, score: np.float32, index: int) -> None:
-    """Insert into the falling list `best`, whose last entry is no better. Ties go to the lower index."""
-    slot = len(best) - 1
-    if score == best[slot] and index > where[slot]:
-        return
-    while slot > 0 and (score > best[slot - 1] or (score == best[slot - 1] and index < where[slot - 1])):
-        best[slot], where[slot] = best[slot - 1], where[slot - 1]
-        slot -= 1
-    best[slot], where[slot] = score, index
-
-
-@serial
-def choose(scores: Array, where: Array) -> int:
-    """Write the places of the largest positive `scores` to `where`, and return how many there are."""
-    n, k = len(scores), len(where)
-    lanes = np.zeros(LANES, f32)
-    for start in range(0, n, LANES):  # a vectorised maximum of every 64th score
-        part = scores[start : start + LANES]
-        for lane in range(len(part)):
-            lanes[lane] = part[lane] if part[lane] > lanes[lane] else lanes[lane]
-    floor = f32(0)  # k lanes reach it, so no lane below it holds a winner
-    for lane in range(LANES):
-        reached = np.int32(0)
-        for other in range(LANES):
-            reached = np.int32(reached + np.int32(lanes[other] >= lanes[lane]))
-        floor = max(floor, lanes[lane] if reached >= k else f32(0))
-    best = np.zeros(k, f32)
-    where[:] = 0
-    for lane in range(LANES):
-        if lanes[lane] >= floor:
-            for index in range(lane, n, LANES):
-                if scores[index] >= max(floor, best[k - 1]):
-                    offer(best, where, scores[index], index)
-    return int(np.count_nonzero(best))
+    spare: Array  # (3, the wider tier), for `choose`
+    gate_error: Array  # (n_features,)
+    motifs: Array  # (2, n_motifs)
+    products: Array  # (3, k_motifs)
 
 
 @serial
@@ -115,12 +67,13 @@ def unfire(tier: Weights, work: Work, row: Index, slot: int, d_value: np.float32
 
 @serial
 def atom_row(
-    tier: Weights, work: Work, row: Index, scores: Array, u: Array, weight: Array, terms: Array, error: Array
-) -> None:
+    tier: Weights, work: Work, row: Index, scores: Array, u: Array, weight: Array, terms: Array, error: Array,
+    scratch: Scratch,
+) -> None:  # fmt: skip
     """One row's atoms, from its residual `u`. Leaves the gradient of the reconstruction in `error`."""
-    count = choose(scores, work.indices[row])
-    gate_error = -u
-    error[:] = gate_error
+    count, gate_error = choose(scores, work.indices[row], scratch.spare), scratch.gate_error
+    for i in range(len(u)):
+        error[i] = gate_error[i] = -u[i]
     for slot in range(count):
         unit = work.indices[row, slot]
         fire(tier, work, row, slot, dot(tier.encoder[unit], u))
@@ -128,7 +81,7 @@ def atom_row(
         add_scaled(gate_error, work.gates[row, slot], tier.decoder[unit])
     terms[FIDELITY], terms[ATOM_GATE] = dot(error, error), dot(gate_error, gate_error)
     terms[ATOM_L1], terms[GATE_L1] = work.values[row].sum(), work.gates[row].sum()
-    error *= f32(2) * weight[FIDELITY]
+    rescale(error, f32(2) * weight[FIDELITY])
     for slot in range(count):
         decoder = tier.decoder[work.indices[row, slot]]
         d_gate = f32(2) * weight[ATOM_GATE] * dot(gate_error, decoder) + weight[GATE_L1]
@@ -136,16 +89,20 @@ def atom_row(
 
 
 @serial
-def motif_row(tier: Weights, work: Work, row: Index, atoms: Work, weight: Array, terms: Array, pull: Array) -> None:
+def motif_row(
+    tier: Weights, work: Work, row: Index, atoms: Work, weight: Array, terms: Array, pull: Array, scratch: Scratch
+) -> None:
     """One row's motifs. The gradient of the denoised atoms is `pull[0] * atoms + pull[1] * denoised`."""
     target, places = atoms.values[row], atoms.indices[row]
-    drive = np.zeros(len(tier.gate_bias), f32)
+    drive, scores, products = scratch.motifs[0], scratch.motifs[1], scratch.products
+    drive[:], products[:] = 0, 0
     for slot in range(len(target)):
         add_scaled(drive, target[slot], tier.encoder[places[slot]])
     chosen, values, gates = work.indices[row], work.values[row], work.gates[row]
-    count = choose(drive + tier.gate_bias, chosen)
+    for unit in range(len(drive)):
+        scores[unit] = drive[unit] + tier.gate_bias[unit]
+    count = choose(scores, chosen, scratch.spare)
     # Each motif's inner product with the atoms, the denoised atoms, and what the gates decode to.
-    products = np.zeros((3, len(chosen)), f32)
     overlap, by_values, by_gates = products[0], products[1], products[2]
     for p in range(count):
         fire(tier, work, row, p, drive[chosen[p]])
@@ -196,21 +153,30 @@ def add_atom_gradients(
 
 
 @serial
-def add_motif_gradients(tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, unit: int) -> None:
-    """One motif's gradients. The dense part is summed per partner motif, then applied once."""
-    partners = np.zeros(len(tier.decoder), f32)
+def add_motif_gradients(
+    tier: Weights, grad: Weights, atoms: Work, motifs: Work, pull: Array, partners: Array, first: Index
+) -> None:
+    """The gradients of the motifs from `first` on, one for each row of the zeroed `partners` (units, n_motifs).
+
+    The dense part is summed there per partner motif, then applied once.
+    """
     for row in range(len(pull)):
         for p in range(motifs.indices.shape[1]):
-            if motifs.indices[row, p] == unit and motifs.gates[row, p] > 0:
+            unit, value = motifs.indices[row, p], motifs.values[row, p]
+            if first <= unit < first + len(partners) and motifs.gates[row, p] > 0:
                 add_bias_gradients(tier, grad, motifs, row, p)
-                value = motifs.values[row, p]
                 for slot in range(atoms.indices.shape[1]):
                     grad.decoder[unit, atoms.indices[row, slot]] += value * pull[row, 0] * atoms.values[row, slot]
                 for q in range(motifs.indices.shape[1]):
-                    partners[motifs.indices[row, q]] += value * pull[row, 1] * motifs.values[row, q]
-    for partner in range(len(partners)):
-        if partners[partner] != 0:
-            add_scaled(grad.decoder[unit], partners[partner], tier.decoder[partner])
+                    partners[unit - first, motifs.indices[row, q]] += value * pull[row, 1] * motifs.values[row, q]
+    for place in range(len(partners)):
+        add_rows(grad.decoder[first + place], partners[place], tier.decoder)
+
+
+@njit(cache=True)
+def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> Scratch:
+    spare = np.empty((3, max(n_atoms, n_motifs)), np.int32)
+    return Scratch(spare, np.empty(n_features, f32), np.empty((2, n_motifs), f32), np.empty((3, k_motifs), f32))
 
 
 @threaded
@@ -219,40 +185,18 @@ def forward_backward(
     scores: Array, residual: Array, weights: Array, terms: Array, error: Array, threads: int,
 ) -> None:  # fmt: skip
     """Fill `terms` (batch, terms) and `error` (batch, features), and add to the tiers' gradients."""
-    pull = np.empty((len(residual), 2), f32)
-    for row in prange(len(residual)):
-        i = np.int64(row)  # prange counts unsigned, which would turn sums of indices into floats
-        atom_row(atom_tier, atoms, i, scores[i], residual[i], weights[i], terms[i], error[i])
-        motif_row(motif_tier, motifs, i, atoms, weights[i], terms[i], pull[i])
-    n_atoms = scores.shape[1]
+    (batch, n_atoms), n_motifs = scores.shape, len(motif_tier.decoder)
+    pull = np.empty((batch, 2), f32)
+    for thread in prange(threads):
+        t = np.int64(thread)  # prange counts unsigned, which would turn sums of indices into floats
+        scratch = new_scratch(residual.shape[1], n_atoms, n_motifs, motifs.indices.shape[1])
+        for i in range(t * batch // threads, (t + 1) * batch // threads):
+            atom_row(atom_tier, atoms, i, scores[i], residual[i], weights[i], terms[i], error[i], scratch)
+            motif_row(motif_tier, motifs, i, atoms, weights[i], terms[i], pull[i], scratch)
     for thread in prange(threads):
         t = np.int64(thread)
         first, last = t * n_atoms // threads, (t + 1) * n_atoms // threads
         add_atom_gradients(atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last)
-        for unit in range(t, len(motif_tier.decoder), threads):
-            add_motif_gradients(motif_tier, motif_grad, atoms, motifs, pull, unit)
-
-
-@serial
-def adam_span(weight: Array, grad: Array, mean: Array, square: Array, rates: Array) -> None:
-    step, root_bias, decay, beta1, beta2, eps = rates
-    for i in range(len(weight)):
-        g = grad[i] + decay * weight[i]
-        # The state of an unused unit decays into denormals, which many processors handle slowly.
-        g = f32(0) if abs(g) < f32(1e-15) else g
-        m = beta1 * mean[i] + (f32(1) - beta1) * g
-        v = beta2 * square[i] + (f32(1) - beta2) * g * g
-        mean[i], square[i] = f32(0) if abs(m) < f32(1e-25) else m, f32(0) if v < f32(1e-35) else v
-        weight[i] -= step * m / (np.sqrt(v) * root_bias + eps)
-        grad[i] = 0
-
-
-@threaded
-def adam(weight: Array, grad: Array, mean: Array, square: Array, rates: Array, unit_rows: bool) -> None:
-    """Update 2-D `weight` and clear `grad` in one sweep; `unit_rows` then rescales each row to norm 1."""
-    for row in prange(len(weight)):
-        adam_span(weight[row], grad[row], mean[row], square[row], rates)
-        if unit_rows:
-            scale = f32(1) / np.sqrt(dot(weight[row], weight[row]))
-            for i in range(weight.shape[1]):
-                weight[row, i] *= scale
+        start = t * n_motifs // threads
+        partners = np.zeros(((t + 1) * n_motifs // threads - start, n_motifs), f32)
+        add_motif_gradients(motif_tier, motif_grad, atoms, motifs, pull, partners, start)

@@ -42,6 +42,15 @@ class Outcome(NamedTuple):
     motifs: SparseCode
 
 
+@torch.no_grad()
+def joined(outcomes: list[Outcome]) -> Outcome:
+    """Several batches as one."""
+    if len(outcomes) == 1:
+        return outcomes[0]
+    terms, *tiers = zip(*outcomes, strict=True)
+    return Outcome(torch.cat(terms), *(SparseCode(*map(torch.cat, zip(*codes, strict=True))) for codes in tiers))
+
+
 def coefficients(settings: ModelSettings, rare: float, bridge: float) -> Tensor:
     """The weight of each term in a background row and in a positive one -> (2, len(TERMS))."""
     gate = settings.gate if settings.gated else 0.0
@@ -88,12 +97,19 @@ def evaluate(network: Network, x: Tensor, top_down: float = 0.0, dead: Tensor | 
     return Outcome(torch.stack(list(terms.values()), dim=1), atoms, motifs)
 
 
+def inner_products(table: Tensor, indices: Tensor) -> Tensor:
+    """Among the rows `indices` (batch, k) of `table` (n, width) -> (batch, k, k)."""
+    if len(table) <= 2 * len(indices):  # one small product is cheaper than gathering long rows
+        return take((table @ table.T).flatten(), indices.unsqueeze(2) * len(table) + indices.unsqueeze(1))
+    rows = take(table, indices)
+    return rows @ rows.mT
+
+
 def bridge_terms(network: Network, out: Pass) -> dict[str, Tensor]:
     """How well the motifs explain the detached atoms, from inner products of the k active motifs alone."""
     atoms, (values, indices), gates = out.atoms.code, out.motifs.code, out.motifs.gates
     target = atoms.values.detach()
-    rows = take(network.motifs.decoder, indices)  # (batch, k_motifs, n_atoms)
-    gram = rows @ rows.mT  # (batch, k_motifs, k_motifs)
+    gram = inner_products(network.motifs.decoder, indices)
     cells = indices.unsqueeze(2) * network.shape.n_atoms + atoms.indices.unsqueeze(1)
     overlap = (take(network.motifs.decoder.flatten(), cells) * target.unsqueeze(1)).sum(2)  # (batch, k_motifs)
 

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
 
 class HHSAEModule(LightningModule):
-    """Holds its rows on the device. A batch is a tensor of row numbers."""
+    """Holds its rows on the device. Lightning hands it blocks (steps, batch) of row numbers."""
 
     weights: Tensor  # (2, len(TERMS))
     idle: Tensor  # (n_atoms + n_motifs,): epochs since each unit last fired
@@ -51,6 +51,7 @@ class HHSAEModule(LightningModule):
         self.train_diagnostics, self.val_diagnostics = Diagnostics(network.shape), Diagnostics(network.shape)
         self.register_buffer("weights", loss.coefficients(settings, *class_weights(settings, train.y)))
         self.register_buffer("idle", torch.zeros(network.shape.n_atoms + network.shape.n_motifs))
+        self.epoch_steps = settings.epoch_steps or math.ceil(len(train.y) / settings.batch_size)
         self.history: list[dict[str, float]] = []
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
         self.path = "sparse"
@@ -86,8 +87,7 @@ class HHSAEModule(LightningModule):
         return Batches(n_rows, size, steps, self.seed, lambda: self.current_epoch, self.device, *shard)
 
     def train_dataloader(self) -> Batches:
-        size = self.settings.batch_size
-        return self.batches("train", size, self.settings.epoch_steps or math.ceil(len(self.rows["train"].y) / size))
+        return self.batches("train", self.settings.batch_size, self.epoch_steps)
 
     def val_dataloader(self) -> Batches:
         return self.batches("val", len(self.rows["val"].y), steps=1)
@@ -111,18 +111,20 @@ class HHSAEModule(LightningModule):
         if self.step is not None:
             return self.step(batch)
         start = time.perf_counter()
-        self.step = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}[self.path](
-            batch
-        )
-        self.step(batch)
+        builders = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}
+        self.step = builders[self.path](batch[:1])
+        self.step(batch[:1])
         self.compile_seconds = time.perf_counter() - start
+        if len(batch) > 1:
+            self.step(batch[1:])
 
     def stepper(self, learn: Callable[[Tensor, Tensor], loss.Outcome]) -> Callable[[Tensor], None]:
         rows, diagnostics = self.rows["train"], self.train_diagnostics
 
-        def step(batch: Tensor) -> None:
-            y = rows.y.index_select(0, batch)
-            diagnostics.update(learn(rows.x.index_select(0, batch), y), y)
+        def step(block: Tensor) -> None:
+            labels = rows.y.take(block)
+            outcomes = [learn(rows.x.index_select(0, batch), y) for batch, y in zip(block, labels, strict=True)]
+            diagnostics.update(loss.joined(outcomes), labels.flatten())
 
         return step
 
@@ -166,7 +168,7 @@ class HHSAEModule(LightningModule):
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
         x, y = self.rows["val"]
-        for part in batch.split(len(batch) if x.is_cuda else VALIDATION_BATCH):
+        for part in batch[0].split(len(y) if x.is_cuda else VALIDATION_BATCH):
             self.val_diagnostics.update(self.evaluate(x[part], y[part])[1], y[part])
 
     def on_train_epoch_end(self) -> None:
@@ -190,7 +192,7 @@ class HHSAEModule(LightningModule):
         self.train_diagnostics.reset()
         self.val_diagnostics.reset()
 
-        steps = (self.current_epoch + 1) * int(self.trainer.num_training_batches)
+        steps = (self.current_epoch + 1) * self.epoch_steps
         self.history.append({"epoch": self.current_epoch + 1, "step": steps, **record})
         if self.logger is not None:
             self.logger.log_metrics({"epoch": self.current_epoch + 1, **record}, step=steps)

@@ -72,11 +72,12 @@ class AtomTier(Tier):
         self.bf16 = False  # while training, rank the gates in bf16; values stay in full precision
 
     @torch.no_grad()
-    def scores(self, rows: Tensor) -> Tensor:
+    def scores(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
         """Every gate of `rows` (batch, n_features) -> (batch, n_atoms). The only dense step."""
         if self.bf16 and self.training:
-            return F.linear(rows.bfloat16(), self.encoder.bfloat16(), self.gate_bias.bfloat16())
-        return F.linear(rows, self.encoder, self.gate_bias)
+            rough = F.linear(rows.bfloat16(), self.encoder.bfloat16(), self.gate_bias.bfloat16())
+            return rough if out is None else out.copy_(rough)
+        return torch.addmm(self.gate_bias, rows, self.encoder.T, out=out)
 
     def drive(self, rows: Tensor, indices: Tensor) -> Tensor:
         """Encoder outputs of the atoms `indices` (batch, k) -> (batch, k)."""
