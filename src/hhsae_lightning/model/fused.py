@@ -33,11 +33,11 @@ class FusedGradients:
     """Adds the loss's gradient to each parameter's `.grad`, as `total(evaluate(...)).backward()` would."""
 
     def __init__(self, network: Network, weights: Tensor) -> None:
-        self.network, self.weights, self.threads = network, weights, share_threads()
+        self.network, self.weights, self.threads = network, weights.numpy(), share_threads()
         self.atoms, self.motifs = self.views(network.atoms), self.views(network.motifs)
         # Held here, as the optimizer holds them, because Lightning unsets `.grad` before each validation.
         self.context = gradient(network.context_encoder), gradient(network.context_decoder)
-        self.scores = torch.empty(0)  # kept, since fresh memory of this size costs more than the product
+        self.drives, self.error = torch.empty(0), torch.empty(0)  # kept, since fresh memory is slow to touch
 
     @staticmethod
     def views(tier: Tier) -> tuple[kernels.Weights, kernels.Weights]:
@@ -54,22 +54,19 @@ class FusedGradients:
         context = x @ network.context_encoder.T
         background = context @ network.context_decoder
         residual = x - background
-        weights = self.weights.numpy()[y.numpy()] / np.float32(batch)
         atoms, motifs = (
             kernels.Work(np.empty((batch, k), np.int64), *np.zeros((6, batch, k), np.float32))
             for k in (network.shape.k_atoms, network.shape.k_motifs)
         )
-        terms, error = np.zeros((batch, len(TERMS)), np.float32), torch.empty_like(x)
-        scores = network.atoms.scores(residual, out=self.scores.resize_(batch, network.shape.n_atoms)).numpy()
+        terms = np.zeros((batch, len(TERMS)), np.float32)
+        drives = network.atoms.drives(residual, out=self.drives.resize_(batch, network.shape.n_atoms)).numpy()
         kernels.forward_backward(
-            *self.atoms, atoms, *self.motifs, motifs, scores, residual.numpy(), weights, terms, error.numpy(),
-            self.threads,
+            *self.atoms, atoms, *self.motifs, motifs, drives, background.numpy(), residual.numpy(), y.numpy(),
+            self.weights, terms, self.error.resize_as_(x).numpy(), self.threads,
         )  # fmt: skip
-        terms[:, kernels.STIFFNESS] = torch.linalg.vecdot(background, background).numpy()
-        if network.context_encoder.requires_grad:
-            error.addcmul_(background, torch.from_numpy(weights[:, kernels.STIFFNESS, None]), value=2)
-            self.context[1].addmm_(context.T, error)
-            self.context[0].addmm_(network.context_decoder @ error.T, x)
+        if network.context_encoder.requires_grad:  # `background` now holds its own gradient
+            self.context[1].addmm_(context.T, background)
+            self.context[0].addmm_((background @ network.context_decoder.T).T, x)
         codes = (SparseCode(torch.from_numpy(w.values), torch.from_numpy(w.indices)) for w in (atoms, motifs))
         return Outcome(torch.from_numpy(terms), *codes)
 
@@ -101,6 +98,10 @@ class FusedAdam(torch.optim.Adam):
     def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
         if closure is not None:
             closure()
+        self.update()
+
+    def update(self) -> None:
+        """`step`, without the hooks that torch wraps around it."""
         if not self.arrays:
             self.bind()
         torch._foreach_add_(self.steps, 1)

@@ -71,6 +71,7 @@ def atom_row(
     scratch: Scratch,
 ) -> None:  # fmt: skip
     """One row's atoms, from its residual `u`. Leaves the gradient of the reconstruction in `error`."""
+    add_scaled(scores, f32(1), tier.gate_bias)
     count, gate_error = choose(scores, work.indices[row], scratch.spare), scratch.gate_error
     for i in range(len(u)):
         error[i] = gate_error[i] = -u[i]
@@ -128,6 +129,13 @@ def motif_row(
 
 
 @serial
+def context_row(background: Array, weight: Array, terms: Array, error: Array) -> None:
+    terms[STIFFNESS] = dot(background, background)
+    rescale(background, f32(2) * weight[STIFFNESS])
+    add_scaled(background, f32(1), error)
+
+
+@serial
 def add_bias_gradients(tier: Weights, grad: Weights, work: Work, row: Index, slot: int) -> None:
     unit, d_value = work.indices[row, slot], work.d_values[row, slot]
     grad.gate_bias[unit] += work.d_gates[row, slot]
@@ -138,18 +146,18 @@ def add_bias_gradients(tier: Weights, grad: Weights, work: Work, row: Index, slo
 @serial
 def add_atom_gradients(
     tier: Weights, grad: Weights, motif_encoder: Array, atoms: Work, motifs: Work, residual: Array, error: Array,
-    first: Index, last: Index,
+    cells: Array,
 ) -> None:  # fmt: skip
-    """Every gradient that is stored by atom, for the atoms in [first, last)."""
-    for row in range(len(residual)):
-        for slot in range(atoms.indices.shape[1]):
-            unit, value = atoms.indices[row, slot], atoms.values[row, slot]
-            if first <= unit < last and atoms.gates[row, slot] > 0:
-                add_bias_gradients(tier, grad, atoms, row, slot)
-                add_scaled(grad.encoder[unit], atoms.d_drive[row, slot], residual[row])
-                add_scaled(grad.decoder[unit], value, error[row])
-                for p in range(motifs.indices.shape[1]):
-                    motif_encoder[unit, motifs.indices[row, p]] += value * motifs.d_drive[row, p]
+    """Every gradient that is stored by atom, from `cells` (n, 2) of rows and slots."""
+    for cell in range(len(cells)):
+        row, slot = cells[cell, 0], cells[cell, 1]
+        unit, value = atoms.indices[row, slot], atoms.values[row, slot]
+        if atoms.gates[row, slot] > 0:
+            add_bias_gradients(tier, grad, atoms, row, slot)
+            add_scaled(grad.encoder[unit], atoms.d_drive[row, slot], residual[row])
+            add_scaled(grad.decoder[unit], value, error[row])
+            for p in range(motifs.indices.shape[1]):
+                motif_encoder[unit, motifs.indices[row, p]] += value * motifs.d_drive[row, p]
 
 
 @serial
@@ -174,6 +182,19 @@ def add_motif_gradients(
 
 
 @njit(cache=True)
+def by_unit(indices: Array, n_units: int) -> tuple[Array, Array]:
+    """Every (row, slot), sorted by unit so that gradients are written front to back; and where each unit starts."""
+    starts, order = np.zeros(n_units + 2, np.int64), np.empty((indices.size, 2), np.int64)
+    for unit in indices.flat:
+        starts[unit + 2] += 1
+    starts = starts.cumsum()
+    for (row, slot), unit in np.ndenumerate(indices):
+        order[starts[unit + 1], 0], order[starts[unit + 1], 1] = row, slot
+        starts[unit + 1] += 1
+    return order, starts
+
+
+@njit(cache=True)
 def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> Scratch:
     spare = np.empty((3, max(n_atoms, n_motifs)), np.int32)
     return Scratch(spare, np.empty(n_features, f32), np.empty((2, n_motifs), f32), np.empty((3, k_motifs), f32))
@@ -182,21 +203,31 @@ def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> 
 @threaded
 def forward_backward(
     atom_tier: Weights, atom_grad: Weights, atoms: Work, motif_tier: Weights, motif_grad: Weights, motifs: Work,
-    scores: Array, residual: Array, weights: Array, terms: Array, error: Array, threads: int,
+    drives: Array, background: Array, residual: Array, y: Array, coefficients: Array, terms: Array, error: Array,
+    threads: int,
 ) -> None:  # fmt: skip
-    """Fill `terms` (batch, terms) and `error` (batch, features), and add to the tiers' gradients."""
-    (batch, n_atoms), n_motifs = scores.shape, len(motif_tier.decoder)
+    """Fill `terms` (batch, terms), add to the tiers' gradients, and replace `background` by its gradient.
+
+    `drives` (batch, n_atoms) is spent, and `error` (batch, n_features) is working memory.
+    """
+    (batch, n_atoms), n_motifs = drives.shape, len(motif_tier.decoder)
+    weights = coefficients.copy()
+    rescale(weights.ravel(), f32(1 / batch))
     pull = np.empty((batch, 2), f32)
     for thread in prange(threads):
         t = np.int64(thread)  # prange counts unsigned, which would turn sums of indices into floats
         scratch = new_scratch(residual.shape[1], n_atoms, n_motifs, motifs.indices.shape[1])
         for i in range(t * batch // threads, (t + 1) * batch // threads):
-            atom_row(atom_tier, atoms, i, scores[i], residual[i], weights[i], terms[i], error[i], scratch)
-            motif_row(motif_tier, motifs, i, atoms, weights[i], terms[i], pull[i], scratch)
+            weight = weights[y[i]]
+            atom_row(atom_tier, atoms, i, drives[i], residual[i], weight, terms[i], error[i], scratch)
+            motif_row(motif_tier, motifs, i, atoms, weight, terms[i], pull[i], scratch)
+            context_row(background[i], weight, terms[i], error[i])
+    order, starts = by_unit(atoms.indices, n_atoms)
     for thread in prange(threads):
         t = np.int64(thread)
         first, last = t * n_atoms // threads, (t + 1) * n_atoms // threads
-        add_atom_gradients(atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, first, last)
+        own = order[starts[first] : starts[last]]
+        add_atom_gradients(atom_tier, atom_grad, motif_grad.encoder, atoms, motifs, residual, error, own)
         start = t * n_motifs // threads
         partners = np.zeros(((t + 1) * n_motifs // threads - start, n_motifs), f32)
         add_motif_gradients(motif_tier, motif_grad, atoms, motifs, pull, partners, start)

@@ -143,13 +143,14 @@ class HHSAEModule(LightningModule):
         return self.stepper(learn)
 
     def fused_step(self, batch: Tensor) -> Callable[[Tensor], None]:
-        from hhsae_lightning.model.fused import FusedGradients
+        from hhsae_lightning.model.fused import FusedAdam, FusedGradients
 
         optimizer, gradients = self.trainer.optimizers[0], FusedGradients(self.network, self.weights)
+        assert isinstance(optimizer, FusedAdam)
 
         def learn(x: Tensor, y: Tensor) -> loss.Outcome:
             outcome = gradients(x, y)
-            optimizer.step()
+            optimizer.update()
             return outcome
 
         return self.stepper(learn)

@@ -72,12 +72,16 @@ class AtomTier(Tier):
         self.bf16 = False  # while training, rank the gates in bf16; values stay in full precision
 
     @torch.no_grad()
-    def scores(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
-        """Every gate of `rows` (batch, n_features) -> (batch, n_atoms). The only dense step."""
+    def drives(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
+        """Every encoder output of `rows` (batch, n_features) -> (batch, n_atoms), to rank by. The only dense step."""
         if self.bf16 and self.training:
-            rough = F.linear(rows.bfloat16(), self.encoder.bfloat16(), self.gate_bias.bfloat16())
-            return rough if out is None else out.copy_(rough)
-        return torch.addmm(self.gate_bias, rows, self.encoder.T, out=out)
+            rough = F.linear(rows.bfloat16(), self.encoder.bfloat16())
+            return rough.float() if out is None else out.copy_(rough)
+        return torch.mm(rows, self.encoder.T, out=out)
+
+    def scores(self, rows: Tensor) -> Tensor:
+        """Every gate of `rows` (batch, n_features) -> (batch, n_atoms)."""
+        return self.drives(rows).add_(self.gate_bias.detach())
 
     def drive(self, rows: Tensor, indices: Tensor) -> Tensor:
         """Encoder outputs of the atoms `indices` (batch, k) -> (batch, k)."""
