@@ -10,7 +10,18 @@ import numpy as np
 from numba import njit, prange
 
 from hhsae_lightning.model.loss import EPS
-from hhsae_lightning.model.vectors import Array, add_rows, add_scaled, choose, dot, f32, rescale, serial, threaded
+from hhsae_lightning.model.vectors import (
+    Array,
+    add_rows,
+    add_scaled,
+    choose,
+    dot,
+    f32,
+    inner_products,
+    rescale,
+    serial,
+    threaded,
+)
 
 Index = int | np.int64
 FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE, GATE_L1 = range(9)
@@ -45,6 +56,7 @@ class Scratch(NamedTuple):
     gate_error: Array  # (n_features,)
     motifs: Array  # (2, n_motifs)
     products: Array  # (3, k_motifs)
+    gram: Array  # (k_motifs, k_motifs)
 
 
 @serial
@@ -109,13 +121,9 @@ def motif_row(
         fire(tier, work, row, p, drive[chosen[p]])
         for slot in range(len(target)):
             overlap[p] += tier.decoder[chosen[p], places[slot]] * target[slot]
-        for q in range(p + 1):
-            gram = dot(tier.decoder[chosen[p]], tier.decoder[chosen[q]])
-            by_values[p] += gram * values[q]
-            by_gates[p] += gram * gates[q]
-            if q < p:
-                by_values[q] += gram * values[p]
-                by_gates[q] += gram * gates[p]
+    inner_products(tier.decoder, chosen[:count], scratch.gram)
+    for p in range(count):
+        by_values[p], by_gates[p] = dot(scratch.gram[p, :count], values), dot(scratch.gram[p, :count], gates)
     target_energy = dot(target, target)
     norm, target_norm = np.sqrt(dot(values, by_values) + f32(EPS)), np.sqrt(target_energy + f32(EPS))
     cosine = dot(values, overlap) / (norm * target_norm)
@@ -197,7 +205,8 @@ def by_unit(indices: Array, n_units: int) -> tuple[Array, Array]:
 @njit(cache=True)
 def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> Scratch:
     spare = np.empty((3, max(n_atoms, n_motifs)), np.int32)
-    return Scratch(spare, np.empty(n_features, f32), np.empty((2, n_motifs), f32), np.empty((3, k_motifs), f32))
+    products, gram = np.empty((3, k_motifs), f32), np.empty((k_motifs, k_motifs), f32)
+    return Scratch(spare, np.empty(n_features, f32), np.empty((2, n_motifs), f32), products, gram)
 
 
 @threaded

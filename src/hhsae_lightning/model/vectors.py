@@ -23,6 +23,20 @@ def dot(a: Array, b: Array) -> np.float32:
 
 
 @serial
+def inner_products(table: Array, rows: Array, out: Array) -> None:
+    """Among `rows` of `table`, into `out`. Two by two, since a lone sum waits on its own additions."""
+    for p in range(0, len(rows), 2):
+        for q in range(0, p + 1, 2):
+            p2, q2 = min(p + 1, len(rows) - 1), min(q + 1, len(rows) - 1)
+            a, b, c, d = table[rows[p]], table[rows[p2]], table[rows[q]], table[rows[q2]]
+            ac = ad = bc = bd = f32(0)
+            for i in range(len(a)):
+                ac, ad, bc, bd = ac + a[i] * c[i], ad + a[i] * d[i], bc + b[i] * c[i], bd + b[i] * d[i]
+            out[p, q], out[p, q2], out[p2, q], out[p2, q2] = ac, ad, bc, bd
+            out[q, p], out[q2, p], out[q, p2], out[q2, p2] = ac, ad, bc, bd
+
+
+@serial
 def add_scaled(out: Array, scale: np.float32, row: Array) -> None:
     for i in range(len(out)):
         out[i] += scale * row[i]
@@ -118,7 +132,9 @@ def adam_span(weight: Array, grad: Array, mean: Array, square: Array, rates: Arr
 
 
 @threaded
-def adam(weights: tuple, grads: tuple, means: tuple, squares: tuple, unit_rows: Array, rates: Array, threads: int) -> None:
+def adam(
+    weights: tuple, grads: tuple, means: tuple, squares: tuple, unit_rows: Array, rates: Array, threads: int
+) -> None:
     """Update 2-D `weights` and clear `grads` in one sweep. Where `unit_rows` says so, rows are rescaled to norm 1."""
     for thread in prange(threads):
         t = np.int64(thread)

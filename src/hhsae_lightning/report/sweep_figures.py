@@ -21,9 +21,7 @@ def gains(block: pd.DataFrame) -> go.Figure:
         intervals(lines["features"], lines["gain"], lines["gain_low"], lines["gain_high"], name=safe(variant))
         for variant, lines in block.groupby("variant", sort=False)
     ]
-    return dot_plot(
-        traces, f"AUC gain of the {block['probe'].iloc[0]} probe [95%]", block["features"].nunique(), 0
-    )
+    return dot_plot(traces, f"AUC gain of the {block['probe'].iloc[0]} probe [95%]", block["features"].nunique(), 0)
 
 
 def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:

@@ -125,7 +125,10 @@ def summarize(run: runs.Run) -> None:
     mark = " [SIMULATED]" if run.results["data"]["simulated"] else ""
     for title, table in tables.headline(run).items():
         terminal.show(title + mark, table)
-    budget, generators = run.results["config"]["synthesis"]["budget_seconds"], run.table("fidelity").get("generator", ())
+    budget, generators = (
+        run.results["config"]["synthesis"]["budget_seconds"],
+        run.table("fidelity").get("generator", ()),
+    )
     if budget is not None and {"ctgan", "tvae", "tabdiff"} & set(generators):
         print(f"\nCTGAN, TVAE and TabDiff had {budget:g} s each to fit: far below their published training.")
     print("", *(note for note in run.results["data"]["notes"] if "SIMULATED" in note), sep="\n")
