@@ -25,9 +25,7 @@ def exceptions(estimator):
     return {}
 
 
-@parametrize_with_checks(
-    [HHSAE(model=QUICK["model"], positive=1), HHSAEClassifier(**QUICK)], expected_failed_checks=exceptions
-)
+@parametrize_with_checks([HHSAE(model=QUICK["model"]), HHSAEClassifier(**QUICK)], expected_failed_checks=exceptions)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import ClassifierTags, Tags
 
 from hhsae_lightning.estimators.base import Base
 
@@ -19,6 +19,7 @@ class HHSAE(TransformerMixin, Base):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.classifier_tags = ClassifierTags(multi_class=False)  # how a transformer says that y has two classes
         return tags
 
     def transform(self, X: Any) -> np.ndarray:
