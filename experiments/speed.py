@@ -158,7 +158,7 @@ def one_size(options: TrainerSettings, rows: int, n_atoms: int) -> tuple[float, 
 def scaling(options: TrainerSettings, rounds: int) -> None:
     print("| rows x 29 | atoms | s an epoch | peak host MB |\n|---|---|---|---|")
     for rows, n_atoms in ((25_265, 2048), (252_650, 2048), (25_265, 20_480)):
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # its own peak memory
+        with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:  # "spawn" would inherit our peak memory
             seconds, memory = fresh.submit(one_size, options, rows, n_atoms).result()
         print(f"| {rows:,} | {n_atoms:,} | {seconds:.2f} | {memory:.0f} |", flush=True)
 

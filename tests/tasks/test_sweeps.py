@@ -73,6 +73,13 @@ def test_the_dashboard_pairs_runs_and_never_pools_data_sets(sweep, open_page):
         assert "Is the difference real?" in open_page(sweep / "dashboard.html", width).inner_text("main")
 
 
+def test_the_dashboard_calls_a_gap_clear_only_if_its_interval_excludes_zero(sweep, open_page):
+    gaps = pd.read_csv(sweep / "comparison/differences.csv").query("features == 'all' and fit_on == 'train'")
+    expected = ["clear" if line.gap_low > 0 or line.gap_high < 0 else "noise" for line in gaps.itertuples()]
+    assert "noise" in expected
+    assert open_page(sweep / "dashboard.html", 1280).locator(".findings .tag").all_inner_texts() == expected
+
+
 def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
     commands, saved = [], []
     monkeypatch.setattr(

@@ -47,7 +47,9 @@ def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
         ),
         go.Scatter(x=means.index, y=means, mode="markers", marker=bar, name="mean"),
     ]
-    return figure(traces, metric, safe(setting), height=260, showlegend=False, xaxis_type="category")
+    drawn = figure(traces, metric, safe(setting), height=260, showlegend=False, xaxis_type="category")
+    # An axis that hugs the dots would make a gap of 0.0001 look large.
+    return drawn.update_yaxes(autorangeoptions_include=[means.mean() - 0.01, means.mean() + 0.01])
 
 
 def draw_study(study: Study) -> dict[str, go.Figure]:

@@ -114,23 +114,26 @@ def analyse(job: Job, analysis: Analysis, seconds: dict[str, float]) -> None:
     store.save(saved := analysis.model, job.folder / "model")
     for stage in ("discovery", "probes", "risk", "maps", "synthesis"):
         if job.config.wants("discovery" if stage == "maps" else stage):
-            print(f"Running {stage} ...", flush=True)
+            if stage != "maps":
+                print(f"Running {stage} ...", flush=True)
+            elif analysis.draws_maps:
+                print("Drawing maps (the first time, UMAP compiles for a minute or two; report.map=false skips it) ...")
             with timed(seconds, stage):
                 getattr(analysis, stage)()
         if analysis.model is not saved:
             store.save(saved := analysis.model, job.folder / "model")
 
 
-def summarize(run: runs.Run) -> None:
+def show_tables(run: runs.Run) -> None:
     mark = " [SIMULATED]" if run.results["data"]["simulated"] else ""
     for title, table in tables.headline(run).items():
         terminal.show(title + mark, table)
-    budget, generators = (
-        run.results["config"]["synthesis"]["budget_seconds"],
-        run.table("fidelity").get("generator", ()),
-    )
-    if budget is not None and {"ctgan", "tvae", "tabdiff"} & set(generators):
+    budget = run.results["config"]["synthesis"]["budget_seconds"]
+    if budget is not None and {"ctgan", "tvae", "tabdiff"} & set(run.table("fidelity").get("generator", ())):
         print(f"\nCTGAN, TVAE and TabDiff had {budget:g} s each to fit: far below their published training.")
+
+
+def show_paths(run: runs.Run) -> None:
     print("", *(note for note in run.results["data"]["notes"] if "SIMULATED" in note), sep="\n")
     if (run.folder / runs.REPORT).exists():
         print(f"Report: {run.folder / runs.REPORT}")
@@ -187,5 +190,7 @@ def main(job: Job) -> float | None:
         for checkpoint in job.folder.glob("checkpoint-*"):
             checkpoint.unlink()
         log_results(logger, run, drawn, config.logger)
-    summarize(run)
+    if job.sweep is None:  # a sweep ends with one table of all its jobs
+        show_tables(run)
+    show_paths(run)
     return objective(job, run.results["metrics"])
