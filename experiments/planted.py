@@ -46,7 +46,8 @@ def modules_of(model: Model, part: Part) -> np.ndarray:
 
 def steering_accuracy(model: Model, data: Dataset, truth: Planted, carriers: np.ndarray | None = None) -> float:
     """The share of sampled rows that lie furthest along the true atoms of their module's subtype."""
-    cases, source = (data.train.select(data.train.y == 1), stages.steering(model, SynthesisSettings(), carriers))
+    cases = data.train.select(data.train.y == 1)
+    source = stages.steering(model, SynthesisSettings(), carriers)
     member, directions, hits = modules_of(model, cases), unit(truth.atoms[truth.motifs].sum(1)), []
     for module in range(len(source.modules)):
         made = next(source.sample(500, Knobs(module), seed=0)).cells - truth.frame.mean().to_numpy()

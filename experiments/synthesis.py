@@ -22,10 +22,8 @@ RUNS = 2
 
 
 def measure(name: str, seed: int, generators: list[str]) -> pd.DataFrame:
-    data, settings = (
-        load(name, seed, prevalence=0.01, max_rows=40_000),
-        SynthesisSettings(generators=generators, classifiers=list(CLASSIFIERS), runs=RUNS),
-    )
+    data = load(name, seed, prevalence=0.01, max_rows=40_000)
+    settings = SynthesisSettings(generators=generators, classifiers=list(CLASSIFIERS), runs=RUNS)
     found = compare_generators(stages.steering(fit_default(data, seed), settings), data, settings, seed)
     return found.table.merge(found.fidelity.drop(columns="rows"), how="left").assign(table=name, seed=seed)
 

@@ -55,18 +55,14 @@ def test_mimic_features_equal_values_worked_out_with_pandas(shared, tmp_path):
         return pd.read_csv(root / f"{name}.csv.gz", low_memory=False, **options)
 
     admissions = read("hosp/admissions").merge(read("hosp/patients")).set_index("hadm_id")
-    codes, labs, chart = (
-        read("hosp/diagnoses_icd", dtype={"icd_code": str}),
-        read("hosp/labevents"),
-        read("icu/chartevents"),
-    )
+    codes = read("hosp/diagnoses_icd", dtype={"icd_code": str})
+    labs = read("hosp/labevents")
+    chart = read("icu/chartevents")
     for row in range(0, len(table.y), 9):
         number = table.hidden["hadm_id"][row]
-        stay, own, features = (
-            admissions.loc[number],
-            codes[codes["hadm_id"] == number]["icd_code"],
-            table.features.iloc[row],
-        )
+        stay = admissions.loc[number]
+        own = codes[codes["hadm_id"] == number]["icd_code"]
+        features = table.features.iloc[row]
         during = (labs["subject_id"] == stay["subject_id"]) & labs["charttime"].between(
             stay["admittime"], stay["dischtime"]
         )

@@ -69,7 +69,8 @@ def test_fused_step_equals_dense_twin(shape, case):
 def test_sparse_step_equals_dense_twin(shape, case, top_down):
     network, x, y, weights = problem(shape, case)
     twin = copy.deepcopy(network.double())
-    ours, theirs = loss.evaluate(network, x.double(), top_down).terms, dense_terms(twin, x.double(), top_down)
+    ours = loss.evaluate(network, x.double(), top_down).terms
+    theirs = dense_terms(twin, x.double(), top_down)
     assert_close(ours, theirs)
     for terms in (ours, theirs):
         loss.total(terms, y, weights).backward()
@@ -91,7 +92,8 @@ def test_choosing_equals_a_stable_sort(n):
 def test_fused_adam_equals_torch_adam():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)
-    ours, theirs = (FusedAdam(network, 1e-2, 1e-3), torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3))
+    ours = FusedAdam(network, 1e-2, 1e-3)
+    theirs = torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3)
     gradients = FusedGradients(network, weights)
     for _ in range(5):
         gradients(x, y)

@@ -43,7 +43,9 @@ def test_reasons_are_faithful(model):
 
 
 def test_codes_are_the_same_with_and_without_the_risk_stage():
-    X, y, settings = (ROWS.drop(columns=["fraud", "claim"]), ROWS["fraud"], {"model": {"epochs": 1}, "random_state": 0})
+    X = ROWS.drop(columns=["fraud", "claim"])
+    y = ROWS["fraud"]
+    settings = {"model": {"epochs": 1}, "random_state": 0}
     plain, scored = HHSAE(**settings).fit(X, y), HHSAE(risk={"steps": 30}, **settings).fit(X, y)
     assert plain.model_.risk is None
     assert scored.model_.risk is not None

@@ -83,7 +83,8 @@ def test_an_atom_knob_moves_rows_along_that_atom_and_holds_the_rest(planted):
 
 def test_a_shift_moves_a_levels_share_as_far_as_it_says(model):
     preprocessor = model.model_.fitted.preprocessor
-    names, cells = [feature.name for feature in preprocessor.features], preprocessor.read(claims(20_000))
+    names = [feature.name for feature in preprocessor.features]
+    cells = preprocessor.read(claims(20_000))
     direction = np.zeros((1, len(names)))
     direction[0, [names.index("zip = 00501"), names.index("zip = 90210"), names.index("age missing")]] = (
         FLAG * np.array([0.2, -0.2, 0.1])

@@ -50,11 +50,9 @@ def chain(
     fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, modules: list[Module]
 ) -> pd.DataFrame:
     """A line per row, active motif, active atom that the motif is made of, and column that drives the atom."""
-    preprocessor, motifs, atoms = (
-        fitted.preprocessor,
-        motif_activations(codes.motifs, member, modules),
-        codes.atoms.tocoo(),
-    )
+    preprocessor = fitted.preprocessor
+    motifs = motif_activations(codes.motifs, member, modules)
+    atoms = codes.atoms.tocoo()
     links = pd.merge(
         pd.DataFrame({"row": motifs.row, "motif": motifs.col, "motif_activation": motifs.data}),
         pd.DataFrame({"row": atoms.row, "atom": atoms.col, "atom_activation": atoms.data}),

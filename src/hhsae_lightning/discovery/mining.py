@@ -89,7 +89,9 @@ def evidence_of_lift(val: Rows, modules: list[Module], lift: float) -> np.ndarra
     if not 0 < val.cohort.sum() < len(val.cohort) or lift <= 1:
         return np.zeros(len(modules))
     member, base = assign(val.x, val.motifs, modules), val.cohort.mean()
-    rows, hits, rate = (tally(member, len(modules)), tally(member, len(modules), val.cohort), raised(base, 1.5 * lift))
+    rows = tally(member, len(modules))
+    hits = tally(member, len(modules), val.cohort)
+    rate = raised(base, 1.5 * lift)
     return hits * np.log(rate / base) + (rows - hits) * np.log((1 - rate) / (1 - base))
 
 
@@ -187,7 +189,8 @@ class Miner:
 
 def adopt_motifs(train: Rows, member: np.ndarray, modules: list[Module]) -> list[Module]:
     """A motif in no module joins the one whose rows hold most of its activation over the cohort."""
-    total, taken = train.motifs[train.cohort].sum(0), {motif for module in modules for motif in module.motifs}
+    total = train.motifs[train.cohort].sum(0)
+    taken = {motif for module in modules for motif in module.motifs}
     adopted = []
     for number, module in enumerate(modules):
         own = np.flatnonzero(train.motifs[train.cohort & (member == number)].sum(0) > total / 2)

@@ -49,7 +49,8 @@ def motif_profiles(fitted: Fitted, motifs: Iterable[int]) -> pd.DataFrame:
             direction = fitted.atom_directions[atom]
             for feature in leading_features(preprocessor, direction, TOP_FEATURES):
                 column = preprocessor.columns[preprocessor.owners[feature]]
-                words, weights = phrase(preprocessor, feature, direction[feature]), fitted.motif_atoms[motif]
+                words = phrase(preprocessor, feature, direction[feature])
+                weights = fitted.motif_atoms[motif]
                 rows.append((motif, atom, weights[atom], column.name, words, direction[feature]))
     return pd.DataFrame(rows, columns=["motif", "atom", "atom_weight", "column", "feature", "feature_weight"])
 

@@ -44,7 +44,10 @@ class HHSAESampler(BaseOverSampler):
         random_state: Any = None,
     ) -> None:
         super().__init__(sampling_strategy=sampling_strategy)
-        self.estimator, self.module, self.intensity, self.random_state = (estimator, module, intensity, random_state)
+        self.estimator = estimator
+        self.module = module
+        self.intensity = intensity
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -70,9 +73,8 @@ class HHSAESampler(BaseOverSampler):
                 labels.append(np.full(rows, positive, y.dtype))
                 self.estimators_[positive] = model
         joined = pd.concat(frames, ignore_index=True)
-        return joined.to_numpy() if self._columns is None else joined.set_axis(self._columns, axis=1), np.concatenate(
-            labels
-        )
+        resampled = joined.to_numpy() if self._columns is None else joined.set_axis(self._columns, axis=1)
+        return resampled, np.concatenate(labels)
 
 
 def like(made: pd.Series, real: pd.Series) -> pd.Series:

@@ -27,7 +27,9 @@ class Labelled(NamedTuple):
 
 def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
     """Logistic regression. With `val`, the penalty is eased from strong to weak while that helps."""
-    model, best, lowest = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True), (0.0, 0.0), np.inf
+    model = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True)
+    best = (0.0, 0.0)
+    lowest = np.inf
     # BLAS threads only slow down products this thin.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         for penalty in PENALTIES if val else [c]:

@@ -127,7 +127,9 @@ def motif_row(
     target_energy = dot(target, target)
     norm, target_norm = np.sqrt(dot(values, by_values) + f32(EPS)), np.sqrt(target_energy + f32(EPS))
     cosine = dot(values, overlap) / (norm * target_norm)
-    terms[DIRECTION], terms[MAGNITUDE], terms[MOTIF_L1] = 1 - cosine, (norm - target_norm) ** 2, values.sum()
+    terms[DIRECTION] = 1 - cosine
+    terms[MAGNITUDE] = (norm - target_norm) ** 2
+    terms[MOTIF_L1] = values.sum()
     terms[MOTIF_GATE] = dot(gates, by_gates) - 2 * dot(gates, overlap) + target_energy
     pull[0] = -weight[DIRECTION] / (norm * target_norm)
     pull[1] = (weight[DIRECTION] * cosine / norm + 2 * weight[MAGNITUDE] * (norm - target_norm)) / norm

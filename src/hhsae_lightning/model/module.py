@@ -48,7 +48,8 @@ class HHSAEModule(LightningModule):
         self.automatic_optimization = False
         self.network, self.settings, self.options, self.seed = network, settings, options, seed
         self.rows = {"train": train, "val": val}
-        self.train_diagnostics, self.val_diagnostics = Diagnostics(network.shape), Diagnostics(network.shape)
+        self.train_diagnostics = Diagnostics(network.shape)
+        self.val_diagnostics = Diagnostics(network.shape)
         self.register_buffer("weights", loss.coefficients(settings, *class_weights(settings, train.y)))
         self.register_buffer("idle", torch.zeros(network.shape.n_atoms + network.shape.n_motifs))
         self.epoch_steps = settings.epoch_steps or math.ceil(len(train.y) / settings.batch_size)

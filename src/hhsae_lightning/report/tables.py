@@ -127,10 +127,10 @@ def headline(run: Run) -> dict[str, pd.DataFrame]:
     makers = {"modules": modules, "risk": risk, "synthesis": synthesis}
     shown = {titles[name]: make(run.table(name)) for name, make in makers.items() if len(run.table(name))}
     shown["Agreement with the hidden column"] = as_text(run.table("subtypes"))
-    shown |= {f"Table 1: {title}": tiers(block) for title, block in reversed(protocols(run.table("tiers")).items())}
-    return shown | (
-        {"Contrasts on test rows": contrasts(run.table("contrasts"))} if len(run.table("contrasts")) else {}
-    )
+    if len(run.table("contrasts")):
+        shown["Contrasts on test rows"] = contrasts(run.table("contrasts"))
+    blocks = reversed(protocols(run.table("tiers")).items())
+    return shown | {f"Table 1: {title}": tiers(block) for title, block in blocks}
 
 
 def sweep_tiers(study: Study, block: pd.DataFrame) -> pd.DataFrame:

@@ -20,7 +20,8 @@ def top_reasons(
 ) -> dict[str, np.ndarray]:
     """The columns that raise each row's logit most, through all its terms, and by how much to first order."""
     places, effects = top_places(preprocessor.by_column(score.slopes(terms) * departures(preprocessor, x)), REASONS)
-    words, names = (cell_words(preprocessor, cells, places), np.array([*(c.name for c in preprocessor.columns), None]))
+    words = cell_words(preprocessor, cells, places)
+    names = np.array([*(c.name for c in preprocessor.columns), None])
     reasons = {}
     for rank in range(REASONS):
         reasons[f"reason_{rank + 1}"] = words[:, rank]
@@ -44,7 +45,8 @@ def contributions(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarra
         pd.DataFrame({"row": rows, "term": "context", "contribution": terms.context, "features": context}),
     ]
     for values, places in zip(terms.atoms.T, terms.places.T, strict=True):
-        names, features = np.char.add("risk atom ", places.astype(str)), named(score.encoder[places] * away)
+        names = np.char.add("risk atom ", places.astype(str))
+        features = named(score.encoder[places] * away)
         parts.append(
             pd.DataFrame({"row": rows, "term": names, "contribution": values, "features": features})[values != 0]
         )

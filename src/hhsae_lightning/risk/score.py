@@ -36,7 +36,8 @@ class RiskScore:
             batch = torch.tensor(x[rows], dtype=torch.float64)
             values, places = torch.addmm(bias, batch, encoder.T).topk(k)
             out.context[rows] = (batch @ torch.tensor(self.context)).numpy()
-            out.atoms[rows], out.places[rows] = (values.relu().numpy() * self.head[places.numpy()], places.numpy())
+            out.atoms[rows] = values.relu().numpy() * self.head[places.numpy()]
+            out.places[rows] = places.numpy()
         return out
 
     def total(self, terms: Terms) -> np.ndarray:

@@ -46,7 +46,8 @@ class Baseline(Generator):
         return [name for name in self.frame if name[0] != "n"]
 
     def to_cells(self, frame: pd.DataFrame) -> np.ndarray:
-        random, cells = (np.random.default_rng(self.seed), np.tile(self.train.preprocessor.usual, (len(frame), 1)))
+        random = np.random.default_rng(self.seed)
+        cells = np.tile(self.train.preprocessor.usual, (len(frame), 1))
         for name, values in frame.items():  # a gap flag comes after its column's value
             place = int(name[1:])
             column = self.train.preprocessor.columns[place]
@@ -61,7 +62,8 @@ class Baseline(Generator):
 
     def budgeted_rows(self) -> np.ndarray:
         """All the positives and, within a budget, a capped number of negatives."""
-        y, most = self.train.y, None if self.settings.budget_seconds is None else self.settings.negatives
+        y = self.train.y
+        most = None if self.settings.budget_seconds is None else self.settings.negatives
         negatives = np.random.default_rng(self.seed).permutation(np.flatnonzero(y == 0))
         return np.sort(np.r_[np.flatnonzero(y), negatives[:most]])
 

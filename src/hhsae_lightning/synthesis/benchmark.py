@@ -71,7 +71,9 @@ class Judge:
             weights[y == 1] += dose * ((y == 0).sum() / y.sum() - 1)
         elif count := round(dose * len(added)):
             rows = np.random.default_rng([self.seed, run]).choice(len(added), count, replace=run > 0)
-            x, y, weights = np.r_[x, added[rows]], np.r_[y, np.ones(count)], np.r_[weights, np.ones(count)]
+            x = np.r_[x, added[rows]]
+            y = np.r_[y, np.ones(count)]
+            weights = np.r_[weights, np.ones(count)]
         return CLASSIFIERS[self.classifier](Labelled(x, y), weights, self.seed + run)
 
     def trial(self, added: np.ndarray | None, dose: float, first: Scorer) -> tuple[pd.DataFrame, np.ndarray]:
@@ -119,12 +121,14 @@ def compare_generators(steering: Steering, data: Dataset, settings: SynthesisSet
         return Comparison(
             pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=["generator"]), pd.DataFrame(columns=["column"])
         )
-    real, resampled = (test.select(test.y == 1).sample(COMPARED_ROWS, seed), Bootstrap(test.y, test.groups, seed))
+    real = test.select(test.y == 1).sample(COMPARED_ROWS, seed)
+    resampled = Bootstrap(test.y, test.groups, seed)
     judges = [Judge(name, train, val, test, resampled, settings.runs, seed) for name in settings.classifiers]
     lines = [judge.line("none", "fixed", 0, judge.baseline) for judge in judges]
     fidelity, samples = [], {"real test positives": real.cells}
     for name in settings.generators:
-        generator, start = (generator_class(name, settings)(train, steering, settings, seed), time.perf_counter())
+        generator = generator_class(name, settings)(train, steering, settings, seed)
+        start = time.perf_counter()
         generator.fit()
         fitted = time.perf_counter()
         cells = generator.sample(settings.rows)

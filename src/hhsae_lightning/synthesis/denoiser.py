@@ -37,11 +37,9 @@ class Denoiser(nn.Module):
             return nn.Sequential(*(Layer(feed_forward, first=layer == 0) for layer in range(layers)))
 
         columns, most = n_numbers + len(sizes), max(sizes)
-        self.number_in, self.category_in, self.bias = (
-            uniform(n_numbers),
-            uniform(len(sizes), most + 1),
-            uniform(columns),
-        )
+        self.number_in = uniform(n_numbers)
+        self.category_in = uniform(len(sizes), most + 1)
+        self.bias = uniform(columns)
         self.encoder, self.decoder = transformer(), transformer()
         self.project = nn.Linear(columns * TOKEN, width)
         self.time = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))

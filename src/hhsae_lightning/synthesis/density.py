@@ -87,14 +87,16 @@ class Density:
 
     def sample(self, preprocessor: Preprocessor, rows: int, random: np.random.Generator) -> np.ndarray:
         """Legal cells (rows, n_columns)."""
-        z, cells = np.zeros((len(self.means), rows), np.float32), np.empty((len(preprocessor.columns), rows))
+        z = np.zeros((len(self.means), rows), np.float32)
+        cells = np.empty((len(preprocessor.columns), rows))
         edges = pairwise(np.cumsum([0, *widths(preprocessor)]))
         for place, (column, (start, stop)) in enumerate(zip(preprocessor.columns, edges, strict=True)):
             means = self.means[start:stop, None]
             expected = self.weights[start:stop, :start] @ z[:start] + means
             if isinstance(column, CategoryColumn):
                 groups, chosen = slot_groups(column), draw(expected, random)
-                slots, shares = (np.searchsorted(groups, chosen), np.where(groups == INDICATORS - 1, column.shares, 0))
+                slots = np.searchsorted(groups, chosen)
+                shares = np.where(groups == INDICATORS - 1, column.shares, 0)
                 if shares.any():
                     shared = chosen == INDICATORS - 1
                     slots[shared] = random.choice(len(shares), shared.sum(), p=shares / shares.sum())

@@ -65,7 +65,8 @@ def distributions(train: Part, samples: dict[str, np.ndarray], places: list[int]
     for place in places:
         column = train.preprocessor.columns[place]
         if isinstance(column, CategoryColumn):
-            cuts, names = (np.arange(min(column.own, 6)), [*map(str, column.levels[: min(column.own, 6)]), "others"])
+            cuts = np.arange(min(column.own, 6))
+            names = [*map(str, column.levels[: min(column.own, 6)]), "others"]
         else:
             cuts = (
                 np.array(column.grid)

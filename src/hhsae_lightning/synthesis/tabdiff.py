@@ -106,7 +106,8 @@ class Diffusion(nn.Module):
         for i in reversed(range(steps)):
             t, later = times[i], self.churned_time(times[i], steps)
             sigma, share = self.sigma(t), self.masked_share(t)
-            high, high_share = (sigma * (1 + min(1 / steps, math.sqrt(2) - 1) * (later > t)), self.masked_share(later))
+            high = sigma * (1 + min(1 / steps, math.sqrt(2) - 1) * (later > t))
+            high_share = self.masked_share(later)
             low, low_share = (f(times[i - 1]) * (i > 0) for f in (self.sigma, self.masked_share))
 
             x = x + (high**2 - sigma**2).sqrt() * torch.randn_like(x)

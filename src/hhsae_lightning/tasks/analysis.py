@@ -56,16 +56,12 @@ class Analysis:
     def discovery(self) -> None:
         data, settings, seed = self.data, self.config.discovery, self.config.seed
         self.model = stages.with_modules(self.model, data, settings, seed)
-        fitted, modules, train = (
-            self.model.fitted,
-            self.model.modules or [],
-            data.train.sample(settings.max_rows, seed),
-        )
+        fitted = self.model.fitted
+        modules = self.model.modules or []
+        train = data.train.sample(settings.max_rows, seed)
         rows = stages.cohort_rows(fitted, train, settings)
-        member, refits = (
-            assign(rows.x, rows.motifs, modules),
-            [self.refit(seed + 1 + n, train) for n in range(settings.refits)],
-        )
+        member = assign(rows.x, rows.motifs, modules)
+        refits = [self.refit(seed + 1 + n, train) for n in range(settings.refits)]
         tested = confirmation.confirm(
             membership(fitted, modules, data.test), data.test.y, data.test.groups, len(modules)
         )

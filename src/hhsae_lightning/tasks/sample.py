@@ -13,10 +13,8 @@ from hhsae_lightning.tasks.score import open_model, read_rows
 def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
-    source, knobs = (
-        stages.steering(model, config.synthesis),
-        Knobs(config.module, config.intensity, config.atoms or {}),
-    )
+    source = stages.steering(model, config.synthesis)
+    knobs = Knobs(config.module, config.intensity, config.atoms or {})
     source.check(knobs)
     if config.input is not None:
         if config.carriers is not None or (knobs.module is None and not knobs.atoms):

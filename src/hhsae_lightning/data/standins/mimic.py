@@ -48,7 +48,8 @@ def write_standin(
 ) -> None:
     """`rows` admissions, and about `events` measurements (by default 40 an admission)."""
     random = np.random.default_rng(0)
-    subject, hadm = 10_000_000 + random.integers(int(0.8 * rows), size=rows), 20_000_000 + np.arange(rows)
+    subject = 10_000_000 + random.integers(int(0.8 * rows), size=rows)
+    hadm = 20_000_000 + np.arange(rows)
     admitted = np.datetime64("2150-01-01T00:00:00") + random.integers(3000, size=rows) * np.timedelta64(1, "D")
     ids = {"subject_id": subject, "hadm_id": hadm}
     stays = pd.DataFrame({**ids, "admittime": admitted, "dischtime": admitted + np.timedelta64(5, "D")})
@@ -83,7 +84,8 @@ def write_standin(
         total = (events or 40 * rows) // 2 if count else 0
         for start in range(0, max(total, 1), CHUNK):
             size = min(CHUNK, total - start)
-            row, item = random.choice(admissions, size), first + random.integers(max(count, 1), size=size)
+            row = random.choice(admissions, size)
+            item = first + random.integers(max(count, 1), size=size)
             yield pd.DataFrame(
                 {
                     "subject_id": subject[row],
