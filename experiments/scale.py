@@ -88,6 +88,12 @@ def use(folder: Path) -> None:
         seconds = statistics.median(timeit.repeat(call, number=1, repeat=3))
         print(f"{name}: {rows:,} rows in {seconds:.2f} s, {rows / seconds:,.0f} a second")
 
+    model.save(folder / "model")
+    for copies, rows in ((1, frame[:100]), (5, frame)):
+        write_batches(folder / "rows.csv", [rows] * copies)
+        files = [f"model_dir={folder}/model", f"input={folder}/rows.csv", f"output={folder}/scored.csv"]
+        command(f"task=score on {copies * len(rows):,} rows", "task=score", *files)
+
 
 def sweep(folder: Path) -> None:
     jobs = ["-m", "data=planted", "seed=0,1,2,3", "report.map=false"]

@@ -5,10 +5,11 @@ import gzip
 import arff
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support import claims
 
-from hhsae_lightning.data.cells import infer
+from hhsae_lightning.data.cells import as_numbers, infer, plain_numbers
 from hhsae_lightning.data.domains.table import Domain, TableSettings
 from hhsae_lightning.data.reading import read_batches
 from hhsae_lightning.data.settings import ReadSettings
@@ -167,3 +168,12 @@ def test_stray_text_among_numbers_is_never_silent():
 def test_too_many_levels_are_refused():
     with pytest.raises(UserError, match="the limit is 50,000"):
         infer(pd.Series([f"user{n}" for n in range(50_001)], name="who"), ReadSettings())
+
+
+@pytest.mark.parametrize("decimal", [None, "point", "comma"])
+@pytest.mark.parametrize("odd", ["1e-3", "NaN", "-inf", "1.234", " 7 ", "?", "(5)"])
+def test_the_short_cut_for_plain_numbers_changes_no_value(odd, decimal):
+    cells, settings = ["2", None, "-40", odd], ReadSettings(decimal=decimal)
+    from_file, by_hand = pd.Series(cells, dtype=pd.ArrowDtype(pa.string())), pd.Series(cells, dtype=object)
+    assert (plain_numbers(from_file) is None) == (odd in (" 7 ", "?", "(5)"))
+    np.testing.assert_array_equal(as_numbers(from_file, settings), as_numbers(by_hand, settings))

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -94,10 +95,20 @@ def parse_numbers(text: pa.Array, name: object, settings: ReadSettings) -> tuple
     return pc.if_else(valid, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False), strays
 
 
+def plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """A short cut for a file's column that holds only numbers and blanks; None for any other."""
+    if isinstance(column.dtype, pd.ArrowDtype) and types.is_string_dtype(column.dtype):
+        with suppress(pa.ArrowInvalid):
+            return pa.array(column).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
+
+
 def as_numbers(column: pd.Series, settings: ReadSettings) -> np.ndarray:
     """A column that must be numeric -> (rows,) float64, NaN at gaps and infinities."""
     if types.is_numeric_dtype(column.dtype):
         numbers = column.to_numpy(np.float64, na_value=np.nan)
+    elif settings.decimal != "comma" and (plain := plain_numbers(column)) is not None:
+        numbers = plain
     else:
         numbers, strays = parse_numbers(as_text(column), column.name, settings)
         if len(strays) and level_key(column.name) not in map(level_key, settings.numeric):

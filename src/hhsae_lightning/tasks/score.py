@@ -31,8 +31,8 @@ def open_model(config: Config) -> tuple[store.Model, Path]:
 
 def read_rows(model: store.Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Batches of raw rows, and their cells."""
-    preprocessor, names = (model.fitted.preprocessor, [column.name for column in model.fitted.preprocessor.columns])
-    for frame in read_batches(file, config.data, names):
+    preprocessor = model.fitted.preprocessor
+    for frame in read_batches(file, config.data, [column.name for column in preprocessor.columns]):
         yield frame, preprocessor.read(frame, config.data)
 
 
