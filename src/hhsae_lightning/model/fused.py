@@ -109,4 +109,5 @@ class FusedAdam(torch.optim.Adam):
         beta1, beta2 = group["betas"]
         corrected = [group["lr"] / (1 - beta1**step), (1 - beta2**step) ** -0.5]
         rates = np.array([*corrected, group["weight_decay"], beta1, beta2, group["eps"]], np.float32)
-        vectors.adam(*self.arrays, self.unit_rows, rates, self.threads)
+        weights, grads, means, squares = self.arrays
+        vectors.adam(weights, grads, means, squares, self.unit_rows, rates, self.threads)

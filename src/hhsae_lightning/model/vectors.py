@@ -77,7 +77,7 @@ def shortlist(bits: Array, k: int, spare: Array) -> np.uint64:
             peaks[lane] = max(peaks[lane], bits[start + lane])
     for lane in range(width):
         top = max(top, peaks[lane])
-    floor, low, high = i32(1), max(top - 8 * OCTAVE, 1), top + 1
+    floor, low, high = i32(1), max(top - 8 * OCTAVE, i32(1)), top + 1
     for _ in range(9):  # bisect for a floor that k lanes reach, so that no winner is below it
         middle, reached = i32((low + high) >> 1), i32(0)
         for lane in range(width):
