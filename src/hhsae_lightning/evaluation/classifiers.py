@@ -50,18 +50,21 @@ def fit_forest(train: Labelled, val: Labelled | None, seed: int = 0) -> Scorer:
     return lambda x: special.logit(model.predict_proba(x)[:, 1].clip(1e-4, 1 - 1e-4))
 
 
-def fit_lightgbm(
+def fit_booster(
     train: Labelled, val: Labelled | None, seed: int = 0, rounds: int = 1000, weights: Any = None, **changes: Any
-) -> Scorer:
+) -> lightgbm.Booster:
     """LightGBM, stopped early on `val` if that is given."""
-    threads = n_threads()
     params = {"objective": "binary", "learning_rate": 0.05, "feature_fraction": 0.8, "seed": seed} | changes
-    params |= {"num_threads": threads, "verbose": -1, "deterministic": True, "force_col_wise": True}
+    params |= {"num_threads": n_threads(), "verbose": -1, "deterministic": True, "force_col_wise": True}
     rows = lightgbm.Dataset(train.x, train.y, weight=weights)
     held_out = [rows.create_valid(*val)] if val else []
     stopping: list[Any] = [lightgbm.early_stopping(50, verbose=False)] if val else []
-    booster = lightgbm.train(params, rows, rounds, held_out, callbacks=stopping)
-    return partial(booster.predict, raw_score=True, num_threads=threads)  # type: ignore[return-value]
+    return lightgbm.train(params, rows, rounds, held_out, callbacks=stopping)
+
+
+def fit_lightgbm(*args: Any, **changes: Any) -> Scorer:
+    """The logits of `fit_booster`, which takes the same arguments."""
+    return partial(fit_booster(*args, **changes).predict, raw_score=True, num_threads=n_threads())  # type: ignore[return-value]
 
 
 CLASSIFIERS: dict[str, Callable[..., Scorer]] = {"linear": fit_linear, "forest": fit_forest, "lightgbm": fit_lightgbm}

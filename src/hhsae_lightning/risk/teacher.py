@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 from sklearn.ensemble import ExtraTreesClassifier
 
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
+from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_booster, fit_linear
+from hhsae_lightning.risk.trees import quick_scorer
 from hhsae_lightning.threads import n_threads
 
 STOPPING_CASES = 100  # with fewer validation positives, early stopping and penalty choice are noise
@@ -33,7 +34,7 @@ def fit_teacher(train: Labelled, val: Labelled, seed: int) -> Scorer:
     cases = int(min(train.y.sum(), (1 - train.y).sum()))
     guide = val if val.y.sum() >= STOPPING_CASES else None
     rounds = 500 if guide else int(np.clip(8 * cases**0.5, 30, 200))
-    members = [fit_lightgbm(train, guide, seed, rounds, **BOOSTING | booster) for booster in BOOSTERS]
+    members = [quick_scorer(fit_booster(train, guide, seed, rounds, **BOOSTING | booster)) for booster in BOOSTERS]
     members += [fit_extra_trees(train, seed), fit_linear(train, guide, c=0.03)]
     weights = [1, 1, 1, 1, 1 if guide else 1.5]
     return lambda x: np.average([member(x) for member in members], axis=0, weights=weights)

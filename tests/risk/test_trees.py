@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from hhsae_lightning.evaluation.classifiers import Labelled, fit_booster
+from hhsae_lightning.risk.teacher import BOOSTERS, BOOSTING
+from hhsae_lightning.risk.trees import BLOCK, quick_scorer
+
+
+def rows(count, seed):
+    """Numbers, repeated values and flags, so that cuts fall near zero and between ties."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(count, 9)).astype(np.float32)
+    x[:, 3:6], x[:, 6:] = x[:, 3:6].round(), x[:, 6:] > 1
+    return Labelled(x, (x[:, 0] * x[:, 3] + 2 * x[:, 6] + random.normal(size=count) > 2).astype(int))
+
+
+@pytest.mark.parametrize("changes", BOOSTERS)
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_logits_equal_lightgbms(changes, stops_early):
+    booster = fit_booster(rows(2000, 0), rows(300, 1) if stops_early else None, 0, 200, **BOOSTING | changes)
+    x = rows(2 * BLOCK + 7, 2).x
+    assert_array_equal(quick_scorer(booster)(x), booster.predict(x, raw_score=True))
+
+
+def test_a_booster_with_no_split_gives_its_base_rate():
+    train = Labelled(rows(8, 0).x, np.array([1, 1, 0, 0, 0, 0, 0, 0]))
+    assert quick_scorer(fit_booster(train, None))(train.x) == pytest.approx(np.log(2 / 6))
+
+
+def test_too_many_leaves_are_refused():
+    with pytest.raises(ValueError, match="32 leaves"):
+        quick_scorer(fit_booster(rows(5000, 0), None, rounds=3, num_leaves=32))
