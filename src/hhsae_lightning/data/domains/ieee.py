@@ -29,7 +29,7 @@ WANTED = "the folder that holds train_transaction.csv, from kaggle.com/c/ieee-fr
 class IeeeSettings(DataSettings):
     root: str | None = None  # None runs on a small simulated stand-in
     transfer: str = "paper"  # paper (ProductCD W -> C), device (desktop -> mobile) or none
-    standin_rows: int = 8000
+    standin_rows: int = 6000
 
     def __post_init__(self) -> None:
         super().__post_init__()
