@@ -4,7 +4,7 @@ python -m experiments.scale table     1,000,000 x 100 from file to report, and a
 python -m experiments.scale mimic     50 million events in MIMIC's layout, a fifth of that, and a cached start
 python -m experiments.scale ieee      files of the size and layout of Kaggle's
 python -m experiments.scale use       scoring and sampling with a loaded model, at 60 columns
-python -m experiments.scale sweep     four jobs one at a time, and two at a time
+python -m experiments.scale sweep     4 and 12 jobs, one at a time and two at a time
 """
 
 import gzip
@@ -96,11 +96,11 @@ def use(folder: Path) -> None:
 
 
 def sweep(folder: Path) -> None:
-    jobs = ["-m", "data=planted", "seed=0,1,2,3", "report.map=false"]
-    command("one at a time", *jobs, f"hydra.sweep.dir={folder}/serial")
-    command(
-        "two at a time", *jobs, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"hydra.sweep.dir={folder}/parallel"
-    )
+    for count in (4, 12):
+        jobs = ["-m", "data=planted", f"seed=range({count})", "report.map=false"]
+        command(f"{count} jobs, one at a time", *jobs, f"hydra.sweep.dir={folder}/serial{count}")
+        jobs += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+        command(f"{count} jobs, two at a time", *jobs, f"hydra.sweep.dir={folder}/parallel{count}")
 
 
 if __name__ == "__main__":
