@@ -53,6 +53,12 @@ def test_levels_match_across_letter_case_and_readers():
     assert_allclose(fitted.read(pd.DataFrame({"SEX": ["male", "other"], "code": [10, 7]})), [[1, 0], [0, 2]])
 
 
+@pytest.mark.parametrize("spelling", ["caf\u00e9\u00a0bar", "cafe\u0301 bar", "caf\u00e9  bar", "\uff43af\u00e9 bar"])
+def test_names_and_levels_match_across_spacing_and_unicode_forms(spelling):
+    fitted = fit(pd.DataFrame({"caf\u00e9 bar": ["caf\u00e9 bar"] * 6 + ["shop"] * 4}))
+    assert_allclose(fitted.read(pd.DataFrame({spelling: [spelling, "shop", "cafe bar"]})), [[0], [1], [2]])
+
+
 def test_thousands_of_levels_are_pooled_and_single_ones_are_not_stored():
     levels = [f"level{n % 3000}" for n in range(6000)] + ["common"] * 900 + ["Ada's own"]
     fitted = fit(pd.DataFrame({"kind": levels}))

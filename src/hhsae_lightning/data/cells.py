@@ -1,6 +1,7 @@
 """Cells -> numbers, dates or levels. Files and DataFrames both come through here."""
 
 import re
+import unicodedata
 import warnings
 from contextlib import suppress
 
@@ -54,9 +55,14 @@ def blank_rows(frame: pd.DataFrame) -> np.ndarray:
     return blank
 
 
+def fold(text: object) -> str:
+    """One spelling for text that differs only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().replace("\u2019", "'").split())
+
+
 def level_key(value: object) -> str:
-    """What makes two spellings one level: letter case, `1.0` for `1`, and a spreadsheet's leading quote."""
-    return re.sub(r"^(-?\d+)\.0+$|^'(?=[=+@-])", r"\1", spell(value).strip().casefold().replace("\u2019", "'"))
+    """What makes two spellings one level: `fold`, `1.0` for `1`, and a spreadsheet's leading quote."""
+    return re.sub(r"^(-?\d+)\.0+$|^'(?=[=+@-])", r"\1", fold(spell(value)))
 
 
 def as_levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:

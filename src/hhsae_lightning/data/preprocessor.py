@@ -10,8 +10,9 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
+from hhsae_lightning.data.cells import fold
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
-from hhsae_lightning.data.reading import LAYOUT_HINT, fold
+from hhsae_lightning.data.reading import LAYOUT_HINT
 from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.errors import UserError, listing
 

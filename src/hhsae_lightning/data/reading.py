@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hhsae_lightning.data.cells import GAPS, as_text, blank_rows
+from hhsae_lightning.data.cells import GAPS, as_text, blank_rows, fold
 from hhsae_lightning.data.settings import SEPARATORS, ReadSettings
 from hhsae_lightning.errors import UserError, listing, suggestion
 
@@ -51,10 +51,6 @@ def find_column(names: Iterable[str], wanted: str, setting: str) -> str:
             f"It has {len(known)}: {listing(known)}. {LAYOUT_HINT}"
         )
     return matches[0]
-
-
-def fold(name: object) -> str:
-    return str(name).strip().casefold()
 
 
 def unique_names(cells: Iterable[object]) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning import stages, store
-from hhsae_lightning.data.reading import find_column, fold, id_text, read_batches
+from hhsae_lightning.data.cells import fold
+from hhsae_lightning.data.reading import find_column, id_text, read_batches
 from hhsae_lightning.data.writing import check_output, write_batches
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.risk.drift import drift_warning, measure_drift
