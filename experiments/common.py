@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from hhsae_lightning import stages
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.writing import write_table
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.student import fit_risk
-from hhsae_lightning.store import Model
+from hhsae_lightning.storage.models import Model
 
 OUTPUTS = Path("outputs/benchmarks")
 

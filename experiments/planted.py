@@ -15,16 +15,16 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 from experiments.common import fit_default, gather, keep, show
-from hhsae_lightning import stages
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
-from hhsae_lightning.data.domains.table import Domain, TableSettings
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.data.writing import write_table
 from hhsae_lightning.discovery.confirmation import confirm
 from hhsae_lightning.discovery.mining import unit
 from hhsae_lightning.discovery.modules import assign
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.store import Model
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.storage.models import Model
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 
 SIMULATORS = {
@@ -62,7 +62,7 @@ def steering_accuracy(model: Model, data: Dataset, truth: Planted, carriers: np.
 def as_users_table(truth: Planted, y: np.ndarray, seed: int) -> Dataset:
     with tempfile.TemporaryDirectory() as folder:
         write_table(path := Path(folder) / "planted.parquet", truth.frame.assign(label=y.astype(int)))
-        return Domain(TableSettings(path=str(path), label="label"), seed).setup()
+        return TableDataModule(TableSettings(path=str(path), label="label"), seed).setup()
 
 
 def measure(name: str, seed: int) -> pd.DataFrame:

@@ -11,13 +11,13 @@ from scipy import special
 
 from experiments.common import fit_default, gather, keep, show
 from experiments.tables import TABLES, load
-from hhsae_lightning import stages
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
-from hhsae_lightning.store import Model
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.storage.models import Model
 
 TESTED_ROWS = 20_000  # for faithfulness, whose high-risk rows are the top 5% of these
 

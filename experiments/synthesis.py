@@ -11,7 +11,7 @@ import pandas as pd
 
 from experiments.common import fit_default, gather, keep, show
 from experiments.tables import load
-from hhsae_lightning import stages
+from hhsae_lightning.pipeline import stages
 from hhsae_lightning.synthesis.benchmark import CLASSIFIERS, compare_generators
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 

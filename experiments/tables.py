@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from hhsae_lightning.data.domains.table import Domain, TableSettings
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 
 DATA = Path(os.environ.get("HHSAE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 SEPSIS = {"path": str(DATA / "physionet2019/stays_first24h.csv.gz"), "label": "sepsis", "id": "patient"}
@@ -31,7 +31,7 @@ TABLES: dict[str, dict] = {
 
 
 def load(name: str, seed: int, **changes: object) -> Dataset:
-    return Domain(TableSettings(name=name, **TABLES[name] | changes), seed).setup()
+    return TableDataModule(TableSettings(name=name, **TABLES[name] | changes), seed).setup()
 
 
 def overrides(name: str) -> list[str]:

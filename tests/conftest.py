@@ -62,10 +62,10 @@ def model(claims_run):
 def planted():
     """A model of SIMULATED rows with a strong background, its data, and the truth."""
     from experiments.common import fit_default
-    from hhsae_lightning.data.domains.planted import Domain, PlantedSettings, simulate
+    from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings, simulate
 
     settings = PlantedSettings(background=8.0, shared=1.5, subtypes=5)
-    data = Domain(settings, seed=0).setup()
+    data = PlantedDataModule(settings, seed=0).setup()
     return fit_default(data, seed=0), data, simulate(settings, seed=0)
 
 

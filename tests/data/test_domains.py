@@ -20,7 +20,7 @@ from hhsae_lightning.errors import UserError
 def test_ieee_transfers_and_a_wrong_root(tmp_path):
     write_standin(tmp_path, 1500)
     rows, identity = (pd.read_csv(tmp_path / f"train_{name}.csv") for name in ("transaction", "identity"))
-    paper = ieee.Domain(ieee.IeeeSettings(root=str(tmp_path))).setup()
+    paper = ieee.IEEEDataModule(ieee.IeeeSettings(root=str(tmp_path))).setup()
     assert (len(paper.test), paper.table.features.shape[1], paper.table.simulated) == (
         (rows["ProductCD"] == "C").sum(),
         391,
@@ -28,11 +28,11 @@ def test_ieee_transfers_and_a_wrong_root(tmp_path):
     )
     assert paper.table.features["card1"].dtype == "category"
     assert np.abs(paper.test.x).max() <= 12  # though whole blocks are empty in the source
-    device = ieee.Domain(ieee.IeeeSettings(root=str(tmp_path), transfer="device")).setup()
+    device = ieee.IEEEDataModule(ieee.IeeeSettings(root=str(tmp_path), transfer="device")).setup()
     assert set(device.test.ids) == set(identity["TransactionID"][identity["DeviceType"] == "mobile"])
     for root in (tmp_path / "nowhere", tmp_path.parent):
         with pytest.raises(UserError, match=r"data\.root"):
-            ieee.Domain(ieee.IeeeSettings(root=str(root))).setup()
+            ieee.IEEEDataModule(ieee.IeeeSettings(root=str(root))).setup()
 
 
 def test_the_ieee_standin_has_kaggles_columns(shared, tmp_path):
@@ -42,7 +42,7 @@ def test_the_ieee_standin_has_kaggles_columns(shared, tmp_path):
 
 
 def heart_failure(root, cache, **changes):
-    return mimic.Domain(
+    return mimic.MIMICDataModule(
         mimic.MimicSettings(root=str(root), cases=Codes(["428"], ["I50"]), cache=str(cache), **changes)
     ).setup()
 
@@ -106,7 +106,7 @@ def test_e_and_v_codes_of_the_two_versions_stay_apart():
 def test_sepsis_stays_equal_the_derived_table(shared, tmp_path):
     with tarfile.open(shared / "physionet2019/training.tar.gz") as archive:
         archive.extractall(tmp_path, (member for member in archive if member.name.endswith("00.psv")), filter="data")
-    table = sepsis.Domain(sepsis.SepsisSettings(root=str(tmp_path), cache=str(tmp_path))).read()
+    table = sepsis.SepsisDataModule(sepsis.SepsisSettings(root=str(tmp_path), cache=str(tmp_path))).read()
     expected = pd.read_csv(shared / "physionet2019/stays_first24h.csv.gz").query("patient.str.endswith('00')")
     assert table.hidden.to_numpy().tolist() == expected[["patient", "hospital"]].to_numpy().tolist()
     assert table.y.tolist() == expected["sepsis"].tolist()
@@ -119,7 +119,7 @@ def test_diabetes_hides_the_fourth_digit(tmp_path):
         readmitted=["<30", "NO", ">30", "NO"], **dict.fromkeys(["encounter_id", "patient_nbr", *diabetes.CODED], 1)
     )
     frame.to_csv(tmp_path / "diabetic_data.csv", index=False)
-    table = diabetes.Domain(diabetes.DiabetesSettings(root=str(tmp_path))).read()
+    table = diabetes.DiabetesDataModule(diabetes.DiabetesSettings(root=str(tmp_path))).read()
     assert table.features["diag_1"].tolist() == ["250", "250", "V27", "428"]
     assert not [name for name in table.features if name.startswith("dx_")]
     assert table.hidden["dx_250_digit"].fillna("").tolist() == ["8", "0", "", "0"]

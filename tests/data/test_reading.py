@@ -10,7 +10,7 @@ import pytest
 from support import claims
 
 from hhsae_lightning.data.cells import as_numbers, infer, plain_numbers
-from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.data.reading import read_batches
 from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.errors import UserError
@@ -21,7 +21,7 @@ COMMAS = "," * (FRAME.shape[1] - 1)
 
 
 def read(path, **settings):
-    data = Domain(TableSettings(path=str(path), **{"label": "fraud", "id": "claim"} | settings)).setup()
+    data = TableDataModule(TableSettings(path=str(path), **{"label": "fraud", "id": "claim"} | settings)).setup()
     return data.preprocessor.to_json(), data.train.x.tolist(), data.table.y.tolist(), list(data.test.ids)
 
 

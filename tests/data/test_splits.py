@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from support import claims
 
-from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.errors import UserError
 
 FRAME = claims(2000)
@@ -13,7 +13,9 @@ FRAME = claims(2000)
 def load(tmp_path):
     def loaded(frame=FRAME, **settings):
         frame.to_csv(tmp_path / "t.csv", index=False)
-        return Domain(TableSettings(path=str(tmp_path / "t.csv"), label="fraud", **{"id": "claim"} | settings)).setup()
+        return TableDataModule(
+            TableSettings(path=str(tmp_path / "t.csv"), label="fraud", **{"id": "claim"} | settings)
+        ).setup()
 
     return loaded
 

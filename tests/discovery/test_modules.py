@@ -7,11 +7,11 @@ from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score
 from support import FORMULA, SCRIPT, claims
 
-from hhsae_lightning import stages
 from hhsae_lightning.discovery.confirmation import confirm, stability
 from hhsae_lightning.discovery.mining import affinity
 from hhsae_lightning.discovery.modules import assign
 from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.pipeline import stages
 
 
 def agreement(planted, modules):

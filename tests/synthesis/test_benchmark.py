@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hhsae_lightning.data.domains.table import Domain, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis.benchmark import generator_class
 from hhsae_lightning.synthesis.settings import SynthesisSettings
@@ -33,7 +33,7 @@ def test_baselines_give_legal_rows(name, claims_file):
         with pytest.raises(UserError, match=r"pip install '\.\[ctgan\]'"):
             generator_class(name, SynthesisSettings())
         return
-    data = Domain(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup()
+    data = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup()
     settings = SynthesisSettings(budget_seconds=1, negatives=100)
     generator = generator_class(name, settings)(data.train, None, settings, 0)
     generator.fit()

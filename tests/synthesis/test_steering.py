@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from support import claims
 
 from experiments.planted import steering_accuracy
-from hhsae_lightning import stages
 from hhsae_lightning.data.columns import FLAG
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline import stages
 from hhsae_lightning.synthesis.fidelity import measure_fidelity
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load
 from support import QUICK, cli, results, shell, table_arguments, weights
 
-from hhsae_lightning.runs import find_runs
+from hhsae_lightning.storage.runs import find_runs
 from hhsae_lightning.tasks import publish
 
 SWEEP = [

@@ -31,6 +31,8 @@ class Table:
     warnings: tuple[str, ...] = ()
     flow: pd.DataFrame | None = None  # how a cohort was selected
     origin: str = ""  # the same for every seed's draw from one source
+    weights: np.ndarray | None = None  # (rows,): how many rows each one stands for; None for one each
+    places: np.ndarray | None = None  # (rows,): each row's place in the source; None while no row is left out
 
     def take(self, rows: np.ndarray) -> "Table":
         return replace(
@@ -39,6 +41,8 @@ class Table:
             y=self.y[rows],
             hidden=self.hidden.iloc[rows].reset_index(drop=True),
             is_target=None if self.is_target is None else self.is_target[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            places=rows if self.places is None else self.places[rows],
         )
 
     def noted(self, note: str) -> "Table":

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.data.columns import FLAG, CategoryColumn
-from hhsae_lightning.data.module import Part
+from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.words import phrase
 from hhsae_lightning.discovery.mining import Rows, affinity
 from hhsae_lightning.discovery.modules import NONE, Module
-from hhsae_lightning.discovery.profiles import phrase
 
 
 def typical_values(train: Part, member: np.ndarray, modules: list[Module]) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.module import Part
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.errors import UserError, listing
 
 

@@ -2,36 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.words import MINOR, TOP_FEATURES, cell_words, join_words, top_places
 from hhsae_lightning.discovery.modules import NONE, Module
-from hhsae_lightning.discovery.profiles import MINOR, TOP_ATOMS, TOP_FEATURES
+from hhsae_lightning.discovery.profiles import TOP_ATOMS
 from hhsae_lightning.fitted import Codes, Fitted
-
-
-def top_places(weights: np.ndarray, most: int, minor: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """The places (rows, most) of each row's largest weights, and those weights.
-
-    The place is -1 where the weight is not positive, or not above `minor` times the row's largest.
-    """
-    padded = np.pad(weights, ((0, 0), (0, max(most - weights.shape[1], 0))))
-    values, places = (part.numpy() for part in torch.from_numpy(padded).topk(most))
-    return np.where(values > np.maximum(minor * values[:, :1], 1e-6), places, -1), values
-
-
-def cell_words(preprocessor: Preprocessor, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """ "Lactate = 4.2" for the columns `places` (rows, most); None at -1."""
-    words = np.full(places.shape, None, dtype=object)
-    for place in np.unique(places[places >= 0]):
-        column, (rows, ranks) = preprocessor.columns[place], np.nonzero(places == place)
-        words[rows, ranks] = f"{column.title} = " + column.show(cells[rows, place])
-    return words
-
-
-def join_words(words: np.ndarray, otherwise: str | None = None) -> np.ndarray:
-    return np.array(["; ".join(filter(None, row)) or otherwise for row in words.tolist()], dtype=object)
 
 
 def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]) -> sparse.coo_matrix:

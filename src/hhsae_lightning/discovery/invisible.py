@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.discovery.profiles import TOP_ATOMS, describe, strongest
+from hhsae_lightning.data.words import describe, strongest
+from hhsae_lightning.discovery.profiles import TOP_ATOMS
 from hhsae_lightning.evaluation.probes import Key, Probes
 from hhsae_lightning.fitted import Fitted
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
-from hhsae_lightning.data.module import Part
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.mining import unit
 from hhsae_lightning.discovery.modules import Module, assign

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from hhsae_lightning.data.words import TOP_FEATURES, leading_features, phrase
 from hhsae_lightning.discovery.communities import communities
 from hhsae_lightning.discovery.modules import Module, assign, strengths, tally, winners
-from hhsae_lightning.discovery.profiles import TOP_FEATURES, leading_features, phrase
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.fitted import Fitted
 

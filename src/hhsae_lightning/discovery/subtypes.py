@@ -9,11 +9,11 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.words import describe
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.maps import FEWEST_POINTS, embed
 from hhsae_lightning.discovery.modules import Module, assign
-from hhsae_lightning.discovery.profiles import describe
 from hhsae_lightning.discovery.settings import SubtypeSettings
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted

@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hhsae_lightning import stages, store
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, stratified_places
@@ -25,13 +24,15 @@ from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
 from hhsae_lightning.fitted import Codes
-from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.drift import Census, measure_drift
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.student import fit_risk
+from hhsae_lightning.storage import models
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 
 BATCH_ROWS = 20_000
@@ -56,7 +57,7 @@ class Base(BaseEstimator):
     """
 
     _learns_risk: ClassVar[bool] = True
-    model_: store.Model
+    model_: models.Model
 
     def __init__(
         self,
@@ -125,12 +126,12 @@ class Base(BaseEstimator):
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the folder that `load` and the command line read."""
-        store.save(self._model(), Path(folder).expanduser())
+        models.save(self._model(), Path(folder).expanduser())
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
         """Open a model folder, whether `save` or the command line wrote it."""
-        model = store.load(Path(folder))
+        model = models.load(Path(folder))
         loaded, names = cls(), [column.name for column in model.fitted.preprocessor.columns]
         loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
         loaded.model_, loaded.n_features_in_ = model, len(names)
@@ -139,7 +140,7 @@ class Base(BaseEstimator):
         loaded._classes = np.array(model.estimator.get("classes", [0, 1]))
         return loaded
 
-    def _model(self) -> store.Model:
+    def _model(self) -> models.Model:
         check_is_fitted(self, "model_")
         return self.model_
 

@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.splits import stratified_places
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
@@ -41,6 +41,10 @@ class Probes:
     contrasts: pd.DataFrame
     scores: dict[Key, np.ndarray]  # logits of the rows of `parts[key.evaluated_on]`
     parts: dict[str, Part]
+
+
+def score_name(features: str, probe: str, fit_on: str) -> str:
+    return f"{features}/{probe}/{fit_on}"
 
 
 def feature_sets(fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.ndarray | None) -> dict[str, Any]:

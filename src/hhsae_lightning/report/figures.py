@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from hhsae_lightning.report.style import COLOURS, GREY, colour, dot_plot, faded, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
-from hhsae_lightning.runs import Run
+from hhsae_lightning.storage.runs import Run
 
 ROW_FIGURES = ("map", "subtype_cluster", "subtype_truth")  # a point is a row
 CURVES = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hhsae_lightning.runs import Run
+from hhsae_lightning.storage.runs import Run
 
 STRONG_LIFT = 2.0
 

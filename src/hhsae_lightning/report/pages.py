@@ -11,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
-from hhsae_lightning.comparison import Study
+from hhsae_lightning.comparison.study import Study
 from hhsae_lightning.report import published, tables
 from hhsae_lightning.report.figures import draw_run
 from hhsae_lightning.report.findings import findings
 from hhsae_lightning.report.style import colour
 from hhsae_lightning.report.sweep_figures import draw_study
-from hhsae_lightning.runs import REPORT, Run
+from hhsae_lightning.storage.runs import REPORT, Run
 
 
 def render(template: str, **context: object) -> str:

@@ -3,7 +3,7 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from hhsae_lightning.comparison import Study
+from hhsae_lightning.comparison.study import Study
 from hhsae_lightning.report.figures import synthesis_gains
 from hhsae_lightning.report.style import COLOURS, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from hhsae_lightning.comparison import Study
+from hhsae_lightning.comparison.study import Study
 from hhsae_lightning.report import published
-from hhsae_lightning.runs import Run
+from hhsae_lightning.storage.runs import Run
 
 
 def number(value: Any, form: str = ".3f") -> str:

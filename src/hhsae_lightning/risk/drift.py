@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse, special, stats
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
-from hhsae_lightning.discovery.profiles import describe
+from hhsae_lightning.data.words import describe
 from hhsae_lightning.fitted import Fitted
 
 BINS = 12

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.evidence import cell_words, join_words, top_places
+from hhsae_lightning.data.words import cell_words, join_words, top_places
 from hhsae_lightning.risk.score import RiskScore, Terms
 
 REASONS = 3

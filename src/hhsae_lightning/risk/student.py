@@ -7,7 +7,7 @@ import torch
 from scipy import optimize, special
 from torch.nn import functional as F
 
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.evaluation.classifiers import Labelled
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
-from hhsae_lightning.data.module import Dataset, Part
-from hhsae_lightning.discovery.profiles import leading_features
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.words import leading_features
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval

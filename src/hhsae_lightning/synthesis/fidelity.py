@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
-from hhsae_lightning.data.module import Part
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.evaluation.probes import FOLDS, cross_validate
 from hhsae_lightning.synthesis.carriers import row_hashes
 

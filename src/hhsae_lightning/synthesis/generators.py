@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hhsae_lightning.data.module import Part
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.synthesis.carriers import RealRows
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering

@@ -6,21 +6,20 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from hhsae_lightning import stages
-from hhsae_lightning.comparison import score_name
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery import cards, confirmation
 from hhsae_lightning.discovery.invisible import invisible_cohort
 from hhsae_lightning.discovery.maps import map_rows
 from hhsae_lightning.discovery.modules import Module, assign, summarize
 from hhsae_lightning.discovery.profiles import motif_profiles
 from hhsae_lightning.discovery.subtypes import find_subtypes
-from hhsae_lightning.evaluation.probes import run_probes
+from hhsae_lightning.evaluation.probes import run_probes, score_name
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.fitting import fit_network
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.evaluation import OURS, baseline_logits, evaluate_scores, worked_cases
 from hhsae_lightning.risk.student import fit_risk
-from hhsae_lightning.store import Model
+from hhsae_lightning.storage.models import Model
 from hhsae_lightning.synthesis.benchmark import compare_generators
 from hhsae_lightning.tasks.config import Config
 

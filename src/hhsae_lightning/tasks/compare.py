@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 from tabulate import tabulate
 
-from hhsae_lightning.comparison import Study, by_data
+from hhsae_lightning.comparison.study import Study, by_data
 from hhsae_lightning.data.writing import write_table, write_text
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.report import tables
 from hhsae_lightning.report.pages import render_dashboard
-from hhsae_lightning.runs import JOB, RESULTS, find_runs
+from hhsae_lightning.storage.runs import JOB, RESULTS, find_runs
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.job import Job
 

@@ -11,6 +11,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from hhsae_lightning.data import domains
+from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.discovery.settings import DiscoverySettings, SubtypeSettings
 from hhsae_lightning.errors import UserError, check_choice, check_range
 from hhsae_lightning.evaluation.settings import ProbeSettings
@@ -101,7 +102,10 @@ class Config:
 
 
 def domain(kind: str) -> Any:
-    return import_module(f"{domains.__name__}.{kind}").Domain
+    """The DataModule that a file of `data/domains` defines, whatever it is called."""
+    file = import_module(f"{domains.__name__}.{kind}")
+    own = [value for value in vars(file).values() if isinstance(value, type) and value.__module__ == file.__name__]
+    return next(value for value in own if issubclass(value, DataModule))
 
 
 def unfrozen(settings: Any) -> DictConfig:

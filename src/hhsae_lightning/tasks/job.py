@@ -6,8 +6,8 @@ import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from hhsae_lightning.data.module import Dataset
-from hhsae_lightning.runs import JOB, write_json
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.storage.runs import JOB, write_json
 from hhsae_lightning.tasks.config import Config, domain
 
 

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from plotly.graph_objects import Figure
 
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.report.figures import ROW_FIGURES
-from hhsae_lightning.runs import Run
+from hhsae_lightning.storage.runs import Run
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import LoggerSettings
 from hhsae_lightning.tasks.job import Job

@@ -16,18 +16,20 @@ import torch
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from hhsae_lightning import __version__, runs, stages, store
+from hhsae_lightning import __version__
 from hhsae_lightning.data.checks import describe_columns
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.writing import write_text
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.subtypes import choose_cohorts
 from hhsae_lightning.errors import check_choice
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.fitting import fit_network
 from hhsae_lightning.model.training import Trained, choose_accelerator
+from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.report import figures, tables
 from hhsae_lightning.report.pages import render_report
+from hhsae_lightning.storage import models, runs
 from hhsae_lightning.synthesis.benchmark import generator_class
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.analysis import Analysis
@@ -111,7 +113,7 @@ def describe_run(job: Job, data: Dataset, fitted: Fitted, trained: Trained) -> d
 
 def analyse(job: Job, analysis: Analysis, seconds: dict[str, float]) -> None:
     """The model is saved after each stage that adds to it, so that a later failure loses nothing."""
-    store.save(saved := analysis.model, job.folder / "model")
+    models.save(saved := analysis.model, job.folder / "model")
     for stage in ("discovery", "probes", "risk", "maps", "synthesis"):
         if job.config.wants("discovery" if stage == "maps" else stage):
             if stage != "maps":
@@ -121,7 +123,7 @@ def analyse(job: Job, analysis: Analysis, seconds: dict[str, float]) -> None:
             with timed(seconds, stage):
                 getattr(analysis, stage)()
         if analysis.model is not saved:
-            store.save(saved := analysis.model, job.folder / "model")
+            models.save(saved := analysis.model, job.folder / "model")
 
 
 def show_tables(run: runs.Run) -> None:

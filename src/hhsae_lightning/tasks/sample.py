@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hhsae_lightning import stages
 from hhsae_lightning.data.writing import write_batches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline import stages
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows

@@ -6,31 +6,32 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning import stages, store
 from hhsae_lightning.data.cells import fold
 from hhsae_lightning.data.reading import find_column, id_text, read_batches
 from hhsae_lightning.data.writing import check_output, write_batches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline import stages
 from hhsae_lightning.risk.drift import drift_warning, measure_drift
+from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
 
 
-def open_model(config: Config) -> tuple[store.Model, Path]:
+def open_model(config: Config) -> tuple[models.Model, Path]:
     """The model, and an output path that is safe to write."""
     output = Path(str(config.output)).expanduser()
     check_output(output)
     for source in filter(None, (config.input, config.carriers)):
         if Path(source).expanduser().resolve() == output.resolve():
             raise UserError(f"output={output} would overwrite the file that is being read. Choose another name.")
-    model = store.load(Path(str(config.model_dir)))
+    model = models.load(Path(str(config.model_dir)))
     if model.simulated:
         print(terminal.SIMULATED)
     return model, output
 
 
-def read_rows(model: store.Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def read_rows(model: models.Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Batches of raw rows, and their cells."""
     preprocessor = model.fitted.preprocessor
     for frame in read_batches(file, config.data, [column.name for column in preprocessor.columns]):

@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 from tabulate import tabulate
 
-from hhsae_lightning.data.module import Dataset
+from hhsae_lightning.data.dataset import Dataset
 
 SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
 

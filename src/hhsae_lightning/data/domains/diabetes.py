@@ -27,7 +27,7 @@ class DiabetesSettings(table.TableSettings):
     categorical: list[str] = field(default_factory=lambda: [*CODED, *DIAGNOSES])
 
 
-class Domain(table.Domain):
+class DiabetesDataModule(table.TableDataModule):
     Settings = DiabetesSettings
     settings: DiabetesSettings
     derived = ("dx_250", "dx_250_digit")

@@ -55,7 +55,7 @@ def read_file(folder: Path, stem: str, needed: list[str], most: int | None = Non
     return rows.slice(0, most).to_pandas(split_blocks=True)
 
 
-class Domain(DataModule):
+class IEEEDataModule(DataModule):
     Settings = IeeeSettings
     settings: IeeeSettings
 

@@ -61,7 +61,7 @@ def feature_name(version: int, family: str) -> str:
     return f"dx_{family}_icd{version}" if rare else f"dx_{family}"
 
 
-class Domain(DataModule):
+class MIMICDataModule(DataModule):
     Settings = MimicSettings
     settings: MimicSettings
 

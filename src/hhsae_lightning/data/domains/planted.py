@@ -67,7 +67,7 @@ def simulate(settings: PlantedSettings, seed: int) -> Planted:
     return Planted(pd.DataFrame(x).add_prefix("x"), subtype, context, atoms, motifs)
 
 
-class Domain(DataModule):
+class PlantedDataModule(DataModule):
     Settings = PlantedSettings
     settings: PlantedSettings
 

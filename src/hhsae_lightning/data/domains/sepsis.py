@@ -65,7 +65,7 @@ def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
     return pd.DataFrame(stays, columns=["patient", "hospital", "sepsis"]).join(pd.concat(parts, axis=1).round(3))
 
 
-class Domain(DataModule):
+class SepsisDataModule(DataModule):
     Settings = SepsisSettings
     settings: SepsisSettings
 

@@ -57,7 +57,7 @@ def as_transfer(table: Table, domain: str, settings: TransferSettings) -> Table:
     )
 
 
-class Domain(DataModule):
+class TableDataModule(DataModule):
     Settings = TableSettings
     settings: TableSettings
     derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see

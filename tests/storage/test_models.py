@@ -8,14 +8,15 @@ import pandas as pd
 import pytest
 from support import claims
 
-from hhsae_lightning import HHSAE, store
+from hhsae_lightning import HHSAE
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.report.pages import render_report
-from hhsae_lightning.runs import Run
+from hhsae_lightning.storage import models
+from hhsae_lightning.storage.runs import Run
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
@@ -40,13 +41,13 @@ def test_a_save_that_dies_midway_leaves_the_earlier_model(survives, model, tmp_p
 
     monkeypatch.setattr(Path, "replace", dying)
     with pytest.raises(KeyboardInterrupt):
-        store.save(replace(model.model_, risk=None), tmp_path)
+        models.save(replace(model.model_, risk=None), tmp_path)
     assert HHSAE.load(tmp_path).explain(claims(20)).equals(model.explain(claims(20)))
 
 
 def test_a_model_folder_holds_json_and_safetensors_and_no_row(claims_run):
     assert sorted(path.suffix for path in (claims_run / "model").iterdir()) == [".json", ".safetensors"]
-    stored = store.load(claims_run)
+    stored = models.load(claims_run)
     arrays = [
         *stored.fitted.network.state_dict().values(),
         *(a for part in (stored.density, stored.risk) for a in vars(part).values()),
@@ -59,10 +60,10 @@ def test_damaged_and_newer_models_are_refused(claims_run, tmp_path):
     weights = next(folder.glob("*.safetensors"))
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x55")
     with pytest.raises(UserError, match="damaged"):
-        store.load(folder)
+        models.load(folder)
     (folder / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="Upgrade"):
-        store.load(folder)
+        models.load(folder)
 
 
 def test_encoding_memory_does_not_follow_the_number_of_atoms(model):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.evidence import module_column, top_evidence
 from hhsae_lightning.discovery.mining import Rows, find_modules
@@ -17,7 +17,7 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.drift import Census
 from hhsae_lightning.risk.reasons import top_reasons
-from hhsae_lightning.store import Model
+from hhsae_lightning.storage.models import Model
 from hhsae_lightning.synthesis.carriers import RealRows
 from hhsae_lightning.synthesis.density import FITTED_ROWS, Density
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from lightning.pytorch.loggers import Logger
 
-from hhsae_lightning.data.module import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.module import Rows
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings

@@ -11,7 +11,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
-from hhsae_lightning.runs import Run
+from hhsae_lightning.evaluation.probes import score_name
+from hhsae_lightning.storage.runs import Run
 
 PROBE = ["features", "probe", "fit_on", "evaluated_on"]
 CHOICES = ["model", "ablation"]
@@ -28,10 +29,6 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
     return flat
-
-
-def score_name(features: str, probe: str, fit_on: str) -> str:
-    return f"{features}/{probe}/{fit_on}"
 
 
 def by_data(runs: list[Run]) -> dict[str, list[Run]]:

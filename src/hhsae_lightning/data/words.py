@@ -1,0 +1,60 @@
+"""Say features, directions and cells in the user's own columns and values."""
+
+import numpy as np
+import torch
+
+from hhsae_lightning.data.preprocessor import Preprocessor
+
+TOP_FEATURES = 3
+MINOR = 0.3  # of the strongest weight; anything weaker is not named
+
+
+def strongest(weights: np.ndarray, most: int) -> np.ndarray:
+    """The places of up to `most` large positive weights, strongest first."""
+    order = np.argsort(-weights, kind="stable")[:most]
+    return order[weights[order] > max(MINOR * weights.max(initial=0), 0)]
+
+
+def leading_features(preprocessor: Preprocessor, direction: np.ndarray, most: int) -> list[int]:
+    """The features that `direction` (n_features,) moves most, one per column."""
+    best = []
+    for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
+        moves = direction[span]
+        if len(moves):
+            # The level that rows move to says more than the one that they leave.
+            arrives = column.kind == "category" and moves.max() > 0.6 * -moves.min()
+            best.append(span.start + int(np.argmax(moves if arrives else np.abs(moves))))
+    return [best[place] for place in strongest(np.abs(direction[best]), most)]
+
+
+def phrase(preprocessor: Preprocessor, feature: int, weight: float) -> str:
+    words = preprocessor.features[feature]
+    return words.high if weight > 0 else words.low
+
+
+def describe(preprocessor: Preprocessor, direction: np.ndarray, most: int = TOP_FEATURES) -> str:
+    """Such as "Lactate high, MAP low"."""
+    return ", ".join(phrase(preprocessor, f, direction[f]) for f in leading_features(preprocessor, direction, most))
+
+
+def top_places(weights: np.ndarray, most: int, minor: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """The places (rows, most) of each row's largest weights, and those weights.
+
+    The place is -1 where the weight is not positive, or not above `minor` times the row's largest.
+    """
+    padded = np.pad(weights, ((0, 0), (0, max(most - weights.shape[1], 0))))
+    values, places = (part.numpy() for part in torch.from_numpy(padded).topk(most))
+    return np.where(values > np.maximum(minor * values[:, :1], 1e-6), places, -1), values
+
+
+def cell_words(preprocessor: Preprocessor, cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """ "Lactate = 4.2" for the columns `places` (rows, most); None at -1."""
+    words = np.full(places.shape, None, dtype=object)
+    for place in np.unique(places[places >= 0]):
+        column, (rows, ranks) = preprocessor.columns[place], np.nonzero(places == place)
+        words[rows, ranks] = f"{column.title} = " + column.show(cells[rows, place])
+    return words
+
+
+def join_words(words: np.ndarray, otherwise: str | None = None) -> np.ndarray:
+    return np.array(["; ".join(filter(None, row)) or otherwise for row in words.tolist()], dtype=object)
