@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,21 +9,17 @@ from filelock import FileLock, Timeout
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.writing import write_table
-from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.pipeline import stages
-from hhsae_lightning.pipeline.training import fit_network
-from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_risk
-from hhsae_lightning.storage.models import Model
+from hhsae_lightning.model.settings import TrainerSettings
+from hhsae_lightning.pipeline.fit import fit
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.recipe import Recipe
 
 OUTPUTS = Path("outputs/benchmarks")
 
 
 def fit_default(data: Dataset, seed: int, risk: bool = True) -> Model:
-    fitted, _ = fit_network(data, ModelSettings(), TrainerSettings(progress_bar=False), seed)
-    model = stages.with_modules(stages.new_model(fitted, data, seed), data, DiscoverySettings(), seed)
-    return replace(model, risk=fit_risk(fitted, data, RiskSettings(), seed)) if risk else model
+    stages = ["discovery", "risk"] if risk else ["discovery"]
+    return fit(data, Recipe(seed, stages, trainer=TrainerSettings(progress_bar=False))).model
 
 
 def keep(study: str, part: str, measure: Callable[[], pd.DataFrame]) -> None:

@@ -19,12 +19,11 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.data.writing import write_table
+from hhsae_lightning.discovery.cofiring import unit
 from hhsae_lightning.discovery.confirmation import confirm
-from hhsae_lightning.discovery.mining import unit
-from hhsae_lightning.discovery.modules import assign
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.pipeline import stages
-from hhsae_lightning.storage.models import Model
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 
 SIMULATORS = {
@@ -41,13 +40,13 @@ def atoms_recovered(fitted: Fitted, truth: Planted) -> float:
 
 
 def modules_of(model: Model, part: Part) -> np.ndarray:
-    return assign(part.x, model.fitted.encode(part.x).motifs, model.modules or [])
+    return model.kinds.assign_part(model.fitted, part)
 
 
 def steering_accuracy(model: Model, data: Dataset, truth: Planted, carriers: np.ndarray | None = None) -> float:
     """The share of sampled rows that lie furthest along the true atoms of their module's subtype."""
     cases = data.train.select(data.train.y == 1)
-    source = stages.steering(model, SynthesisSettings(), carriers)
+    source = steering(model, SynthesisSettings(), carriers)
     member, directions, hits = modules_of(model, cases), unit(truth.atoms[truth.motifs].sum(1)), []
     for module in range(len(source.modules)):
         made = next(source.sample(500, Knobs(module), seed=0)).cells - truth.frame.mean().to_numpy()
@@ -88,7 +87,7 @@ def shuffled(seed: int) -> pd.DataFrame:
     truth = simulate(PlantedSettings(), seed)
     data = as_users_table(truth, np.random.default_rng(seed).permutation(truth.subtype >= 0), seed)
     model = fit_default(data, seed, risk=False)
-    tested = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.modules or []))
+    tested = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.kinds))
     return pd.DataFrame([{"found": len(tested), "confirmed": tested["confirmed"].sum()}])
 
 

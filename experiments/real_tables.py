@@ -23,7 +23,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
         .tiers.query("probe == 'linear' and evaluated_on == 'test'")
         .set_index("features")["auc"]
     )
-    modules = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.modules or []))
+    modules = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.kinds))
     line = {"table": name, **auc[["raw", "context", "context+atoms"]], "less raw": auc["context+atoms"] - auc["raw"]}
     return pd.DataFrame(
         [line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}]

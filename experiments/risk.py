@@ -16,8 +16,8 @@ from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
-from hhsae_lightning.pipeline import stages
-from hhsae_lightning.storage.models import Model
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.score import score_cells
 
 TESTED_ROWS = 20_000  # for faithfulness, whose high-risk rows are the top 5% of these
 
@@ -45,7 +45,7 @@ def faithfulness(model: Model, cells: np.ndarray) -> float:
     preprocessor = model.fitted.preprocessor
     cells = high_risk(model.risk.logit, preprocessor, cells)
     places = {column.name: place for place, column in enumerate(preprocessor.columns)}
-    reasons = stages.score_cells(model, cells)[0].filter(like="_column").ffill(axis=1)
+    reasons = score_cells(model, cells)[0].filter(like="_column").ffill(axis=1)
     return reset_ratio(model.risk.logit, preprocessor, cells, reasons.map(places.get).to_numpy(int))
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from experiments.common import fit_default, gather, keep, show
 from experiments.tables import load
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.synthesis.benchmark import CLASSIFIERS, compare_generators
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 
@@ -24,7 +24,7 @@ RUNS = 2
 def measure(name: str, seed: int, generators: list[str]) -> pd.DataFrame:
     data = load(name, seed, prevalence=0.01, max_rows=40_000)
     settings = SynthesisSettings(generators=generators, classifiers=list(CLASSIFIERS), runs=RUNS)
-    found = compare_generators(stages.steering(fit_default(data, seed), settings), data, settings, seed)
+    found = compare_generators(steering(fit_default(data, seed), settings), data, settings, seed)
     return found.table.merge(found.fidelity.drop(columns="rows"), how="left").assign(table=name, seed=seed)
 
 

@@ -28,12 +28,21 @@ TABLES: dict[str, dict] = {
         ],
     },
 }
+# Tables whose kinds are known. `kind` is the hidden truth.
+KNOWN: dict[str, dict] = {
+    name: {"path": str(DATA / f"known_kinds/{name}.csv.gz"), "label": "label", "drop": ["kind"]}
+    for name in ("thyroid", "machines", "page_blocks", "frogs")
+}
 
 
 def load(name: str, seed: int, **changes: object) -> Dataset:
-    return TableDataModule(TableSettings(name=name, **TABLES[name] | changes), seed).setup()
+    return TableDataModule(TableSettings(name=name, **(TABLES | KNOWN)[name] | changes), seed).setup()
 
 
 def overrides(name: str) -> list[str]:
     """The same table, as arguments for the command line."""
-    return ["data=table", f"data.name={name}", *(f"data.{key}={value!r}" for key, value in TABLES[name].items())]
+    return [
+        "data=table",
+        f"data.name={name}",
+        *(f"data.{key}={value!r}" for key, value in (TABLES | KNOWN)[name].items()),
+    ]

@@ -7,31 +7,30 @@ from scipy import sparse, stats
 from sklearn.metrics import adjusted_rand_score
 from support import FORMULA, SCRIPT, claims
 
+from hhsae_lightning.discovery.cofiring import affinity
 from hhsae_lightning.discovery.confirmation import confirm, stability
-from hhsae_lightning.discovery.mining import affinity
-from hhsae_lightning.discovery.modules import assign
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.discovery.stage import find_kinds
 
 
 def agreement(planted, modules):
     model, data, truth = planted
     cases = data.test.select(data.test.y == 1)
-    return adjusted_rand_score(truth.subtype[cases.rows], assign(cases.x, model.fitted.encode(cases.x).motifs, modules))
+    return adjusted_rand_score(truth.subtype[cases.rows], modules.assign_part(model.fitted, cases))
 
 
 def test_modules_match_planted_subtypes(planted):
-    assert agreement(planted, planted[0].modules) >= 0.9
+    assert agreement(planted, planted[0].kinds) >= 0.9
 
 
 @pytest.mark.parametrize("changes", [{"method": "spectral", "n_modules": 10}, {"membership": "activation"}], ids=str)
 def test_the_papers_choices_find_them_too(planted, changes):
-    assert agreement(planted, stages.mine(planted[0].fitted, planted[1], DiscoverySettings(**changes), 0)) >= 0.6
+    assert agreement(planted, find_kinds(planted[0].fitted, planted[1], DiscoverySettings(**changes), 0)) >= 0.6
 
 
 @pytest.mark.parametrize("cohort", ["x0 > 1e9", "x0 > -1e9"])
 def test_an_empty_or_total_cohort_has_no_module(planted, cohort):
-    assert stages.mine(planted[0].fitted, planted[1], replace(DiscoverySettings(), cohort=cohort), 0) == []
+    assert find_kinds(planted[0].fitted, planted[1], replace(DiscoverySettings(), cohort=cohort), 0).listed == []
 
 
 def test_affinity_is_zero_for_motifs_that_never_meet():

@@ -50,7 +50,7 @@ def test_a_model_folder_holds_json_and_safetensors_and_no_row(claims_run):
     stored = models.load(claims_run)
     arrays = [
         *stored.fitted.network.state_dict().values(),
-        *(a for part in (stored.density, stored.risk) for a in vars(part).values()),
+        *(a for part in (stored.blueprint.density, stored.risk) for a in vars(part).values()),
     ]
     assert max(max(array.shape) for array in arrays) < 200  # the table has 3,000 rows
 

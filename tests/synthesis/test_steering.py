@@ -10,7 +10,7 @@ from support import claims
 from experiments.planted import steering_accuracy
 from hhsae_lightning.data.columns import FLAG
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.sample import sample_frames, steering
 from hhsae_lightning.synthesis.fidelity import measure_fidelity
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
@@ -26,7 +26,7 @@ def test_rows_sampled_for_a_module_are_of_its_true_subtype(planted, real):
 @pytest.mark.parametrize("real", [False, True])
 def test_no_row_is_a_copy_or_a_near_one(planted, real):
     model, data, _ = planted
-    source = stages.steering(model, SynthesisSettings(), data.train.cells if real else None)
+    source = steering(model, SynthesisSettings(), data.train.cells if real else None)
     cells = np.concatenate([cases.cells for cases in source.sample(500, Knobs(), 0)])
     found = measure_fidelity(cells, data.train, data.test.select(data.test.y == 1), 0)
     assert found["exact_copies"] == 0
@@ -38,10 +38,10 @@ def test_no_row_is_a_copy_or_a_near_one(planted, real):
     "carriers", [None, REAL.assign(amount=REAL["amount"] * 50, zip="unknown")], ids=["density", "odd carriers"]
 )
 def test_every_value_is_legal(model, recipe, carriers):
-    source = stages.steering(
+    source = steering(
         model.model_, SynthesisSettings(recipe=recipe), None if carriers is None else model._cells(carriers)
     )
-    made = pd.concat(stages.sample_frames(model.model_, source, 700, Knobs(intensity=4, atoms={0: 3.0}), 0))
+    made = pd.concat(sample_frames(model.model_, source, 700, Knobs(intensity=4, atoms={0: 3.0}), 0))
     assert list(made.columns) == [*REAL.columns[1:], "module"]
     assert len(made) == 700
     for name in ("amount", "hour", "age", "constant", "fraud"):
@@ -55,12 +55,12 @@ def test_every_value_is_legal(model, recipe, carriers):
 def test_the_density_keeps_gaps_shares_and_correlations(model, planted):
     stored = model.model_
     made = stored.fitted.preprocessor.write(
-        stored.density.sample(stored.fitted.preprocessor, 20_000, np.random.default_rng(0))
+        stored.blueprint.density.sample(stored.fitted.preprocessor, 20_000, np.random.default_rng(0))
     )
     assert made["age"].isna().mean() == pytest.approx(0.2, abs=0.03)
     assert made["amount"].median() == pytest.approx(REAL["amount"].median(), rel=0.08)
     assert (made["shop"] == "Café").mean() == pytest.approx((REAL["shop"] == "Café").mean(), abs=0.03)
-    cells = planted[0].density.sample(planted[1].preprocessor, 20_000, np.random.default_rng(0))
+    cells = planted[0].blueprint.density.sample(planted[1].preprocessor, 20_000, np.random.default_rng(0))
     assert np.abs(np.corrcoef(cells.T) - np.corrcoef(planted[1].train.cells.T)).max() < 0.06
 
 
@@ -74,7 +74,7 @@ def test_more_intensity_moves_the_top_feature_further(model):
 
 def test_an_atom_knob_moves_rows_along_that_atom_and_holds_the_rest(planted):
     model, data, _ = planted
-    source = stages.steering(model, SynthesisSettings())
+    source = steering(model, SynthesisSettings())
     plain, turned = (next(source.sample(200, Knobs(0, atoms=atoms), 0)).cells for atoms in ({}, {5: 0.5}))
     change = data.preprocessor.expand(turned) - data.preprocessor.expand(plain)
     assert_allclose(np.median(change, axis=0), 0.5 * model.fitted.atom_directions[5], atol=1e-4)
@@ -95,7 +95,7 @@ def test_a_shift_moves_a_levels_share_as_far_as_it_says(model):
 
 def test_the_literal_recipe_is_equations_3_to_5(planted):
     model, data, _ = planted
-    source, module = stages.steering(model, SynthesisSettings(recipe="paper")), model.modules[0]
+    source, module = steering(model, SynthesisSettings(recipe="paper")), model.kinds.numbered(0)
     x = data.preprocessor.expand(next(source.sample(200, Knobs(0, intensity=2.0), 0)).cells)
     innovation = 2.0 * np.array(module.beta) @ model.fitted.motif_atoms[module.motifs] @ model.fitted.atom_directions
     assert_allclose(model.fitted.residual(x), np.tile(model.fitted.residual(innovation), (200, 1)), atol=1e-3)
@@ -126,5 +126,5 @@ def test_memory_does_not_grow_with_rows(planted):
         tracemalloc.stop()
         return used
 
-    source = stages.steering(replace(planted[0], risk=None), SynthesisSettings())
+    source = steering(replace(planted[0], risk=None), SynthesisSettings())
     assert peak(150_000) < 1.2 * peak(25_000)

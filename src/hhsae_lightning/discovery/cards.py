@@ -6,16 +6,16 @@ import pandas as pd
 from hhsae_lightning.data.columns import FLAG, CategoryColumn
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.words import phrase
-from hhsae_lightning.discovery.mining import Rows, affinity
-from hhsae_lightning.discovery.modules import NONE, Module
+from hhsae_lightning.discovery.cofiring import Coded, affinity
+from hhsae_lightning.discovery.kinds import NONE, Kinds
 
 
-def typical_values(train: Part, member: np.ndarray, modules: list[Module]) -> pd.DataFrame:
+def typical_values(train: Part, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
     """Each mark's median or share among the module's training rows, and among the negatives."""
     preprocessor, lines = train.preprocessor, []
-    for number, module in enumerate(modules):
-        sides = [train.select(rows).sample(20_000, 0) for rows in (member == number, train.y == 0)]
-        for feature in module.marks:
+    for kind in kinds:
+        sides = [train.select(rows).sample(20_000, 0) for rows in (member == kind.number, train.y == 0)]
+        for feature in kind.marks:
             place, words = preprocessor.owners[feature], preprocessor.features[feature]
             column, means = preprocessor.columns[place], [side.x[:, feature].mean() for side in sides]
             said = phrase(preprocessor, feature, means[0] - means[1])
@@ -26,16 +26,16 @@ def typical_values(train: Part, member: np.ndarray, modules: list[Module]) -> pd
             else:
                 middle = pd.Series.mode if isinstance(column, CategoryColumn) else pd.Series.median
                 values = [column.show(np.r_[middle(pd.Series(s.cells[:, place])), np.nan][:1])[0] for s in sides]
-            lines.append((number, column.name, said, "share" if words.is_share else "median", *values))
+            lines.append((kind.number, column.name, said, "share" if words.is_share else "median", *values))
     return pd.DataFrame(lines, columns=["module", "column", "feature", "measure", "typical", "background"])
 
 
-def affinity_graph(train: Rows, modules: list[Module], most: int = 60) -> tuple[pd.DataFrame, pd.DataFrame]:
+def affinity_graph(train: Coded, kinds: Kinds, most: int = 60) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Nodes (the modules' motifs, then the busiest others) and edges, over the cohort."""
     motifs = train.motifs[train.cohort]
     fired, home = motifs.getnnz(0), np.full(motifs.shape[1], NONE)
-    for number, module in enumerate(modules):
-        home[module.motifs] = number
+    for kind in kinds:
+        home[kind.motifs] = kind.number
     shown = np.lexsort((-fired, home == NONE))[: min(most, np.count_nonzero(fired))]
     nodes = pd.DataFrame({"motif": shown, "module": home[shown], "share": fired[shown] / max(motifs.shape[0], 1)})
     weights = np.triu(affinity(motifs[:, shown]))

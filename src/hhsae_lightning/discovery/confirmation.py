@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from hhsae_lightning.discovery.modules import tally
+from hhsae_lightning.discovery.membership import tally
 from hhsae_lightning.evaluation.intervals import holm, share_interval
 
 ALPHA = 0.01

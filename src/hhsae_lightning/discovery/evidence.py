@@ -6,16 +6,16 @@ from scipy import sparse
 
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import MINOR, TOP_FEATURES, cell_words, join_words, top_places
-from hhsae_lightning.discovery.modules import NONE, Module
+from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.profiles import TOP_ATOMS
 from hhsae_lightning.fitted import Codes, Fitted
 
 
-def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: list[Module]) -> sparse.coo_matrix:
+def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, kinds: Kinds) -> sparse.coo_matrix:
     """The activations of each row's own module's motifs; all of them in a row where none of those fired."""
     home = np.full(motifs.shape[1], NONE)
-    for number, module in enumerate(modules):
-        home[module.motifs] = number
+    for kind in kinds:
+        home[kind.motifs] = kind.number
     active = motifs.tocoo(copy=True)
     own = (home[active.col] == member[active.row]) & (member[active.row] != NONE)
     active.data *= own | ~np.isin(active.row, active.row[own])
@@ -24,11 +24,11 @@ def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, modules: li
 
 
 def chain(
-    fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, modules: list[Module]
+    fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, kinds: Kinds
 ) -> pd.DataFrame:
     """A line per row, active motif, active atom that the motif is made of, and column that drives the atom."""
     preprocessor = fitted.preprocessor
-    motifs = motif_activations(codes.motifs, member, modules)
+    motifs = motif_activations(codes.motifs, member, kinds)
     atoms = codes.atoms.tocoo()
     links = pd.merge(
         pd.DataFrame({"row": motifs.row, "motif": motifs.col, "motif_activation": motifs.data}),
@@ -55,12 +55,12 @@ def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:
 
 
 def top_evidence(
-    preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray, modules: list[Module]
+    preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray, kinds: Kinds
 ) -> np.ndarray:
     """The values in which each row is most like its module (rows,); None for a row with no module."""
     rows, words = np.flatnonzero(member != NONE), np.full(len(member), None, dtype=object)
     if len(rows):
-        pushes = np.array([module.push for module in modules], np.float32)
-        places, _ = top_places(preprocessor.by_column(pushes[member[rows]] * x[rows]), TOP_FEATURES)
+        pushes = np.array([kind.push for kind in kinds], np.float32)
+        places, _ = top_places(preprocessor.by_column(pushes[kinds.places(member[rows])] * x[rows]), TOP_FEATURES)
         words[rows] = join_words(cell_words(preprocessor, cells[rows], places))
     return words

@@ -1,5 +1,7 @@
 """The paper's "invisible" positives, which only the motif probe finds, beside those that only it loses."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -13,12 +15,18 @@ COUNTS = ["rule", "positives", "found", "lost"]
 TABLE = ["motif", "atoms", "positives", "description"]
 
 
-def invisible_cohort(fitted: Fitted, probes: Probes) -> tuple[pd.DataFrame, pd.DataFrame]:
+@dataclass(frozen=True)
+class Invisible:
+    counts: pd.DataFrame
+    motifs: pd.DataFrame
+
+
+def invisible_cohort(fitted: Fitted, probes: Probes) -> Invisible:
     """Counts under two rules, and Table 2 for the second: the strongest motif of each positive found."""
     keys = {name: Key(name, "linear", "train", "test") for name in ("context", "atoms", "motifs")}
     scores = {name: probes.scores[key] for name, key in keys.items() if key in probes.scores}
     if "motifs" not in scores:
-        return pd.DataFrame(columns=COUNTS), pd.DataFrame(columns=TABLE)
+        return Invisible(pd.DataFrame(columns=COUNTS), pd.DataFrame(columns=TABLE))
     test, even = probes.parts["test"], special.logit(probes.parts["train"].y.mean())
     rules = {
         "probability 0.5, classes balanced": dict.fromkeys(scores, even),
@@ -38,4 +46,4 @@ def invisible_cohort(fitted: Fitted, probes: Probes) -> tuple[pd.DataFrame, pd.D
         weights = fitted.motif_atoms[motif]
         atoms = " ".join(map(str, strongest(weights, TOP_ATOMS)))
         lines.append((motif, atoms, rows, describe(fitted.preprocessor, weights @ fitted.atom_directions)))
-    return pd.DataFrame(counts, columns=COUNTS), pd.DataFrame(lines, columns=TABLE)
+    return Invisible(pd.DataFrame(counts, columns=COUNTS), pd.DataFrame(lines, columns=TABLE))

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.discovery.cofiring import unit
 from hhsae_lightning.discovery.evidence import module_column
-from hhsae_lightning.discovery.mining import unit
-from hhsae_lightning.discovery.modules import Module, assign
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.fitted import Fitted
 
 FEWEST_POINTS = 20
@@ -29,7 +29,7 @@ def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
         return model.fit_transform(vectors).astype(float).round(3)
 
 
-def map_rows(fitted: Fitted, part: Part, modules: list[Module], seed: int) -> pd.DataFrame:
+def map_rows(fitted: Fitted, part: Part, kinds: Kinds, seed: int) -> pd.DataFrame:
     """Positives and as many negatives, placed by the direction of what their atoms decode to."""
     random = np.random.default_rng(seed)
     part = part.select(np.concatenate([random.permutation(np.flatnonzero(part.y == y))[:POINTS] for y in (0, 1)]))
@@ -37,5 +37,5 @@ def map_rows(fitted: Fitted, part: Part, modules: list[Module], seed: int) -> pd
         return pd.DataFrame(columns=["x", "y", "label", "module", "id"])
     codes = fitted.encode(part.x)
     x, y = embed(unit(codes.atoms @ fitted.atom_directions), seed).T
-    member = module_column(assign(part.x, codes.motifs, modules))
+    member = module_column(kinds.assign_part(fitted, part))
     return pd.DataFrame({"x": x, "y": y, "label": part.y, "module": member, "id": part.ids})

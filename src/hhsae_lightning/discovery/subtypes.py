@@ -1,7 +1,7 @@
 """Figure 2: do a cohort's motifs split it along a column that the model never saw?"""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.words import describe
 from hhsae_lightning.discovery.cohorts import in_cohort
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.maps import FEWEST_POINTS, embed
-from hhsae_lightning.discovery.modules import Module, assign
 from hhsae_lightning.discovery.settings import SubtypeSettings
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
@@ -22,7 +22,9 @@ from hhsae_lightning.fitted import Fitted
 @dataclass(frozen=True)
 class Subtypes:
     statement: str
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    clusters: pd.DataFrame | None = None
+    table: pd.DataFrame | None = None  # with a truth to score against
+    map: pd.DataFrame | None = None
 
 
 def choose_cohorts(data: Dataset, settings: SubtypeSettings, seed: int) -> list[Part]:
@@ -37,7 +39,7 @@ def choose_cohorts(data: Dataset, settings: SubtypeSettings, seed: int) -> list[
 
 
 def find_subtypes(
-    fitted: Fitted, modules: list[Module], data: Dataset, settings: SubtypeSettings, seed: int, draw: bool
+    fitted: Fitted, kinds: Kinds, data: Dataset, settings: SubtypeSettings, seed: int, draw: bool
 ) -> Subtypes:
     """k-means is fitted on the training rows of the cohort, and judged on the held-out ones."""
     train, held = parts = choose_cohorts(data, settings, seed)
@@ -57,13 +59,13 @@ def find_subtypes(
         model = KMeans(settings.clusters, n_init=5, random_state=seed)
         clusters = {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}
 
-    clusters["modules"] = assign(held.x, fitted.encode(held.x).motifs, modules)
+    clusters["modules"] = kinds.assign_part(fitted, held)
 
     ours, lines = clusters["motifs"], []
     for cluster in np.unique(ours):
         difference = held.x[ours == cluster].mean(0) - held.x.mean(0)
         lines.append((cluster, (ours == cluster).sum(), describe(fitted.preprocessor, difference)))
-    tables = {"subtype_clusters": pd.DataFrame(lines, columns=["cluster", "rows", "name"])}
+    named, table = pd.DataFrame(lines, columns=["cluster", "rows", "name"]), None
     points = pd.DataFrame({"cluster": ours})
     if settings.truth is not None:
         truth = points["truth"] = (
@@ -72,8 +74,12 @@ def find_subtypes(
         scores = [
             (v, adjusted_rand_score(truth, c), normalized_mutual_info_score(truth, c)) for v, c in clusters.items()
         ]
-        tables["subtypes"] = pd.DataFrame(scores, columns=["features", "ari", "nmi"])
+        table = pd.DataFrame(scores, columns=["features", "ari", "nmi"])
     if draw and shape.n_motifs:
         points[["x", "y"]] = embed(views["motifs"][1], seed)
-        tables["subtype_map"] = points
-    return Subtypes(f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows.", tables)
+    return Subtypes(
+        f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows.",
+        named,
+        table,
+        points if "x" in points else None,
+    )

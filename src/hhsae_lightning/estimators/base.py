@@ -19,21 +19,24 @@ from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, stratified_places
 from hhsae_lightning.data.table import Table, infer_frame
 from hhsae_lightning.discovery.evidence import chain
-from hhsae_lightning.discovery.modules import assign, summarize
+from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.pipeline import stages
-from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.pipeline.fit import fit
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
+from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.risk.drift import Census, measure_drift
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_risk
 from hhsae_lightning.storage import models
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
+from hhsae_lightning.synthesis.steering import Steering
 
 BATCH_ROWS = 20_000
 
@@ -57,7 +60,7 @@ class Base(BaseEstimator):
     """
 
     _learns_risk: ClassVar[bool] = True
-    model_: models.Model
+    model_: Model
 
     def __init__(
         self,
@@ -105,17 +108,17 @@ class Base(BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`X` is a DataFrame as it is, or an array. Rows that share a value of `groups` are held out together."""
-        settings = as_settings(ModelSettings, "model", self.model)
-        discovery = as_settings(DiscoverySettings, "discovery", self.discovery)
-        risk = as_settings(RiskSettings, "risk", self.risk)
-        as_settings(SynthesisSettings, "synthesis", self.synthesis)
-        options, seed = TrainerSettings(self.accelerator, progress_bar=self.verbose), self._seed()
-        data = self._prepare(X, y, groups, settings, seed)
-
-        fitted, _ = fit_network(data, settings, options, seed)
-        model = stages.with_modules(stages.new_model(fitted, data, seed), data, discovery, seed)
-        if self._learns_risk or self.risk is not None:
-            model = replace(model, risk=fit_risk(fitted, data, risk, seed))
+        seed = self._seed()
+        recipe = Recipe(
+            seed,
+            ["discovery", "risk"] if self._learns_risk or self.risk is not None else ["discovery"],
+            model=as_settings(ModelSettings, "model", self.model),
+            trainer=TrainerSettings(self.accelerator, progress_bar=self.verbose),
+            discovery=as_settings(DiscoverySettings, "discovery", self.discovery),
+            risk=as_settings(RiskSettings, "risk", self.risk),
+            synthesis=as_settings(SynthesisSettings, "synthesis", self.synthesis),
+        )
+        model = fit(self._prepare(X, y, groups, recipe.model, seed), recipe).model
         params = self.get_params() | {
             "random_state": seed,
             "positive": None if self.positive is None else model.label.positive,
@@ -140,7 +143,7 @@ class Base(BaseEstimator):
         loaded._classes = np.array(model.estimator.get("classes", [0, 1]))
         return loaded
 
-    def _model(self) -> models.Model:
+    def _model(self) -> Model:
         check_is_fitted(self, "model_")
         return self.model_
 
@@ -166,7 +169,7 @@ class Base(BaseEstimator):
     @property
     def modules_(self) -> pd.DataFrame:
         """The kinds of the rare event, largest first."""
-        return summarize(self._model().fitted, self.model_.modules or [])
+        return summarize(self._model().fitted, self.model_.kinds or Kinds())
 
     def encode(self, X: Any) -> Codes:
         """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
@@ -174,16 +177,16 @@ class Base(BaseEstimator):
 
     def explain(self, X: Any) -> pd.DataFrame:
         """A line per row, as `task=score` writes it: module and evidence, risk and reasons."""
-        lines = self._by_batch(X, lambda cells: stages.score_cells(self.model_, cells)[0].assign(row=0))
+        lines = self._by_batch(X, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
         return lines.drop(columns="row").set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
 
     def evidence(self, X: Any) -> pd.DataFrame:
         """The chain of evidence: a line per row (by position), motif, atom and column."""
-        fitted, modules = self._model().fitted, self.model_.modules or []
+        fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
 
         def lines(cells: np.ndarray) -> pd.DataFrame:
             codes = fitted.encode(x := fitted.preprocessor.expand(cells))
-            return chain(fitted, cells, x, codes, assign(x, codes.motifs, modules), modules)
+            return chain(fitted, cells, x, codes, kinds.assign(fitted, cells, x), kinds)
 
         return self._by_batch(X, lines)
 
@@ -198,9 +201,9 @@ class Base(BaseEstimator):
         census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
         return measure_drift(fitted, self.model_.census, census)
 
-    def _steering(self, carriers: Any = None) -> stages.Steering:
+    def _steering(self, carriers: Any = None) -> Steering:
         settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)
-        return stages.steering(self._model(), settings, None if carriers is None else self._cells(carriers))
+        return steering(self._model(), settings, None if carriers is None else self._cells(carriers))
 
     def what_if(
         self,
@@ -213,7 +216,7 @@ class Base(BaseEstimator):
         """The rows of `X`, pushed towards a module, or with single atoms turned up or down."""
         source, knobs = self._steering(), Knobs(module, intensity, dict(atoms or {}))
         random = np.random.default_rng(self._seed(random_state))
-        return stages.what_if(source, as_frame(self, X, reset=False), self._cells(X), knobs, random)
+        return what_if(source, as_frame(self, X, reset=False), self._cells(X), knobs, random)
 
     def sample(
         self,
@@ -226,5 +229,5 @@ class Base(BaseEstimator):
     ) -> pd.DataFrame:
         """Synthetic rare cases, with the label and `module`. `carriers` are real rows to mix them from."""
         knobs = Knobs(module, intensity, dict(atoms or {}))
-        frames = stages.sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
+        frames = sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
         return pd.concat(frames, ignore_index=True)

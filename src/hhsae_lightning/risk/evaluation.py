@@ -1,9 +1,11 @@
 """The risk score on test rows, beside LightGBM and logistic regression, with a few worked cases."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn.metrics import precision_recall_curve, roc_curve
+from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
@@ -11,9 +13,21 @@ from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.settings import RiskSettings
 
 OURS = "HH-SAE"
 CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class RiskResults:
+    """The tables are None where there are no test rows."""
+
+    metrics: dict[str, float]
+    table: pd.DataFrame | None = None
+    curves: pd.DataFrame | None = None
+    budget: pd.DataFrame | None = None
+    cases: pd.DataFrame | None = None
 
 
 def baseline_logits(data: Dataset, test: Part, most: int, seed: int) -> dict[str, np.ndarray]:
@@ -59,3 +73,14 @@ def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFram
     return cases.merge(
         contributions(score, test.preprocessor, test.select(rows).cells), left_index=True, right_on="row"
     )
+
+
+def evaluate_risk(score: RiskScore, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
+    val, test = (part.sample(settings.max_rows, seed) for part in (data.val, data.test))
+    metrics = {"val/risk_auc": roc_auc_score(val.y, score.logit(val.x))} if len(set(val.y)) == 2 else {}
+    if not len(test):
+        return RiskResults(metrics)
+    logits = {OURS: score.logit(test.x), **baseline_logits(data, test, settings.max_rows, seed)}
+    table, lines, budget = evaluate_scores(logits, test, seed).values()
+    metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
+    return RiskResults(metrics, table, lines, budget, worked_cases(score, test, logits[OURS]))

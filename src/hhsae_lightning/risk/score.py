@@ -54,3 +54,7 @@ class RiskScore:
         active = np.zeros((len(terms.context), len(self.head)))
         np.put_along_axis(active, terms.places, self.head[terms.places] * (terms.atoms != 0), axis=1)
         return (torch.from_numpy(active) @ torch.tensor(self.encoder)).numpy() + self.context
+
+
+def from_stored(record: dict[str, np.ndarray]) -> RiskScore:
+    return RiskScore(**record)

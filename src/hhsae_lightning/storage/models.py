@@ -1,8 +1,8 @@
-"""A whole fitted model, and its folder: `model.json` and one safetensors file. No pickle, and no training row."""
+"""A model's folder: `model.json` and one safetensors file. No pickle, and no training row."""
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +15,38 @@ from hhsae_lightning import __version__
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.writing import replacing, write_text
-from hhsae_lightning.discovery.modules import Module
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network, Shape
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.risk import score
 from hhsae_lightning.risk.drift import Census
-from hhsae_lightning.risk.score import RiskScore
-from hhsae_lightning.synthesis.density import Density
+from hhsae_lightning.synthesis.blueprint import Blueprint
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "model.json"
-ARRAYS = {"census": Census, "density": Density, "risk": RiskScore}  # the parts whose fields are all arrays
+PARTS = ("census", "risk", "kinds", "blueprint")
 
 
-@dataclass(frozen=True)
-class Model:
-    fitted: Fitted
-    label: Label
-    census: Census
-    id: str | None = None
-    simulated: bool = False
-    modules: list[Module] | None = None  # None until discovery has run
-    density: Density | None = None
-    risk: RiskScore | None = None
-    estimator: dict[str, Any] = field(default_factory=dict)  # its parameters and classes, to rebuild one
+def lift_arrays(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` as JSON. Each array in it moves to `arrays`, and leaves its name behind."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"$array": name}
+    if isinstance(value, dict):
+        return {key: lift_arrays(item, f"{name}.{key}", arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [lift_arrays(item, f"{name}.{place}", arrays) for place, item in enumerate(value)]
+    return value
+
+
+def restore_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, dict):
+        return (
+            arrays[value["$array"]] if "$array" in value else {k: restore_arrays(v, arrays) for k, v in value.items()}
+        )
+    return [restore_arrays(item, arrays) for item in value] if isinstance(value, list) else value
 
 
 def save(model: Model, folder: Path) -> None:
@@ -47,9 +55,8 @@ def save(model: Model, folder: Path) -> None:
     So a save that is killed leaves the earlier model whole.
     """
     arrays = {f"network.{name}": weight.numpy() for name, weight in model.fitted.network.state_dict().items()}
-    for part in ARRAYS:
-        if (value := getattr(model, part)) is not None:
-            arrays |= {f"{part}.{name}": array for name, array in vars(value).items()}
+    parts = {name: getattr(model, name) for name in PARTS}
+    records = {name: None if part is None else lift_arrays(asdict(part), name, arrays) for name, part in parts.items()}
     content = safetensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     weights = folder / weights_name(content)
     index = {
@@ -62,7 +69,8 @@ def save(model: Model, folder: Path) -> None:
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
         "columns": model.fitted.preprocessor.to_json(),
-        "modules": None if model.modules is None else [asdict(module) for module in model.modules],
+        "figures": model.figures,
+        **records,
     }
     with replacing(weights) as scratch:
         scratch.write_bytes(content)
@@ -101,18 +109,36 @@ def load(folder: Path) -> Model:
         ) from error
 
 
-def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
-    def section(part: str) -> dict[str, np.ndarray]:
-        return {name.split(".", 1)[1]: array for name, array in arrays.items() if name.startswith(f"{part}.")}
+def section(arrays: dict[str, np.ndarray], part: str) -> dict[str, np.ndarray]:
+    return {name.split(".", 1)[1]: array for name, array in arrays.items() if name.startswith(f"{part}.")}
 
+
+def from_format_1(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Its parts were bare arrays, which the index did not name."""
+    density = section(arrays, "density")
+    return index | {
+        "figures": {},
+        "census": section(arrays, "census"),
+        "risk": section(arrays, "risk") or None,
+        "kinds": index["modules"],
+        "blueprint": {"density": density} if density else None,
+    }
+
+
+def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+    index = from_format_1(index, arrays) if index["format"] == 1 else index
+    census, risk, kinds, blueprint = (restore_arrays(index[name], arrays) for name in PARTS)
     network = Network(Shape(**index["shape"])).eval().requires_grad_(False)
-    network.load_state_dict({name: torch.tensor(array) for name, array in section("network").items()})
+    network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
     return Model(
         Fitted(Preprocessor.from_json(index["columns"]), network),
         Label(**index["label"]),
+        Census(**census),
         id=index["id"],
         simulated=index["simulated"],
-        modules=None if index["modules"] is None else [Module(**module) for module in index["modules"]],
+        risk=None if risk is None else score.from_stored(risk),
+        kinds=None if kinds is None else Kinds.from_stored(kinds),
+        blueprint=None if blueprint is None else Blueprint.from_stored(blueprint),
+        figures=index["figures"],
         estimator=index["estimator"],
-        **{part: kind(**section(part)) for part, kind in ARRAYS.items() if section(part)},
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.synthesis.carriers import RealRows
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
@@ -51,7 +52,7 @@ class Screened(Steered):
 
     def fit(self) -> None:
         super().fit()
-        self.steering = replace(self.steering, modules=[])
+        self.steering = replace(self.steering, modules=Kinds())
 
 
 class Duplicates(Generator):

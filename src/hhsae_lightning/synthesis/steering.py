@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hhsae_lightning.discovery.modules import NONE, Module, assign, tally
+from hhsae_lightning.discovery.kinds import NONE, Kinds
+from hhsae_lightning.discovery.membership import tally
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
@@ -31,7 +32,7 @@ class Cases(NamedTuple):
 @dataclass(frozen=True)
 class Steering:
     fitted: Fitted
-    modules: list[Module]
+    modules: Kinds
     density: Density
     risk: RiskScore | None
     settings: SynthesisSettings
@@ -53,7 +54,7 @@ class Steering:
         chances = special.softmax(self.settings.power * logit.clip(max=np.quantile(logit, 0.995)))
         if y is not None:
             chances = (1 - self.settings.case_share) * chances + self.settings.case_share * y / y.sum()
-        return assign(x, self.fitted.encode(x).motifs, self.modules), chances
+        return self.modules.assign(self.fitted, self.real.cells, x), chances
 
     @cached_property
     def families(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -12,14 +12,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from hhsae_lightning.data import domains
 from hhsae_lightning.data.module import DataModule
-from hhsae_lightning.discovery.settings import DiscoverySettings, SubtypeSettings
 from hhsae_lightning.errors import UserError, check_choice, check_range
-from hhsae_lightning.evaluation.settings import ProbeSettings
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.synthesis.settings import SynthesisSettings
+from hhsae_lightning.pipeline.recipe import Recipe
 
-STAGES = ["probes", "discovery", "risk", "synthesis", "report"]
 NEEDS = {
     "run": [],
     "inspect": [],
@@ -28,12 +23,6 @@ NEEDS = {
     "compare": ["runs"],
     "publish": ["runs"],
 }
-
-
-@dataclass(frozen=True)
-class ReportSettings:
-    map: bool = True  # the UMAP; without it, UMAP is never imported
-    rows: bool = True  # False leaves everything that shows single rows out of the report and the run folder
 
 
 @dataclass(frozen=True)
@@ -49,10 +38,8 @@ class LoggerSettings:
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(Recipe):
     task: str = "run"
-    seed: int = 0
-    stages: list[str] = field(default_factory=lambda: ["probes", "discovery", "risk", "report"])
     threads: int | None = None  # by default every core, or a parallel job's share
     objective: str = "val/auc"  # the metric that a sweeper maximises
     paper: str | None = None  # mimic or ieee: whose published figures the dashboard shows
@@ -60,14 +47,6 @@ class Config:
     swept: list[str] = field(default_factory=list)  # set by a multirun: the keys that differ between its jobs
 
     data: Any = None
-    model: ModelSettings = field(default_factory=ModelSettings)
-    trainer: TrainerSettings = field(default_factory=TrainerSettings)
-    probes: ProbeSettings = field(default_factory=ProbeSettings)
-    discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
-    subtypes: SubtypeSettings = field(default_factory=SubtypeSettings)
-    risk: RiskSettings = field(default_factory=RiskSettings)
-    synthesis: SynthesisSettings = field(default_factory=SynthesisSettings)
-    report: ReportSettings = field(default_factory=ReportSettings)
     logger: LoggerSettings = field(default_factory=LoggerSettings)
 
     # The other tasks
@@ -82,9 +61,8 @@ class Config:
     runs: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("task", self.task, NEEDS)
-        for stage in self.stages:
-            check_choice("stages", stage, STAGES)
         check_choice("paper", self.paper, [None, "mimic", "ieee"])
         check_range(self, "", "seed", 0, 2**31 - 1000)
         check_range(self, "", "threads rows", 1)
@@ -94,11 +72,6 @@ class Config:
             raise UserError(f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help.")
         if not self.objective.startswith("val/"):
             raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
-        if "screened" in self.synthesis.generators and self.wants("synthesis") and not self.wants("risk"):
-            raise UserError("The generator 'screened' needs the risk stage. Add risk to stages.")
-
-    def wants(self, stage: str) -> bool:
-        return stage in self.stages or (stage == "discovery" and "synthesis" in self.stages)
 
 
 def domain(kind: str) -> Any:

@@ -11,28 +11,23 @@ from importlib.metadata import version
 from typing import Any
 from unittest.mock import patch
 
-import pandas as pd
 import torch
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from hhsae_lightning import __version__
-from hhsae_lightning.data.checks import describe_columns
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.writing import write_text
-from hhsae_lightning.discovery.cohorts import in_cohort
-from hhsae_lightning.discovery.subtypes import choose_cohorts
 from hhsae_lightning.errors import check_choice
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.training import Trained, choose_accelerator
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.model.training import Trained
+from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
+from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.report import figures, tables
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage import models, runs
-from hhsae_lightning.synthesis.benchmark import generator_class
 from hhsae_lightning.tasks import terminal
-from hhsae_lightning.tasks.analysis import Analysis
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.loggers import log_results, open_logger
 
@@ -45,19 +40,6 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
     seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
-
-
-def prepare(job: Job) -> Dataset:
-    """Load the data, and raise now what would otherwise fail after training."""
-    config = job.config
-    choose_accelerator(config.trainer)
-    for name in config.synthesis.generators if config.wants("synthesis") else ():
-        generator_class(name, config.synthesis)
-    data = job.load()
-    in_cohort(data.train, config.discovery.cohort, "discovery.cohort")
-    if config.subtypes.wanted:
-        choose_cohorts(data, config.subtypes, config.seed)
-    return data
 
 
 def model_warnings(job: Job, data: Dataset) -> list[str]:
@@ -111,19 +93,16 @@ def describe_run(job: Job, data: Dataset, fitted: Fitted, trained: Trained) -> d
     }
 
 
-def analyse(job: Job, analysis: Analysis, seconds: dict[str, float]) -> None:
-    """The model is saved after each stage that adds to it, so that a later failure loses nothing."""
-    models.save(saved := analysis.model, job.folder / "model")
-    for stage in ("discovery", "probes", "risk", "maps", "synthesis"):
-        if job.config.wants("discovery" if stage == "maps" else stage):
-            if stage != "maps":
-                print(f"Running {stage} ...", flush=True)
-            elif analysis.draws_maps:
-                print("Drawing maps (the first time, UMAP compiles for a minute or two; report.map=false skips it) ...")
-            with timed(seconds, stage):
-                getattr(analysis, stage)()
-        if analysis.model is not saved:
-            models.save(saved := analysis.model, job.folder / "model")
+class Progress(Watcher):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
+
+    def starting(self, stage: str) -> None:
+        print(f"Running {stage} ...", flush=True)
+
+    def grown(self, model: Model) -> None:
+        models.save(model, self.job.folder / "model")
 
 
 def show_tables(run: runs.Run) -> None:
@@ -153,7 +132,8 @@ def main(job: Job) -> float | None:
     if config.threads is not None:
         torch.set_num_threads(config.threads)
     with timed(seconds, "load"):
-        data = prepare(job)
+        data = job.load()
+        check_recipe(data, config)
         if job.sweep is not None and (job.folder / runs.RESULTS).exists():
             earlier = runs.read_json(job.folder / runs.RESULTS)
             if earlier.get("fingerprint") == job.fingerprint(data, *ANALYSIS_KEYS):
@@ -176,14 +156,12 @@ def main(job: Job) -> float | None:
         seconds |= {"compile": trained.compile_seconds, "train": seconds["train"] - trained.compile_seconds}
 
         runs.clear(job.folder)
-        analysis = Analysis(config, data, stages.new_model(fitted, data, config.seed))
-        analyse(job, analysis, seconds)
-        last = {name: value for name, value in trained.history[-1].items() if "/" in name}
+        progress = Progress(job)
+        found = fit(data, config, trained, progress)
+        seconds |= progress.seconds
         results = describe_run(job, data, fitted, trained)
-        results |= {"metrics": last | analysis.metrics, "statements": analysis.statements, "seconds": seconds}
-        found = {"training": pd.DataFrame(trained.history), "columns": describe_columns(data.preprocessor)}
-        found |= {} if data.table.flow is None else {"flow": data.table.flow}
-        run = runs.Run(job.folder, results, found | analysis.tables, analysis.score_table())
+        results |= {"metrics": found.metrics(), "statements": found.statements(), "seconds": seconds}
+        run = runs.Run(job.folder, results, found.tables(), found.test_scores())
         with timed(seconds, "report"):
             drawn = figures.draw_run(run) if config.wants("report") else {}
             if config.wants("report"):

@@ -4,7 +4,7 @@ import numpy as np
 
 from hhsae_lightning.data.writing import write_batches
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows
@@ -13,7 +13,7 @@ from hhsae_lightning.tasks.score import open_model, read_rows
 def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
-    source = stages.steering(model, config.synthesis)
+    source = steering(model, config.synthesis)
     knobs = Knobs(config.module, config.intensity, config.atoms or {})
     source.check(knobs)
     if config.input is not None:
@@ -22,11 +22,11 @@ def main(job: Job) -> None:
                 "With input=FILE, give module=ID or atoms={ID:AMOUNT} to say what to change, and no carriers."
             )
         random, batches = np.random.default_rng(config.seed), read_rows(model, config.input, config)
-        rows = write_batches(output, (stages.what_if(source, frame, cells, knobs, random) for frame, cells in batches))
+        rows = write_batches(output, (what_if(source, frame, cells, knobs, random) for frame, cells in batches))
         print(f"Changed {rows:,} rows: {output}")
         return
     if config.carriers is not None:
         carriers = np.concatenate([cells for _, cells in read_rows(model, config.carriers, config)])
-        source = stages.steering(model, config.synthesis, carriers)
-    rows = write_batches(output, stages.sample_frames(model, source, config.rows, knobs, config.seed))
+        source = steering(model, config.synthesis, carriers)
+    rows = write_batches(output, sample_frames(model, source, config.rows, knobs, config.seed))
     print(f"Sampled {rows:,} synthetic rows: {output}")

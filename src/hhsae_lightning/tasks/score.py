@@ -10,7 +10,8 @@ from hhsae_lightning.data.cells import fold
 from hhsae_lightning.data.reading import find_column, id_text, read_batches
 from hhsae_lightning.data.writing import check_output, write_batches
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline import stages
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.risk.drift import drift_warning, measure_drift
 from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
@@ -18,7 +19,7 @@ from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
 
 
-def open_model(config: Config) -> tuple[models.Model, Path]:
+def open_model(config: Config) -> tuple[Model, Path]:
     """The model, and an output path that is safe to write."""
     output = Path(str(config.output)).expanduser()
     check_output(output)
@@ -31,7 +32,7 @@ def open_model(config: Config) -> tuple[models.Model, Path]:
     return model, output
 
 
-def read_rows(model: models.Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Batches of raw rows, and their cells."""
     preprocessor = model.fitted.preprocessor
     for frame in read_batches(file, config.data, [column.name for column in preprocessor.columns]):
@@ -41,17 +42,17 @@ def read_rows(model: models.Model, file: str, config: Config) -> Iterator[tuple[
 def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
-    if model.modules is None and model.risk is None:
+    if model.kinds is None and model.risk is None:
         raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
     census, asked = None, getattr(config.data, "id", None)
 
     def scored() -> Iterator[pd.DataFrame]:
         nonlocal census
         for frame, cells in read_rows(model, str(config.input), config):
-            lines, counts = stages.score_cells(model, cells)
+            lines, counts = score_cells(model, cells)
             if asked or (model.id and fold(model.id) in map(fold, frame.columns)):
                 name = find_column(frame.columns, asked or str(model.id), "data.id")
-                lines.insert(0, stages.unclashed(asked or str(model.id), lines.columns), id_text(frame[name]))
+                lines.insert(0, unclashed(asked or str(model.id), lines.columns), id_text(frame[name]))
             elif model.id and census is None:
                 terminal.warn(f"The input has no id column {model.id!r}, so match the lines by their order.")
             census = counts if census is None else census + counts

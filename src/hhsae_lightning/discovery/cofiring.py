@@ -9,7 +9,8 @@ from scipy import sparse
 
 from hhsae_lightning.data.words import TOP_FEATURES, leading_features, phrase
 from hhsae_lightning.discovery.communities import communities
-from hhsae_lightning.discovery.modules import Module, assign, strengths, tally, winners
+from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.discovery.membership import ByDirection, Direction, strengths, strongest_direction, tally, winners
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.fitted import Fitted
 
@@ -21,7 +22,7 @@ MARKS = 6
 SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
 
 
-class Rows(NamedTuple):
+class Coded(NamedTuple):
     x: np.ndarray  # (rows, n_features)
     motifs: sparse.csr_matrix  # (rows, n_motifs)
     cohort: np.ndarray  # (rows,), bool
@@ -49,7 +50,7 @@ def affinity(motifs: sparse.csr_matrix) -> np.ndarray:
     return together / np.outer(norms, norms)
 
 
-def candidates(rows: Rows, enriched_only: bool) -> np.ndarray:
+def candidates(rows: Coded, enriched_only: bool) -> np.ndarray:
     """The motifs that fire in the cohort and, if asked, do so more strongly than outside it."""
     inside = rows.motifs[rows.cohort]
     keep = inside.getnnz(0) >= FEWEST_ROWS
@@ -84,11 +85,11 @@ def choose_thresholds(strength: np.ndarray, cohort: np.ndarray, lift: float) -> 
     return np.array(thresholds)
 
 
-def evidence_of_lift(val: Rows, modules: list[Module], lift: float) -> np.ndarray:
+def evidence_of_lift(val: Coded, modules: list[Direction], lift: float) -> np.ndarray:
     """The log-likelihood ratio of a real lift over none, on validation rows -> (n_modules,)."""
     if not 0 < val.cohort.sum() < len(val.cohort) or lift <= 1:
         return np.zeros(len(modules))
-    member, base = assign(val.x, val.motifs, modules), val.cohort.mean()
+    member, base = strongest_direction(val.x, val.motifs, modules), val.cohort.mean()
     rows = tally(member, len(modules))
     hits = tally(member, len(modules), val.cohort)
     rate = raised(base, 1.5 * lift)
@@ -98,7 +99,7 @@ def evidence_of_lift(val: Rows, modules: list[Module], lift: float) -> np.ndarra
 @dataclass
 class Miner:
     fitted: Fitted
-    train: Rows
+    train: Coded
     settings: DiscoverySettings
 
     @cached_property
@@ -114,17 +115,17 @@ class Miner:
     def beta(self) -> np.ndarray:
         return column_means(self.train.motifs[self.train.cohort])
 
-    def aimed(self, groups: list[list[int]], directions: np.ndarray) -> list[Module]:
+    def aimed(self, groups: list[list[int]], directions: np.ndarray) -> list[Direction]:
         """Modules that measure a row's residual along unit `directions` (n_modules, n_features)."""
         templates = self.fitted.through_residual(directions)
-        return [Module(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)]
+        return [Direction(g, t.tolist(), -float(self.background @ t)) for g, t in zip(groups, templates, strict=True)]
 
-    def shape(self, groups: list[list[int]]) -> tuple[list[Module], np.ndarray, np.ndarray]:
+    def shape(self, groups: list[list[int]]) -> tuple[list[Direction], np.ndarray, np.ndarray]:
         """Modules for groups of motifs, their directions, and the strengths (cases, n_modules) of the cohort's rows."""
         (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.min_lift
         directions = unit(np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions)
         by_direction = self.settings.membership == "direction"
-        modules = self.aimed(groups, directions) if by_direction else [Module(group) for group in groups]
+        modules = self.aimed(groups, directions) if by_direction else [Direction(group) for group in groups]
         strength = strengths(x, motifs, modules)
         for _ in range(REFINEMENTS if by_direction else 0):
             inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(len(groups))
@@ -140,7 +141,7 @@ class Miner:
         modules = [replace(module, threshold=t) for module, t in zip(modules, thresholds.tolist(), strict=True)]
         return modules, directions, strength[cohort]
 
-    def settle(self, groups: list[list[int]], val: Rows) -> list[Module]:
+    def settle(self, groups: list[list[int]], val: Coded) -> list[Direction]:
         """Join or drop one module at a time, until all are distinct, large enough, and not refuted."""
         fewest = max(FEWEST_ROWS, self.settings.min_share * self.train.cohort.sum())
         while groups:
@@ -169,7 +170,7 @@ class Miner:
         encoder, decoder = self.fitted.context_path
         return clear_mean(cases @ encoder.T) @ decoder + clear_mean(self.fitted.residual(cases))
 
-    def describe(self, module: Module, rows: np.ndarray) -> Module:
+    def describe(self, group: int, module: Direction, rows: np.ndarray) -> Kind:
         """`rows` (rows,) marks its training rows."""
         (x, _, cohort), preprocessor = self.train, self.fitted.preprocessor
         direction = x[rows].mean(0, dtype=float) - self.background
@@ -177,8 +178,10 @@ class Miner:
         with np.errstate(invalid="ignore", divide="ignore"):
             alike = np.abs(np.atleast_2d(np.corrcoef(x[:, leading].T))) > SAME
         marks = [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
-        return replace(
-            module,
+        return Kind(
+            group,
+            [group],
+            motifs=module.motifs,
             name=", ".join(phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]),
             marks=marks,
             share=float(rows[cohort].mean()),
@@ -187,7 +190,7 @@ class Miner:
         )
 
 
-def adopt_motifs(train: Rows, member: np.ndarray, modules: list[Module]) -> list[Module]:
+def adopt_motifs(train: Coded, member: np.ndarray, modules: list[Direction]) -> list[Direction]:
     """A motif in no module joins the one whose rows hold most of its activation over the cohort."""
     total = train.motifs[train.cohort].sum(0)
     taken = {motif for module in modules for motif in module.motifs}
@@ -198,15 +201,16 @@ def adopt_motifs(train: Rows, member: np.ndarray, modules: list[Module]) -> list
     return adopted
 
 
-def find_modules(fitted: Fitted, train: Rows, val: Rows, settings: DiscoverySettings, seed: int) -> list[Module]:
+def find_modules(fitted: Fitted, train: Coded, val: Coded, settings: DiscoverySettings, seed: int) -> Kinds:
     """The largest first. None if the cohort is tiny, is everyone, or has no motif of its own."""
     if train.cohort.sum() < FEWEST_ROWS or train.cohort.all():
-        return []
+        return Kinds()
     chosen, miner = candidates(train, settings.enriched_only), Miner(fitted, train, settings)
     labels = communities(affinity(train.motifs[train.cohort][:, chosen]), settings, seed)
     modules = miner.settle([chosen[labels == label].tolist() for label in np.unique(labels)], val)
-    member = assign(train.x, train.motifs, modules)
+    member = strongest_direction(train.x, train.motifs, modules)
     if settings.membership == "direction":
         modules = adopt_motifs(train, member, modules)
-    described = [miner.describe(module, member == number) for number, module in enumerate(modules)]
-    return sorted(described, key=lambda module: -module.share)
+    described = [miner.describe(number, module, member == number) for number, module in enumerate(modules)]
+    described.sort(key=lambda kind: -kind.share)
+    return Kinds([replace(kind, number=number) for number, kind in enumerate(described)], ByDirection(modules))

@@ -1,0 +1,118 @@
+"""The one place where the stages are put together. The command line, the estimators and the benchmarks call it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.discovery.cohorts import in_cohort
+from hhsae_lightning.discovery.invisible import invisible_cohort
+from hhsae_lightning.discovery.maps import map_rows
+from hhsae_lightning.discovery.stage import discover
+from hhsae_lightning.discovery.subtypes import choose_cohorts, find_subtypes
+from hhsae_lightning.evaluation.probes import run_probes
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.training import Trained, choose_accelerator
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.pipeline.results import Results
+from hhsae_lightning.pipeline.sample import steering
+from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.risk.drift import Census
+from hhsae_lightning.risk.evaluation import evaluate_risk
+from hhsae_lightning.risk.student import fit_risk
+from hhsae_lightning.synthesis.benchmark import compare_generators, generator_class
+from hhsae_lightning.synthesis.blueprint import Blueprint
+
+CENSUS_ROWS = 30_000
+
+
+class Watcher:
+    """Is told how a fit goes, and times its stages. The command line's prints, and saves."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    def starting(self, stage: str) -> None:
+        """A stage is about to run."""
+
+    def grown(self, model: Model) -> None:
+        """The model has gained a part, which a later failure should not lose."""
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        self.starting(name)
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
+
+
+def check_recipe(data: Dataset, recipe: Recipe) -> None:
+    """Raise now what would otherwise fail after training."""
+    choose_accelerator(recipe.trainer)
+    for name in recipe.synthesis.generators if recipe.wants("synthesis") else ():
+        generator_class(name, recipe.synthesis)
+    in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
+    if recipe.subtypes.wanted:
+        choose_cohorts(data, recipe.subtypes, recipe.seed)
+
+
+def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
+    rows, table = data.train.sample(CENSUS_ROWS, seed), data.table
+    census = Census.take(fitted, rows.cells, fitted.encode(rows.x).atoms)
+    return Model(fitted, table.label, census, table.id, table.simulated)
+
+
+def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
+    """The networks that `discovery.refits` asks for, by seed."""
+    options = replace(recipe.trainer, devices=1, nodes=1)
+    seeds = range(recipe.seed + 1, recipe.seed + 1 + recipe.discovery.refits)
+    return {seed: fit_network(data, recipe.model, options, seed)[0] for seed in seeds}
+
+
+def fit(data: Dataset, recipe: Recipe, trained: Trained | None = None, watcher: Watcher | None = None) -> Results:
+    """Run the recipe's stages on the network of `trained`, or else on one that is trained here."""
+    watcher, seed = watcher or Watcher(), recipe.seed
+    check_recipe(data, recipe)
+    if trained is None:
+        _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
+    fitted = Fitted(data.preprocessor, trained.network)
+    model = new_model(fitted, data, seed)
+    watcher.grown(model)
+    risk = discovery = probes = invisible = points = subtypes = synthesis = None
+
+    if recipe.wants("risk"):
+        with watcher.stage("risk"):
+            score = fit_risk(fitted, data, recipe.risk, seed)
+            model = replace(model, risk=score)
+            watcher.grown(model)
+            risk = evaluate_risk(score, data, recipe.risk, seed)
+
+    if recipe.wants("discovery"):
+        with watcher.stage("discovery"):
+            discovery = discover(fitted, data, refit_networks(data, recipe), recipe.discovery, seed)
+            blueprint = Blueprint.fit(fitted, data, discovery.kinds, recipe.synthesis, seed)
+            model = replace(model, kinds=discovery.kinds, blueprint=blueprint)
+            watcher.grown(model)
+
+    if recipe.wants("probes"):
+        with watcher.stage("probes"):
+            guided = None if discovery is None else np.unique(discovery.profiles["atom"])
+            probes = run_probes(fitted, data, guided, recipe.probes, seed)
+            invisible = None if discovery is None else invisible_cohort(fitted, probes)
+
+    if discovery is not None and (recipe.draws_maps or recipe.subtypes.wanted):
+        with watcher.stage("maps"):
+            if recipe.draws_maps:
+                points = map_rows(fitted, data.test or data.val, discovery.kinds, seed)
+            if recipe.subtypes.wanted:
+                subtypes = find_subtypes(fitted, discovery.kinds, data, recipe.subtypes, seed, recipe.draws_maps)
+
+    if recipe.wants("synthesis"):
+        with watcher.stage("synthesis"):
+            synthesis = compare_generators(steering(model, recipe.synthesis), data, recipe.synthesis, seed)
+
+    return Results(data, recipe, trained, model, risk, discovery, probes, invisible, points, subtypes, synthesis)
