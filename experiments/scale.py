@@ -19,9 +19,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from hhsae_lightning.data.domains.ieee import standin as ieee
 from hhsae_lightning.data.domains.mimic import MimicSettings
+from hhsae_lightning.data.domains.mimic import standin as mimic
 from hhsae_lightning.data.domains.planted import PlantedSettings, simulate
-from hhsae_lightning.data.standins import ieee, mimic
 from hhsae_lightning.data.writing import write_batches
 
 # A process starts with the peak memory of its parent, so a small one in between starts and measures the command.

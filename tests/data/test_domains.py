@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 from hhsae_lightning.data.cache import cached_table
 from hhsae_lightning.data.domains import diabetes, ieee, mimic, sepsis
-from hhsae_lightning.data.mimic_cohort import Codes
-from hhsae_lightning.data.standins.ieee import write_standin
+from hhsae_lightning.data.domains.ieee.standin import write_standin
+from hhsae_lightning.data.domains.mimic.cohort import Codes
 from hhsae_lightning.errors import UserError
 
 

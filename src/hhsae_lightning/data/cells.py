@@ -47,11 +47,26 @@ def as_text(column: pd.Series) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(GAPS, text.type)), None, text)
 
 
+def id_text(column: pd.Series) -> pd.Series:
+    """Ids and groups as text, so that leading zeros and long numbers survive."""
+    return pd.Series(pd.arrays.ArrowExtensionArray(as_text(column)), index=column.index, name=column.name)
+
+
+def gaps_in(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biufmM":
+        return column.isna().to_numpy()
+    if column.dtype == object:  # it may hold lists, in a column that will be dropped
+        column = column.map(str, na_action="ignore")
+    return as_text(column).is_null().to_numpy(zero_copy_only=False)
+
+
 def blank_rows(frame: pd.DataFrame) -> np.ndarray:
     blank = np.ones(len(frame), bool)
     for place in range(frame.shape[1]):
-        if blank.any():
-            blank[blank] = as_text(frame.iloc[:, place][blank]).is_null().to_numpy(zero_copy_only=False)
+        column = frame.iloc[:, place]
+        blank[blank] = gaps_in(column if blank.all() else column[blank])
+        if not blank.any():
+            break
     return blank
 
 
@@ -63,6 +78,13 @@ def fold(text: object) -> str:
 def level_key(value: object) -> str:
     """What makes two spellings one level: `fold`, `1.0` for `1`, and a spreadsheet's leading quote."""
     return re.sub(r"^(-?\d+)\.0+$|^'(?=[=+@-])", r"\1", fold(spell(value)))
+
+
+def code_key(value: object) -> str:
+    """What is left of a code that has been through a spreadsheet, which makes 7 of 007 and 1.1 of 1.10."""
+    key = level_key(value)
+    digits = re.fullmatch(r"0*(\d+)(\.\d*?)?0*", key) if "." in key else re.fullmatch(r"0*(\d+)()", key)
+    return digits[1] + (digits[2] or "").rstrip(".") if digits else key
 
 
 def as_levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:

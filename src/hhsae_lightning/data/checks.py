@@ -13,13 +13,13 @@ CHECKED_ROWS = 50_000
 LEAK_AUC = 0.95
 
 
-def describe_column(column: Column) -> dict[str, object]:
+def describe_column(column: Column, extremes: bool) -> dict[str, object]:
     if isinstance(column, CategoryColumn):
         pooled = column.distinct - column.own
         reading = f"{column.distinct:,} levels" + (f", {pooled:,} rare ones pooled" if pooled else "")
         reading += "" if column.one_hot else ", label-encoded"
     else:
-        reading = "{} to {}".format(*column.show(np.array([column.low, column.high])))
+        reading = "{} to {}".format(*column.show(np.array([column.low, column.high]))) if extremes else "varies"
         reading += ", whole" if column.decimals == 0 and column.kind == "number" else ""
         reading += "" if column.curve == "none" else f", {column.curve}"
     if not column.features:
@@ -35,8 +35,9 @@ def describe_column(column: Column) -> dict[str, object]:
     }
 
 
-def describe_columns(preprocessor: Preprocessor) -> pd.DataFrame:
-    return pd.DataFrame(map(describe_column, preprocessor.columns))
+def describe_columns(preprocessor: Preprocessor, extremes: bool = True) -> pd.DataFrame:
+    """A line per column. A column's lowest and highest values are single rows' cells, so they can be left out."""
+    return pd.DataFrame([describe_column(column, extremes) for column in preprocessor.columns])
 
 
 def looks_like_id(column: pd.Series) -> bool:

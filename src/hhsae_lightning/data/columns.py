@@ -261,13 +261,17 @@ class CategoryColumn:
             out[0] = (self.slots(cells) - mean) / scale
 
     def from_slots(self, slots: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Cells for slots. The pooled slot becomes one of the known rare levels, or else the rarest known one."""
-        cells = np.where(slots > self.own, np.nan, slots)
-        pooled, rare = slots == self.own, np.array(self.counts[self.own :], float)
-        if len(rare):
-            cells[pooled] = self.own + random.choice(len(rare), pooled.sum(), p=rare / rare.sum())
-        else:
-            cells[pooled] = self.own - 1 if self.own else np.nan
+        """Cells for slots. Known levels stand in for those seen once while that hardly changes their shares.
+
+        Otherwise such a cell is `len(levels)`: a level that is new.
+        """
+        cells, pooled = np.where(slots > self.own, np.nan, slots), slots == self.own
+        once, counts = self.distinct - len(self.levels), np.array([*self.counts, 0], float)
+        rare = counts * (np.arange(len(counts)) >= self.own)
+        if once > max(rare.sum(), 0.05 * counts.sum()) or not self.levels:
+            rare[-1] = max(once, 1)
+        chances = rare if rare.sum() >= max(once, 1) else counts
+        cells[pooled] = random.choice(len(chances), pooled.sum(), p=chances / chances.sum())
         return cells
 
     def snap(self, features: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -1,11 +1,12 @@
 """A table that is split, with a preprocessor fitted on its training rows: what every stage takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hhsae_lightning.data.checks import find_warnings
+from hhsae_lightning.data.notices import without_cells
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table, digest
@@ -18,6 +19,7 @@ class Part:
     table: Table
     rows: np.ndarray
     preprocessor: Preprocessor
+    corrected: np.ndarray | None = None  # (rows,): the weights, where `sample` has changed them
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,6 +41,8 @@ class Part:
     @cached_property
     def weights(self) -> np.ndarray:
         """How many rows each one stands for (rows,)."""
+        if self.corrected is not None:
+            return self.corrected
         return np.ones(len(self)) if self.table.weights is None else self.table.weights[self.rows]
 
     @property
@@ -52,18 +56,36 @@ class Part:
 
     @property
     def ids(self) -> np.ndarray:
-        """The id column, or else the row's place in the table."""
-        return self.rows if self.table.id is None else self.table.hidden[self.table.id].iloc[self.rows].to_numpy()
+        """The id column; or the line in the file, as `part.csv:17` if there are several; or else the place."""
+        table = self.table
+        if table.id is not None:
+            return table.hidden[table.id].iloc[self.rows].to_numpy()
+        if table.lines is None:
+            return self.places
+        lines = table.lines[self.rows]
+        return lines if table.files is None else table.files[self.rows] + ":" + lines.astype(str).astype(object)
 
     def select(self, places: np.ndarray) -> "Part":
-        return Part(self.table, self.rows[places], self.preprocessor)
+        corrected = None if self.corrected is None else self.corrected[places]
+        return Part(self.table, self.rows[places], self.preprocessor, corrected)
 
     def sample(self, most: int, seed: int) -> "Part":
-        """At most `most` rows, at random within each class, so that both keep their share."""
+        """At most `most` rows, at random within each class, so that both keep their share.
+
+        Where the other rows are already a thin sample, up to half of the rows go to the cases, and the weights
+        are corrected so that each class keeps its total.
+        """
         if len(self) <= most:
             return self
         order = np.lexsort((np.random.default_rng(seed).random(len(self)), self.y))
-        return self.select(np.sort(order[np.linspace(0, len(self) - 1, most).astype(int)]))
+        others, cases = order[self.y[order] == 0], order[self.y[order] == 1]
+        scarce = most > 1 and 0 < len(cases) < len(others)
+        if not (scarce and 2 * self.weights[cases].mean() <= self.weights[others].mean()):
+            return self.select(np.sort(order[np.linspace(0, len(self) - 1, most).astype(int)]))
+        cases = cases[: most // 2]
+        kept = self.select(np.sort(np.concatenate([cases, others[: most - len(cases)]])))
+        factors = np.bincount(self.y, self.weights) / np.bincount(kept.y, kept.weights)
+        return replace(kept, corrected=kept.weights * factors[kept.y])
 
 
 @dataclass(frozen=True)
@@ -91,6 +113,10 @@ class Dataset:
     @cached_property
     def warnings(self) -> list[str]:
         return find_warnings(self.table, Split(self.train.rows, self.val.rows, self.test.rows), self.hashes)
+
+    @property
+    def warnings_without_cells(self) -> list[str]:
+        return without_cells(self.warnings)
 
     def digest(self, rows: np.ndarray | slice = slice(None)) -> str:
         return digest(self.hashes[rows], self.table.y[rows])

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from hhsae_lightning.data.cells import fold
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
+from hhsae_lightning.data.frames import named_frame
 from hhsae_lightning.data.reading import LAYOUT_HINT
 from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.errors import UserError, listing
@@ -91,8 +92,9 @@ class Preprocessor:
             raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
 
-    def read(self, frame: pd.DataFrame, settings: ReadSettings = PLAIN) -> np.ndarray:
-        """Raw rows -> cells (rows, n_columns). Each column's kind is the fitted one."""
+    def read(self, frame: Any, settings: ReadSettings = PLAIN) -> np.ndarray:
+        """Raw rows, in pandas, Polars or Arrow -> cells (rows, n_columns). Each column's kind is the fitted one."""
+        frame = frame if isinstance(frame, pd.DataFrame) else named_frame(frame)
         cells = np.empty((len(frame), len(self.columns)), order="F")
         for place, (column, name, span) in enumerate(zip(self.columns, self.locate(frame), self.spans, strict=True)):
             cells[:, place] = column.read(frame[name], settings) if span.stop > span.start else column.usual

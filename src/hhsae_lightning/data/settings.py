@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass, field
+from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
 
@@ -53,3 +54,36 @@ class DataSettings(ReadSettings):
         check_range(self, "data.", "split_seed", 0)
         if self.val_share + self.test_share >= 1:
             raise UserError("data.val_share and data.test_share leave no rows to train on. Lower them.")
+
+
+@dataclass(frozen=True)
+class TransferSettings(DataSettings):
+    source: Any = None  # the domain, or a list of them, to train on; by default all but the target
+    target: Any = None  # the domain, or a list of them, to test on
+
+
+@dataclass(frozen=True)
+class TableSettings(TransferSettings):
+    path: str | None = None  # a file, or a folder or pattern of parts
+    label: str | None = None
+    positive: str | None = None  # by default 1, true or yes
+    drop: list[str] = field(default_factory=list)
+    id: str | None = None
+    group: str | None = None  # rows that share a value stay in one split
+    time: str | None = None  # train on the earliest rows, test on the latest
+    domain: str | None = None  # the column that `source` and `target` are values of
+    test_from: str | None = None  # rows whose `time` is this or later are the test rows
+    split: str | None = None  # a column that says train, val or test
+    weight: str | None = None  # a column that says how many rows each one stands for
+    max_others: int | None = None  # keep every case and this many other rows; None does so only for a huge table
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "data.", "max_others", 1)
+        if self.domain is None and (self.source is not None or self.target is not None):
+            raise UserError("data.source and data.target need data.domain=COLUMN, the column that holds them.")
+        if self.test_from is not None and self.time is None:
+            raise UserError("data.test_from needs data.time=COLUMN, the column that it cuts.")
+        chosen = [f"data.{name}" for name in ("domain", "test_from", "split") if getattr(self, name) is not None]
+        if len(chosen) > 1:
+            raise UserError(f"{' and '.join(chosen)} each choose the test rows. Keep one of them.")

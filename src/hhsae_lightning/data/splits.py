@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.data.settings import DataSettings
-from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
 
 FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
@@ -26,13 +26,15 @@ def thin(table: Table, settings: DataSettings, random: np.random.Generator) -> T
         table = table.take(np.sort(random.choice(len(table.y), settings.max_rows, replace=False)))
         table = table.noted(f"A random sample of {settings.max_rows:,} rows is used.")
     if settings.prevalence is not None:
-        if settings.prevalence > table.y.mean():
+        weights = table.row_weights()
+        if settings.prevalence > (own := np.average(table.y, weights=weights)):
             raise UserError(
-                f"data.prevalence={settings.prevalence:g} is above the table's own {table.y.mean():.4f}. "
+                f"data.prevalence={settings.prevalence:g} is above the table's own {own:.4f}. "
                 "Positives can only be thinned: lower it, or leave it out."
             )
         positives, negatives = np.flatnonzero(table.y), np.flatnonzero(table.y == 0)
-        kept = random.permutation(positives)[: round(len(negatives) / (1 / settings.prevalence - 1))]
+        wanted = weights[negatives].sum() / (1 / settings.prevalence - 1) / weights[positives].mean()
+        kept = random.permutation(positives)[: round(wanted)]
         table = table.take(np.sort(np.concatenate([negatives, kept])))
         table = table.noted(f"Positives are thinned from {len(positives):,} to {len(kept):,}.")
     return table
@@ -48,27 +50,33 @@ def stratified_places(y: np.ndarray, groups: np.ndarray, random: np.random.Gener
     return places[groups]
 
 
-def timed_places(time: pd.Series, groups: np.ndarray) -> np.ndarray:
+def timed_places(time: pd.Series, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """As above, in order of time. Equal times stay together, and a group stands at its first row."""
-    return (time.groupby(groups).transform("min").rank().to_numpy() - 0.5) / len(time)
+    moments = pd.factorize(time.groupby(groups).transform("min"), sort=True)[0]
+    sizes = np.bincount(moments, weights)
+    return ((np.cumsum(sizes) - sizes / 2) / sizes.sum())[moments]
 
 
 def split_rows(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:
-    groups, target = table.groups(), table.is_target
-    pool = np.arange(len(table.y))
-    if target is not None:  # a group with rows in both domains would leak
-        pool = np.flatnonzero(~np.isin(groups, groups[target]))
-    if table.time is None:
-        places = stratified_places(table.y[pool], groups[pool], random)
+    groups, everything = table.groups(), np.arange(len(table.y))
+    given = table.assigned if table.is_target is None else np.where(table.is_target, TEST, TRAIN)
+    # A group with rows on both sides would leak.
+    pool = everything if given is None else np.flatnonzero(~np.isin(groups, groups[given == TEST]))
+    test_from = 1 - settings.test_share if given is None else 1
+    if given is not None and (given == VAL).any():
+        part = given[pool]
     else:
-        places = timed_places(table.hidden[table.time].iloc[pool], groups[pool])
-    test_from = 1 - settings.test_share if target is None else 1
-    part = np.digitize(places, [test_from - settings.val_share, test_from])
-    split = Split(pool[part == 0], pool[part == 1], pool[part == 2] if target is None else np.flatnonzero(target))
+        if table.time is None:
+            places = stratified_places(table.y[pool], groups[pool], random)
+        else:
+            places = timed_places(table.hidden[table.time].iloc[pool], groups[pool], table.row_weights()[pool])
+        part = np.digitize(places, [test_from - settings.val_share, test_from])
+    test = pool[part == TEST] if given is None else np.flatnonzero(given == TEST)
+    split = Split(pool[part == TRAIN], pool[part == VAL], test)
 
     for name, rows in split._asdict().items():
         positives = int(table.y[rows].sum())
-        needed = name != "test" or test_from < 1 or target is not None
+        needed = name != "test" or test_from < 1 or len(test) > 0 or table.is_target is not None
         if needed and min(positives, len(rows) - positives) < FEWEST[name]:
             raise UserError(
                 f"Too few {'positives' if positives < FEWEST[name] else 'negatives'} to split: the {name} rows would "

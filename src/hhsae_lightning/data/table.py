@@ -7,9 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import infer
+from hhsae_lightning.data.cells import fold, id_text, infer
 from hhsae_lightning.data.labels import Label
+from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.errors import UserError
+
+TRAIN, VAL, TEST = 0, 1, 2
 
 
 @dataclass(frozen=True)
@@ -33,20 +37,47 @@ class Table:
     origin: str = ""  # the same for every seed's draw from one source
     weights: np.ndarray | None = None  # (rows,): how many rows each one stands for; None for one each
     places: np.ndarray | None = None  # (rows,): each row's place in the source; None while no row is left out
+    lines: np.ndarray | None = None  # (rows,): each row's line in its file; None where there is no file
+    files: np.ndarray | None = None  # (rows,): the name of that file, in a table of several parts
+    assigned: np.ndarray | None = None  # (rows,): the split that the user chose: TRAIN, VAL or TEST
 
     def take(self, rows: np.ndarray) -> "Table":
+        def of(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[rows]
+
         return replace(
             self,
             features=self.features.iloc[rows].reset_index(drop=True),
             y=self.y[rows],
             hidden=self.hidden.iloc[rows].reset_index(drop=True),
-            is_target=None if self.is_target is None else self.is_target[rows],
-            weights=None if self.weights is None else self.weights[rows],
+            is_target=of(self.is_target),
+            weights=of(self.weights),
             places=rows if self.places is None else self.places[rows],
+            lines=of(self.lines),
+            files=of(self.files),
+            assigned=of(self.assigned),
         )
+
+    def hiding(self, name: str, setting: str) -> "Table":
+        """The table with one more column in `hidden`, as text. `setting` is what named it, for messages."""
+        if fold(name) == fold(self.label.name):
+            raise UserError(f"{setting} names the label {self.label.name!r}. Name another column.")
+        name = find_column(dict.fromkeys([*self.hidden, *self.features]), name, setting)
+        if name not in self.features:
+            return self
+        hidden = self.hidden.assign(**{name: id_text(self.features[name])})
+        warnings = tuple(warning for warning in self.warnings if getattr(warning, "column", None) != name)
+        return replace(self, features=self.features.drop(columns=name), hidden=hidden, warnings=warnings)
+
+    def hidden_column(self, name: str, setting: str) -> pd.Series:
+        """A column of `hidden`, in any letter case."""
+        return self.hidden[find_column(self.hidden, name, setting)]
 
     def noted(self, note: str) -> "Table":
         return replace(self, notes=(*self.notes, note))
+
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     def groups(self) -> np.ndarray:
         """A number per row (rows,). A row with no group is a group of its own."""

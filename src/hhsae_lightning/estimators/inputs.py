@@ -11,16 +11,18 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, validate_data
 
+from hhsae_lightning.data.frames import as_pandas, batch_rows, unique_names
 from hhsae_lightning.data.labels import Label, label_key
-from hhsae_lightning.data.reading import batch_rows, unique_names
 from hhsae_lightning.errors import UserError, check_choice, listing
 
 Settings = TypeVar("Settings")
 
 
 def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
-    """A DataFrame is taken as it is, and its columns are later found by name. An array goes by position."""
-    named = isinstance(X, pd.DataFrame) and (not reset or all(isinstance(name, str) for name in X.columns))
+    """A frame of any library is taken as it is, and its columns are later found by name. An array goes by position."""
+    if (rows := as_pandas(X)) is not None:
+        X = rows
+    named = isinstance(X, pd.DataFrame) and (not reset or any(isinstance(name, str) for name in X.columns))
     if named and (reset or hasattr(estimator, "feature_names_in_")) and not isinstance(X.columns, pd.RangeIndex):
         frame = X.set_axis(unique_names(X.columns), axis=1)
         if reset:

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hhsae_lightning.data.cache import cached_table
-from hhsae_lightning.data.domains.table import TransferSettings, as_transfer
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule, existing_folder
+from hhsae_lightning.data.settings import TransferSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.transfer import as_transfer
 from hhsae_lightning.errors import UserError, check_range, listing
 
 VITALS = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp"]
@@ -44,6 +45,11 @@ def read_stay(path: Path, columns: dict[str, pa.DataType]) -> pa.Table:
         raise UserError(f"Cannot read {path}: {error}. Download it again, or move it out of the folder.") from error
 
 
+def hospital_of(path: Path) -> str:
+    """The older download calls hospital A's folder `training`."""
+    return "A" if path.parent.name == "training" else path.parent.name.removeprefix("training_set")
+
+
 def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
     """Stays of at least `hours` rows with no sepsis label among those."""
     names = read_stay(files[0], {}).column_names
@@ -55,7 +61,7 @@ def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
         labels = stay[LABEL].to_numpy()
         if len(stay) >= hours and not labels[:hours].any():
             windows.append(stay.to_batches()[0][:hours].to_tensor(null_to_nan=True).to_numpy())
-            stays.append((path.stem, path.parent.name.removeprefix("training_set"), int(labels.any())))
+            stays.append((path.stem, hospital_of(path), int(labels.any())))
     if not stays:
         raise UserError(f"No stay has {hours} rows free of sepsis. Lower data.hours.")
     hourly = pd.DataFrame(np.concatenate(windows), columns=names).groupby(np.arange(len(stays)).repeat(hours))
@@ -75,7 +81,7 @@ class SepsisDataModule(DataModule):
         if not files:
             raise UserError(f"No .psv files were found. Set data.root to {WANTED}.")
         stays = cached_table(
-            settings.cache, "sepsis", files, settings.hours, lambda _: summarize_stays(files, settings.hours)
+            settings.cache, "sepsis-stays", files, settings.hours, lambda _: summarize_stays(files, settings.hours)
         )
         hidden, y = stays[["patient", "hospital"]], stays["sepsis"].to_numpy()
         features = stays.drop(columns=["patient", "hospital", "sepsis"])

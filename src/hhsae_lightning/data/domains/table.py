@@ -1,60 +1,82 @@
-"""`data=table`: the user's own file."""
+"""`data=table`: the user's own file, folder of parts, or data frame."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import as_levels, infer, level_key
-from hhsae_lightning.data.labels import read_label
+from hhsae_lightning.data import sampling
+from hhsae_lightning.data.cells import as_levels, as_numbers, id_text, infer, level_key
+from hhsae_lightning.data.frames import batch_rows, named_frame
+from hhsae_lightning.data.labels import label_key, read_label
 from hhsae_lightning.data.module import DataModule
-from hhsae_lightning.data.reading import find_column, id_text, read_batches
-from hhsae_lightning.data.settings import DataSettings
+from hhsae_lightning.data.notices import quote
+from hhsae_lightning.data.reading import Batch, find_column, read_parts
+from hhsae_lightning.data.settings import TableSettings, TransferSettings
 from hhsae_lightning.data.table import Table, infer_frame
-from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.data.totals import totals_rows
+from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer, domain_rows
+from hhsae_lightning.errors import UserError
 
-ROLES = ("id", "group", "time", "domain")
+__all__ = ["TableDataModule", "TableSettings", "TransferSettings", "as_transfer"]
 
-
-@dataclass(frozen=True)
-class TransferSettings(DataSettings):
-    source: str | None = None  # the domain to train on; by default all but the target
-    target: str | None = None  # the domain to test on
+ROLES = ("id", "group", "time", "domain", "split", "weight")
 
 
-@dataclass(frozen=True)
-class TableSettings(TransferSettings):
-    path: str | None = None
-    label: str | None = None
-    positive: str | None = None  # by default 1, true or yes
-    drop: list[str] = field(default_factory=list)
-    id: str | None = None
-    group: str | None = None  # rows that share a value stay in one split
-    time: str | None = None  # train on the earliest rows, test on the latest
-    domain: str | None = None  # the column that `source` and `target` are values of
+def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings:
+    changes: dict = {}
+    for role in ("label", *ROLES):
+        if (wanted := getattr(settings, role)) is not None:
+            changes[role] = find_column(names, wanted, f"data.{role}")
+    for role in ("drop", "categorical", "numeric"):
+        changes[role] = [find_column(names, name, f"data.{role}") for name in getattr(settings, role)]
+    for role in ROLES:
+        if changes.get(role) == changes["label"]:
+            raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
+    return replace(settings, **changes)
 
 
-def as_transfer(table: Table, domain: str, settings: TransferSettings) -> Table:
-    """Keep the source and target rows, and mark the target's."""
-    codes, values = as_levels(table.hidden[domain])
+def strata_of(rows: pd.DataFrame, settings: TableSettings) -> np.ndarray:
+    """Which rows are sampled together, if the table is too large to keep whole -> (rows,)."""
 
-    def rows_of(setting: str) -> np.ndarray:
-        wanted = getattr(settings, setting)
-        places = [place for place, value in enumerate(values) if level_key(value) == level_key(wanted)]
-        if wanted is None or not places:
-            raise UserError(f"data.{setting} is {wanted!r}. Set it to a value of {domain!r}: {listing(values)}.")
-        return np.isin(codes, places)
+    def stratum(value: str) -> int:
+        if label_key(value) == label_key(settings.positive or 1) or level_key(value) == level_key(settings.positive):
+            return sampling.CASE
+        return sampling.OTHER if settings.positive is not None or label_key(value) == "0" else sampling.ODD
 
-    target = rows_of("target")
-    source = (codes >= 0) & ~target if settings.source is None else rows_of("source")
-    if (source & target).any():
-        raise UserError("data.source and data.target are the same domain. Name two different ones.")
-    table = replace(table, is_target=target).take(np.flatnonzero(source | target))
-    return table.noted(
-        f"Transfer on {domain}: {source.sum():,} source rows ({settings.source or 'all others'}) "
-        f"-> {target.sum():,} target rows ({settings.target})."
-    )
+    codes, values = as_levels(rows[settings.label])
+    strata = np.array([*map(stratum, values), sampling.ODD])[codes]
+    if settings.domain is None:
+        return strata
+    source, target = domain_rows(rows[settings.domain], settings)
+    return np.where(target, strata + sampling.TARGET, np.where(source, strata, sampling.ODD))
+
+
+def read_weights(column: pd.Series, settings: TableSettings) -> np.ndarray:
+    weights = as_numbers(column, replace(settings, numeric=[column.name]))
+    if (bad := ~(weights >= 0)).any() or not weights.any():
+        found = f"{bad.sum():,} rows have {quote(column[bad].unique())}" if bad.any() else "all are 0"
+        raise UserError(f"data.weight={column.name} needs a number of 0 or more in every row, but {found}.")
+    return weights
+
+
+def read_times(column: pd.Series, settings: TableSettings) -> pd.Series:
+    times, _ = infer(column, settings)
+    if times.dtype == "category":
+        times = infer(pd.to_datetime(column, format="ISO8601", errors="coerce"), settings)[0]
+    if times.isna().any():
+        raise UserError(
+            f"data.time={column.name} needs a date or a number in every row, but {times.isna().sum():,} rows "
+            f"have neither, such as {column[times.isna()].iloc[0]!r}. Correct them, or split another way."
+        )
+    return times
+
+
+def from_on(times: pd.Series, settings: TableSettings) -> np.ndarray:
+    return (times >= (pd.Timestamp if times.dtype.kind == "M" else float)(settings.test_from)).to_numpy()
 
 
 class TableDataModule(DataModule):
@@ -63,59 +85,70 @@ class TableDataModule(DataModule):
     derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see
 
     def read(self) -> Table:
-        settings = self.settings
+        batches = self.batches()
+        first = next(batches)
+        settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
+        (raw, facts), seen = sampling.collect(
+            chain([first], batches), lambda rows: strata_of(rows, settings), settings.max_others, bool(settings.domain)
+        )
+        notes = [note] if (note := sampling.describe(facts, seen)) else []
+        warnings = []
+        if totals := totals_rows(raw, str(settings.label), facts["file"].to_numpy()):
+            lines = ", ".join(str(line) for line in facts["line"].iloc[totals[:5]])
+            warnings.append(f"The last row (line {lines}) looks like a row of totals, and is left out.")
+            raw = raw.drop(index=totals)
+        raw = self.edit(raw)
+        y, label = read_label(raw.pop(settings.label), settings.positive)
+        facts = facts.loc[raw.index]
+        if (y < 0).any():
+            notes.append(f"{facts['weight'][y < 0].sum():,.0f} rows have no label and are left out.")
+            raw, facts, y = raw[y >= 0], facts[y >= 0], y[y >= 0]
+        raw = raw.reset_index(drop=True)
+
+        weights = facts["weight"].to_numpy()
+        if settings.weight is not None:
+            weights = weights * read_weights(raw[settings.weight], settings)
+        times = {} if settings.time is None else {settings.time: read_times(raw[settings.time], settings)}
+        aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *self.derived}
+        hidden = {name: id_text(raw.pop(name)) for name in list(raw) if name in aside} | times
+        features, doubts = infer_frame((raw.pop(name) for name in list(raw)), settings)
+        table = Table(
+            self.table_name(), features, y, label, pd.DataFrame(hidden, index=raw.index),
+            settings.id, settings.group, settings.time,
+            notes=tuple(notes),
+            warnings=(*warnings, *doubts),
+            weights=None if (weights == 1).all() else weights,
+            places=facts["place"].to_numpy(),
+            lines=None if settings.path is None else facts["line"].to_numpy(),
+            files=facts["file"].to_numpy() if first.file else None,
+        )  # fmt: skip
+        if unweighted := int((weights == 0).sum()):
+            table = table.take(np.flatnonzero(weights)).noted(f"{unweighted:,} rows have weight 0 and are left out.")
+        if settings.domain is not None:
+            return as_transfer(table, settings.domain, settings)
+        if settings.test_from is not None:
+            return as_cut(table, from_on(table.hidden[settings.time], settings), settings.test_from)
+        return table if settings.split is None else as_marked(table, settings.split)
+
+    def batches(self) -> Iterator[Batch]:
+        settings, frame = self.settings, getattr(self, "frame", None)
+        if frame is not None and (settings.path is not None or settings.label is None):
+            raise UserError("With frame=, give label=COLUMN and no path.")
+        if frame is not None:
+            rows = named_frame(frame)
+            size = batch_rows(rows.shape[1])
+            return (Batch(rows.iloc[start : start + size]) for start in range(0, max(len(rows), 1), size))
         if settings.path is None or settings.label is None:
             raise UserError(
                 "Say which table to use: data.path=FILE data.label=COLUMN. "
                 "Or try +experiment=ieee_zero_shot, or see --help."
             )
-        if settings.domain is None and (settings.source or settings.target):
-            raise UserError("data.source and data.target need data.domain=COLUMN, the column that holds them.")
-        batches = read_batches(settings.path, settings, [settings.label])
-        first = next(batches)
-        settings = self.with_exact_names(list(first.columns))  # fails before the long read
-        raw = self.edit(pd.concat([first, *batches], ignore_index=True))
+        return read_parts(settings.path, settings, [settings.label])
 
-        y, label = read_label(raw.pop(settings.label), settings.positive)
-        notes = []
-        if unlabelled := int((y < 0).sum()):
-            notes.append(f"{unlabelled:,} rows have no label and are left out.")
-            raw, y = raw[y >= 0].reset_index(drop=True), y[y >= 0]
-        aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *self.derived}
-        hidden = pd.DataFrame({name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, index=raw.index)
-        if settings.time is not None:
-            hidden[settings.time] = self.times(hidden[settings.time])
-        features, warnings = infer_frame((raw.pop(name) for name in list(raw)), settings)
-        name = settings.name or Path(str(settings.path)).name.split(".")[0]
-        table = Table(
-            name, features, y, label, hidden, settings.id, settings.group, settings.time,
-            notes=tuple(notes), warnings=tuple(warnings),
-        )  # fmt: skip
-        return table if settings.domain is None else as_transfer(table, settings.domain, settings)
+    def table_name(self) -> str:
+        steps = [step.split(".")[0] for step in Path(self.settings.path or "").parts if not set(step) & set("*?")]
+        return self.settings.name or next(filter(None, reversed(steps)), "table")
 
     def edit(self, raw: pd.DataFrame) -> pd.DataFrame:
-        """A subclass's chance to change the cells before they are typed."""
+        """A subclass's chance to change the cells before they are typed. Rows keep their index."""
         return raw
-
-    def with_exact_names(self, names: list[str]) -> TableSettings:
-        changes: dict = {}
-        for role in ("label", *ROLES, "drop", "categorical", "numeric"):
-            wanted = getattr(self.settings, role)
-            if isinstance(wanted, list):
-                changes[role] = [find_column(names, name, f"data.{role}") for name in wanted]
-            elif wanted is not None:
-                changes[role] = find_column(names, wanted, f"data.{role}")
-        if changes["label"] in map(changes.get, ROLES):
-            raise UserError(f"The label {changes['label']!r} cannot also be the id, group, time or domain column.")
-        return replace(self.settings, **changes)
-
-    def times(self, column: pd.Series) -> pd.Series:
-        times, _ = infer(column, self.settings)
-        if times.dtype == "category":
-            times = infer(pd.to_datetime(column, format="ISO8601", errors="coerce"), self.settings)[0]
-        if times.isna().any():
-            raise UserError(
-                f"data.time={column.name} needs a date or a number in every row, but {times.isna().sum():,} rows "
-                f"have neither, such as {column[times.isna()].iloc[0]!r}. Correct them, or split another way."
-            )
-        return times

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from hhsae_lightning.data.domains.table import TransferSettings, as_transfer
+from hhsae_lightning.data.domains.ieee.standin import write_standin
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule, existing_folder
-from hhsae_lightning.data.settings import DataSettings
-from hhsae_lightning.data.standins.ieee import write_standin
+from hhsae_lightning.data.settings import DataSettings, TransferSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.transfer import as_transfer
 from hhsae_lightning.errors import UserError, check_choice, listing
 
 ID, LABEL = "TransactionID", "isFraud"

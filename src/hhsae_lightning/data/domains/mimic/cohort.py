@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-from hhsae_lightning.data.reading import literal_path
+from hhsae_lightning.data.database import connect, literal_path
 from hhsae_lightning.errors import UserError
 
 EVENTS = "subject_id::BIGINT AS subject_id, hadm_id::BIGINT AS hadm_id, itemid::INT AS itemid, charttime, valuenum"
@@ -137,9 +137,9 @@ def family_titles(database: duckdb.DuckDBPyConnection) -> dict[str, str]:
 
 def build_cohort(files: dict[str, Path], query: Query, scratch: Path) -> pd.DataFrame:
     """A row per admission, with its codes and item means. `attrs` holds the flow and the titles."""
-    config: dict = {"memory_limit": "2GB", "temp_directory": str(scratch), "preserve_insertion_order": False}
     try:
-        with duckdb.connect(config=config) as database:
+        with connect(gigabytes=2, scratch=scratch) as database:
+            database.execute("SET preserve_insertion_order = false")
             open_tables(database, files)
             flow = select_admissions(database, query)
             cohort = database.execute("SELECT hadm_id, subject_id, is_case, age, codes FROM cohort ORDER BY 1").df()

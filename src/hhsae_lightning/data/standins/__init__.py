@@ -1,1 +1,0 @@
-"""SIMULATED files in the layouts of data sets that may not be shared. They prove loaders, not science."""
