@@ -12,6 +12,7 @@ defaults:
   - override hydra/job_logging: none
 
 hydra:
+  output_subdir: null  # a run writes .hydra/ itself, at its end: Hydra would overwrite a finished run's at the start
   run:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:

@@ -3,4 +3,4 @@
 defaults:
   - override /hydra/sweeper: optuna
 hydra:
-  sweeper: {direction: maximize, n_trials: 20, n_jobs: 1, sampler: {seed: 0}}
+  sweeper: {direction: maximize, n_trials: 20, n_jobs: 1, max_failure_rate: 1.0, sampler: {seed: 0}}

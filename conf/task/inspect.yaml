@@ -1,3 +1,3 @@
 # @package _global_
 task: inspect
-hydra: {run: {dir: .}, output_subdir: null}  # it has no run folder
+hydra: {run: {dir: .}}  # it has no run folder

@@ -1,5 +1,6 @@
 """python -m hhsae_lightning"""
 
+import gc
 import sys
 
 from hhsae_lightning.errors import UserError
@@ -14,13 +15,20 @@ python -m hhsae_lightning ...
       [data.id=COLUMN] [data.group=COLUMN] [data.time=COLUMN]
       [data.domain=COLUMN data.source=VALUE data.target=VALUE]
       [stages=[probes,discovery,risk,synthesis,report]] [seed=N] [hydra.run.dir=DIR]
+      [discovery.keep=MODEL_DIR] [discovery.examples=COLUMN]    keep earlier kinds; name some cases
   -m ... ablation=full,no_l0 seed=0,1,2 [hydra.sweep.dir=DIR]   a sweep, and its dashboard
 
   task=inspect data=table data.path=FILE data.label=COLUMN  how the file is read; no training
   task=score   model_dir=DIR input=FILE output=FILE         module, risk and reasons per row
+      [budget=200] or [budget=1%]                           mark the rows to look at first
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead
+  task=review  model_dir=DIR edits=FILE input=FILE output=DIR   rename, merge, drop and add kinds
+  task=check   model_dir=DIR input=FILE [hydra.run.dir=DIR]     do the kinds hold on new labelled rows?
+      [by=[A,B]] [strict=true]                              per group; exit with an error if not
+  task=export  model_dir=DIR output=FILE.sql|FILE.onnx      the rules as SQL, or the model as ONNX
+      [dialect=postgres] [table=NAME]
   task=compare runs=DIR [hydra.run.dir=DIR]                 one dashboard of many runs
   task=publish runs=DIR                                     upload them, with a W&B workspace
 
@@ -34,8 +42,9 @@ Add --cfg job to see every setting and its value, or --hydra-help for Hydra's ow
 def usage() -> str:
     from hhsae_lightning.tasks import CONF
 
-    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name != "hydra")
-    lines = [f"  {f.name}: {', '.join(sorted(path.stem for path in f.glob('*.yaml')))}" for f in folders]
+    groups = sorted({path.parent for path in CONF.glob("*/**/*.yaml")})
+    options = {group: ", ".join(sorted(path.stem for path in group.glob("*.yaml"))) for group in groups}
+    lines = [f"  {group.relative_to(CONF).as_posix()}: {names}" for group, names in options.items()]
     return USAGE.replace("{groups}", "\n".join(lines))
 
 
@@ -43,14 +52,22 @@ def main() -> int:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(usage())
         return 0
-    from hhsae_lightning.tasks.cli import launch
-
     try:
+        from hhsae_lightning.tasks.cli import launch
+
         return launch()
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # The libraries make millions of objects that stay. Searching them for garbage, as they load and again at exit,
+    # would cost seconds.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -26,6 +26,7 @@ from hhsae_lightning.synthesis.blueprint import Blueprint
 
 FORMAT = 2
 INDEX = "model.json"
+WEIGHTS = f"weights-{'?' * 16}.safetensors"
 PARTS = ("census", "risk", "kinds", "blueprint")
 
 
@@ -75,7 +76,17 @@ def save(model: Model, folder: Path) -> None:
     with replacing(weights) as scratch:
         scratch.write_bytes(content)
     write_text(folder / INDEX, json.dumps(index, allow_nan=False, default=lambda numpy_value: numpy_value.tolist()))
-    for stale in set(folder.glob(f"weights-{'?' * 16}.safetensors")) - {weights}:
+    for stale in set(folder.glob(WEIGHTS)) - {weights}:
+        stale.unlink()
+
+
+def move(source: Path, folder: Path) -> None:
+    """Put a saved model in the place of another on the same disk. As in `save`, the index is the switch."""
+    weights = folder / json.loads((source / INDEX).read_text(encoding="utf-8"))["weights"]
+    folder.mkdir(exist_ok=True)
+    (source / weights.name).replace(weights)
+    (source / INDEX).replace(folder / INDEX)
+    for stale in set(folder.glob(WEIGHTS)) - {weights}:
         stale.unlink()
 
 
@@ -83,13 +94,17 @@ def weights_name(content: bytes) -> str:
     return f"weights-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
-def load(folder: Path) -> Model:
+def find(folder: Path) -> Path:
     """`folder` is a model folder, or a run folder that holds one."""
     folder = folder.expanduser()
-    if not (folder / INDEX).is_file() and (folder / "model" / INDEX).is_file():
-        folder = folder / "model"
-    if not (folder / INDEX).is_file():
-        raise UserError(f"There is no {INDEX} in {folder}. Give the `model` folder of a finished run.")
+    for place in (folder, folder / "model"):
+        if (place / INDEX).is_file():
+            return place
+    raise UserError(f"There is no {INDEX} in {folder}. Give the `model` folder of a finished run.")
+
+
+def load(folder: Path) -> Model:
+    folder = find(folder)
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
         if index["format"] > FORMAT:

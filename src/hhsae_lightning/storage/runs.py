@@ -2,29 +2,42 @@
 
 import json
 import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from hhsae_lightning.data.writing import write_table, write_text
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.storage import models
 
 FORMAT = 1
 RESULTS, JOB, SCORES, REPORT = "results.json", "job.json", "test_scores.parquet", "report.html"
-TEXT = ["name", "column", "feature", "typical", "background", "bin", "id", "truth", "motifs", "atoms", "reading"]
+MODEL = "model"
+UNFINISHED = "unfinished-run"  # a new run's files wait here, until all of them can replace the finished run's
+STOPPED = "It was stopped, or is still running."
+TEXT = [
+    "name", "column", "columns", "feature", "features", "typical", "background", "bin", "id", "truth", "motifs",
+    "atoms", "reading", "rule", "level", "relation", "condition", "module_name",
+]  # fmt: skip
 
 
 def plain(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(plain(content), indent=1, ensure_ascii=False, allow_nan=False))
+def to_json(content: dict[str, Any]) -> str:
+    return json.dumps(plain(content), indent=1, ensure_ascii=False, allow_nan=False)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -45,13 +58,32 @@ class Run:
         """Empty if the stage that makes it did not run."""
         return self.tables.get(name, pd.DataFrame())
 
-    def write(self) -> None:
-        """`results.json` goes last: a folder that has it is finished."""
-        for name, table in self.tables.items():
-            write_table(self.folder / "tables" / f"{name}.csv", table)
-        if self.scores is not None:
-            write_table(self.folder / SCORES, self.scores)
-        write_json(self.folder / RESULTS, {"format": FORMAT, **self.results, "tables": sorted(self.tables)})
+    def write(self, pages: dict[str, str] | None = None) -> None:
+        """Replace the run that is in the folder, if any. `pages` are further text files, by path.
+
+        Every file is written aside first, so an error or a full disk leaves the earlier run whole. A model that waits
+        in `unfinished-run/` moves in with them. `results.json` is written last: a folder that has it is finished.
+        """
+        staging = self.folder / UNFINISHED
+        results = to_json({"format": FORMAT, **self.results, "tables": sorted(self.tables)})
+        files = {f"tables/{name}.csv": table for name, table in self.tables.items()}
+        files |= {} if self.scores is None else {SCORES: self.scores}
+        for name, table in files.items():
+            write_table(staging / name, table)
+        for name, text in (pages or {}).items():
+            write_text(staging / name, text)
+
+        earlier = own_files(self.folder)
+        (self.folder / RESULTS).unlink(missing_ok=True)
+        for path in earlier:
+            path.unlink(missing_ok=True)
+        if (staging / MODEL).is_dir():
+            models.move(staging / MODEL, self.folder / MODEL)
+        for name in (*files, *(pages or {})):
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            (staging / name).replace(self.folder / name)
+        write_text(self.folder / RESULTS, results)
+        discard_unfinished(self.folder)
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
@@ -72,25 +104,61 @@ def read_table(path: Path) -> pd.DataFrame:
     return table.replace(r"^'(?=[=+@-])", "", regex=True)  # the quote that kept it from being a formula
 
 
-def clear(folder: Path) -> None:
-    """Remove what an earlier run wrote here, and nothing else, so that two runs' files never mix."""
-    if (folder / RESULTS).exists():
-        tables = [
-            folder / "tables" / f"{Path(name).name}.csv" for name in read_json(folder / RESULTS).get("tables", [])
-        ]
-        for path in (folder / RESULTS, folder / REPORT, folder / SCORES, *tables):
-            path.unlink(missing_ok=True)
+def earlier_results(folder: Path) -> dict[str, Any]:
+    """Empty if the folder holds no finished run, or a damaged one, which a new run may replace."""
+    try:
+        return read_json(folder / RESULTS)
+    except UserError:
+        return {}
+
+
+def own_files(folder: Path) -> list[Path]:
+    """The pages and tables of the run that is here, and no file of the user's."""
+    tables = [folder / "tables" / f"{Path(name).name}.csv" for name in earlier_results(folder).get("tables", [])]
+    return [folder / REPORT, folder / SCORES, *tables]
+
+
+def growing_model(folder: Path) -> Path:
+    """Where a run saves its model after each stage: never over that of a finished run."""
+    return folder / UNFINISHED / MODEL if (folder / RESULTS).exists() else folder / MODEL
+
+
+def is_unfinished(model: Path) -> bool:
+    """Whether a model folder is that of a run which has not reached its end."""
+    folder = model.absolute().parent
+    return folder.name == UNFINISHED or (
+        model.name == MODEL and (folder / JOB).exists() and not (folder / RESULTS).exists()
+    )
+
+
+def discard_unfinished(folder: Path) -> None:
+    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`. The system drops the lock when a process dies, so it is never stale."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another run is already writing to {folder}. Wait for it to end, or choose another folder."
+        ) from None
+    with lock:
+        yield
 
 
 def find_runs(root: Path) -> tuple[list[Run], pd.DataFrame]:
-    """The finished runs below `root`, and the folder and cause of each that is not."""
+    """The finished training runs below `root`, and the folder and cause of each that is not finished."""
     runs, failed = [], []
     for folder in sorted({path.parent for name in (RESULTS, JOB) for path in root.rglob(name)}):
         try:
             job = read_json(folder / JOB) if (folder / JOB).exists() else {}
             if "error" in job or not (folder / RESULTS).exists():
-                raise UserError(job.get("error", "It was stopped, or is still running."))
-            runs.append(Run.read(folder))
+                raise UserError(job.get("error", STOPPED))
+            if (run := Run.read(folder)).results.get("task", "run") == "run":
+                runs.append(run)
         except UserError as error:
             failed.append((str(folder.relative_to(root)), str(error)))
     return runs, pd.DataFrame(failed, columns=["folder", "cause"])

@@ -1,66 +1,120 @@
-"""Hydra's side of the command line: check, launch, and end a sweep with its dashboard."""
+"""Hydra's side of the command line: check, launch, and turn each job's end into an exit status."""
 
+import argparse
 import os
+import signal
 import sys
-import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.tasks import CONF
+from hhsae_lightning.storage import runs
+from hhsae_lightning.tasks import CONF, terminal
 from hhsae_lightning.tasks.config import register, to_config
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.preflight import preflight
+from hhsae_lightning.threads import set_threads
 
 
-def run_job(tree: DictConfig) -> float:
-    """One job. Returns its objective. In a sweep a failure is recorded, so that the other jobs go on."""
+def read_job(tree: DictConfig) -> Job:
     settings = HydraConfig.get()
-    in_sweep = settings.mode == RunMode.MULTIRUN
     overrides = [override for override in settings.overrides.task if not override.startswith("swept=")]
-    sweep = Path(settings.sweep.dir) if in_sweep else None
-    job = Job(to_config(tree), Path(settings.runtime.output_dir), overrides, dict(settings.runtime.choices), sweep)
+    sweep = Path(settings.sweep.dir).absolute() if settings.mode == RunMode.MULTIRUN else None
+    records = {"config": tree, "hydra": {"hydra": settings}, "overrides": overrides}
+    files = {f".hydra/{name}.yaml": OmegaConf.to_yaml(record) for name, record in records.items()}
+    folder = Path(settings.runtime.output_dir)
+    return Job(to_config(tree), folder, overrides, dict(settings.runtime.choices), sweep, files)
+
+
+@contextmanager
+def check_folder(folder: Path) -> Iterator[None]:
+    """`task=check` writes the same file names as a training run, and must not replace one."""
+    with runs.claim(folder):
+        if (folder / runs.MODEL).is_dir() or (folder / runs.JOB).exists():
+            raise UserError(f"{folder} holds a training run, which this would overwrite. Give another hydra.run.dir.")
+        yield
+
+
+def run_job(tree: DictConfig) -> float | None:
+    """One job. A training run returns its objective, and any other task its exit status."""
+    job = read_job(tree)
+    task = job.config.task
+    set_threads(job.config.threads)
     try:
-        return import_module(f"hhsae_lightning.tasks.{job.config.task}").main(job) or 0.0
-    except Exception as error:
-        if not in_sweep or job.config.task != "run":
+        with ExitStack() as stack:
+            if task == "check":
+                stack.enter_context(check_folder(job.folder))
+            outcome = import_module(f"hhsae_lightning.tasks.{task}").main(job)
+    except (UserError, OSError) as error:
+        if job.sweep is not None:
             raise
-        job.record(error=str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}")
-        print(
-            f"Job {job.name} failed: {error if isinstance(error, UserError) else traceback.format_exc()}",
-            file=sys.stderr,
-        )
-        return 0.0
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None  # Hydra would add a line of its own to any other exception
+    if task != "run" and outcome:
+        raise SystemExit(outcome) if job.sweep is None else UserError(f"Job {job.name} ended with status {outcome}.")
+    return outcome
+
+
+@contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """Unwind, so that scratch files and worker processes go too. Training has its own handler, which saves first."""
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def read_flags() -> tuple[argparse.Namespace, bool]:
+    """The flags that matter here, and whether one of Hydra's other modes or main configs is asked for."""
+    parser = argparse.ArgumentParser("python -m hhsae_lightning", add_help=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--run", "-r", action="store_true")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--cfg", "-c", "--config-path", "-cp", "--config-name", "-cn", dest="other")
+    flags, unknown = parser.parse_known_intermixed_args()
+    return flags, bool(unknown or flags.other)
 
 
 def launch() -> int:
     """Run what `sys.argv` asks for, and return the exit status."""
+    try:
+        return dispatch()
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 128 + signal.SIGTERM  # Lightning's has no code
+
+
+def dispatch() -> int:
     register()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come up to `__main__`, which words them
     entry = hydra.main(str(CONF), "config", version_base="1.3")(run_job)
-    flags = get_args_parser().parse_intermixed_args()
-    if flags.config_path or flags.config_name or flags.cfg or flags.info or flags.hydra_help:
-        entry()  # Hydra's own modes, and main configs that the preflight does not know
+    flags, left_to_hydra = read_flags()
+    if left_to_hydra:
+        entry()
         return 0
     folder = flags.config_dir and str(Path(flags.config_dir).absolute())
+    if folder and not Path(folder).is_dir():
+        raise UserError(f"--config-dir {flags.config_dir} is not a folder.")
     plan = preflight(flags.overrides + ([f"hydra.searchpath=[{folder!r}]"] if folder else []), flags.multirun)
-    if not flags.multirun or plan.task != "run":
-        entry()
-        return 0
+    for warning in plan.warnings:
+        terminal.warn(warning)
+    sys.argv[1:] = [*(["--config-dir", folder] if folder else []), *["-m"] * plan.multirun, *flags.overrides]
+    with ExitStack() as stack:
+        if not plan.trains_here:
+            stack.enter_context(tidy_on_sigterm())
+        if not plan.multirun or plan.task != "run":
+            entry()
+            return 0
 
-    from hhsae_lightning.tasks.compare import write_dashboard
+        from hhsae_lightning.tasks.sweep import run_sweep
 
-    overrides = [override for override in flags.overrides if not override.startswith("hydra.sweep.dir=")]
-    sys.argv[1:] = ["-m", *overrides, f"swept={plan.swept!r}", f"hydra.sweep.dir={str(plan.sweep_dir)!r}"]
-    sys.argv += ["--config-dir", folder] if folder else []
-    try:
-        entry()
-    finally:
-        failed = write_dashboard(plan.sweep_dir, plan.sweep_dir)
-    return int(failed > 0)
+        sys.argv += [f"swept={plan.swept!r}", f"hydra.sweep.dir={str(plan.sweep_dir)!r}"]
+        return run_sweep(entry, plan)

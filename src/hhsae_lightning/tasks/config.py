@@ -1,40 +1,35 @@
 """The whole configuration. Its defaults are the settings classes; the YAML files in conf/ hold what differs."""
 
+import copy
 import hashlib
 import pkgutil
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from importlib import import_module
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hhsae_lightning.data import domains
+from hhsae_lightning.data.domains.table import TableSettings
 from hhsae_lightning.data.module import DataModule
-from hhsae_lightning.errors import UserError, check_choice, check_range
+from hhsae_lightning.errors import UserError, check_choice, check_range, suggestion
+from hhsae_lightning.pipeline.budget import Budget
 from hhsae_lightning.pipeline.recipe import Recipe
-
-NEEDS = {
-    "run": [],
-    "inspect": [],
-    "score": ["model_dir", "input", "output"],
-    "sample": ["model_dir", "output"],
-    "compare": ["runs"],
-    "publish": ["runs"],
-}
+from hhsae_lightning.tasks.catalogue import TASKS
 
 
 @dataclass(frozen=True)
 class LoggerSettings:
-    kind: str = "wandb"
+    kind: str | None = "wandb"  # or csv, or none; a `_target_` beside it names any other Lightning logger
     online: bool = False
-    project: str = "hhsae"
-    entity: str | None = None
+    project: str = "${oc.env:WANDB_PROJECT,hhsae}"
+    entity: str | None = "${oc.env:WANDB_ENTITY,null}"
     rows: bool = False  # also send the maps, whose points are single rows
 
     def __post_init__(self) -> None:
-        check_choice("logger.kind", self.kind, ["wandb", "csv", "none"])
+        check_choice("logger.kind", self.kind, ["wandb", "csv", "none", None])
 
 
 @dataclass(frozen=True)
@@ -59,19 +54,39 @@ class Config(Recipe):
     atoms: Any = None  # {atom: activation to add}
     carriers: str | None = None
     runs: str | None = None
+    budget: str | None = None  # task=score: how many rows can be looked at, as 200 or 1%
+    edits: str | None = None  # task=review: a YAML file
+    by: list[str] = field(default_factory=list)  # task=check: columns whose groups each get the main figures
+    strict: bool = False  # task=check: exit with an error when something no longer holds
+    dialect: str = "duckdb"  # task=export: of the SQL
+    table: str = "input"  # task=export: what the SQL selects from
+    allow_import: bool = False  # let a saved model import the class of its own activation
+
+    # Not settings: `to_config` puts here what stands beside a `_target_` in `data` or `logger`
+    own_data: dict[str, Any] = field(default_factory=dict)
+    own_logger: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("task", self.task, NEEDS)
+        check_choice("task", self.task, TASKS)
         check_choice("paper", self.paper, [None, "mimic", "ieee"])
         check_range(self, "", "seed", 0, 2**31 - 1000)
         check_range(self, "", "threads rows", 1)
         if self.atoms is not None and not isinstance(self.atoms, dict):
             raise UserError(f"atoms is {self.atoms!r}. Write it as 'atoms={{17:2.0,40:-1}}', with the quotes.")
-        if missing := [key for key in NEEDS[self.task] if getattr(self, key) is None]:
+        if self.budget is not None:
+            Budget.parse(self.budget)
+        if missing := [key for key in TASKS[self.task].needs if getattr(self, key) is None]:
             raise UserError(f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help.")
         if not self.objective.startswith("val/"):
             raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
+
+    def record(self) -> dict[str, Any]:
+        """As plain values, in the shape in which they were given."""
+        settings = asdict(self)
+        settings["data"] |= settings.pop("own_data")
+        settings["logger"] |= settings.pop("own_logger")
+        return settings
 
 
 def domain(kind: str) -> Any:
@@ -100,14 +115,48 @@ def job_folder(overrides: str) -> str:
 
 def register() -> None:
     store = ConfigStore.instance()
-    store.store("schema", unfrozen(Config))
+    schema = unfrozen(Config)
+    with open_dict(schema):
+        del schema["own_data"], schema["own_logger"]
+    OmegaConf.set_struct(schema.logger, False)  # any logger's arguments may stand here; `to_config` finds the typos
+    store.store("schema", schema)
     for file in pkgutil.iter_modules(domains.__path__):
         store.store(f"{file.name}_schema", unfrozen(domain(file.name).Settings(kind=file.name)), "data")
     OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
 
 
+def split_data(tree: DictConfig) -> dict[str, Any]:
+    """With a `_target_` in `data`, return it and the keys that were set. `tree` keeps those that a table has."""
+    given: Any = OmegaConf.to_container(tree.data)
+    if "_target_" not in given:
+        return {}
+    schema = OmegaConf.get_type(tree.data)
+    defaults = asdict(schema(kind=given["kind"])) if is_dataclass(schema) else {}  # type: ignore[operator]
+    own = {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
+    known = {setting.name for setting in fields(TableSettings)}
+    tree.data = OmegaConf.merge(unfrozen(TableSettings), {key: own[key] for key in known & set(own)})
+    return own
+
+
+def split_logger(tree: DictConfig) -> dict[str, Any]:
+    """Take out of `tree` the keys that are a `_target_`'s own, and return them."""
+    known = [setting.name for setting in fields(LoggerSettings)]
+    given: Any = OmegaConf.to_container(tree.logger)
+    own = {key: value for key, value in given.items() if key not in known}
+    for key in own:
+        if "_target_" not in own:
+            raise UserError(f"There is no setting 'logger.{key}'.{suggestion(key, known)} --cfg job lists them.")
+        del tree.logger[key]
+    return own
+
+
 def to_config(tree: DictConfig) -> Config:
     """Runs every settings class's own checks."""
+    tree = copy.deepcopy(tree)
+    with open_dict(tree):
+        tree.pop("hydra", None)
+        OmegaConf.resolve(tree)
+        own_data, own_logger = split_data(tree), split_logger(tree)
     config = OmegaConf.to_object(tree)
     assert isinstance(config, Config)
-    return config
+    return replace(config, own_data=own_data, own_logger=own_logger)

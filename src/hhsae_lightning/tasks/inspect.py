@@ -9,4 +9,4 @@ def main(job: Job) -> None:
     data = job.load()
     terminal.show("Columns, as found on training rows", describe_columns(data.preprocessor))
     print()
-    terminal.show_data(data)
+    terminal.show_data(data, data.warnings, most=None)

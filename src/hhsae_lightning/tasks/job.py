@@ -1,13 +1,14 @@
 """One job of a command: its settings, its folder, and its place in a sweep."""
 
-import hashlib
-import json
 import time
-from dataclasses import asdict, dataclass, field
+import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.storage.runs import JOB, write_json
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.storage import models, runs
+from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config, domain
 
 
@@ -18,6 +19,7 @@ class Job:
     overrides: list[str]
     choices: dict[str, str]  # the option taken in each config group
     sweep: Path | None = None
+    hydra_files: dict[str, str] = field(default_factory=dict)  # Hydra's record of the job, by path in its folder
     started: float = field(default_factory=time.perf_counter)
 
     @property
@@ -26,18 +28,27 @@ class Job:
         own = [override for override in self.overrides if override.split("=")[0].lstrip("+") in self.config.swept]
         return " ".join(own) or self.folder.name
 
-    def fingerprint(self, data: Dataset, *keys: str) -> str:
-        """Changes when the rows, their split or any of the named settings do."""
-        settings = asdict(self.config)
-        facts = [data.digest(), data.digest(data.train.rows), *(settings[key] for key in ("seed", "model", *keys))]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
-
     def load(self) -> Dataset:
         config = self.config
         return domain(config.data.kind)(config.data, config.seed).setup(
             config.model.one_hot, config.model.missing_flags
         )
 
-    def record(self, **facts: str) -> None:
-        """Leave a trace from the start, so that a dashboard can list a job that never finished."""
-        write_json(self.folder / JOB, {"name": self.name, "overrides": self.overrides, **facts})
+    def model(self) -> Model:
+        return load_model(self.config)
+
+    def trace(self, **facts: str) -> str:
+        """The text of `job.json`. `attempt` lets a sweep tell its own jobs from those of an earlier one."""
+        own = {"name": self.name, "overrides": self.overrides, "in_sweep": self.sweep is not None}
+        return runs.to_json({**own, "attempt": uuid.uuid4().hex, **facts})
+
+
+def load_model(config: Config) -> Model:
+    """The model of `model_dir`."""
+    folder = models.find(Path(str(config.model_dir)))
+    model = models.load(folder)
+    if model.simulated:
+        print(terminal.SIMULATED)
+    if runs.is_unfinished(folder):
+        terminal.warn(f"The run that saved {folder} did not finish, so the model may lack its kinds or its risk score.")
+    return model

@@ -1,9 +1,9 @@
-"""W&B, CSV or nothing, through Lightning's loggers. The run folder never depends on any of them."""
+"""W&B, CSV, any other logger or none, through Lightning's loggers. The run folder never depends on any of them."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from pathlib import Path
 
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from plotly.graph_objects import Figure
@@ -14,6 +14,7 @@ from hhsae_lightning.storage.runs import Run
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import LoggerSettings
 from hhsae_lightning.tasks.job import Job
+from hhsae_lightning.tasks.targets import build
 
 # Summaries only. No data row and no checkpoint is sent.
 SENT_TABLES = ("tiers", "contrasts", "modules", "invisible", "subtypes", "risk", "synthesis", "fidelity")
@@ -32,11 +33,11 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
     logger = WandbLogger(
         name="SIMULATED " * simulated + (job.name if job.sweep else f"{data.table.name} {job.name}"),
         save_dir=job.folder,
-        project=settings.project,
-        entity=settings.entity,
+        project=settings.project or None,
+        entity=settings.entity or None,
         group=job.sweep and "/".join(job.sweep.parts[-2:]),
         tags=["SIMULATED"] * simulated,
-        config=asdict(job.config) | facts,
+        config=job.config.record() | facts,
         mode="online" if online else "offline",
         resume=None,
         # The terminal may quote a cell, so it is not captured.
@@ -49,23 +50,37 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
     return logger
 
 
-@contextmanager
-def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
-    settings = job.config.logger
-    if settings.kind != "wandb":
-        logger = CSVLogger(job.folder, name="csv") if settings.kind == "csv" else None
-        yield logger
-        if logger is not None:
-            logger.save()
-        return
+def wandb_mode(settings: LoggerSettings) -> str:
+    """online, offline or disabled. WANDB_MODE can only restrict: an upload always needs `logger.online=true`."""
+    asked = os.environ.get("WANDB_MODE", "").lower()
+    if asked == "disabled":
+        return asked
+    return "online" if settings.online and asked not in ("offline", "dryrun") else "offline"
 
+
+@contextmanager
+def wandb_folders(folder: Path) -> Iterator[None]:
+    """W&B stages a run's tables in the home folder, where they would outlive the run, and which may be read-only."""
+    inside = {"WANDB_DATA_DIR": folder / "wandb" / "data", "WANDB_CACHE_DIR": folder / "wandb" / "cache"}
+    earlier = {name: os.environ[name] for name in inside if name in os.environ}
+    os.environ.update({name: str(path) for name, path in inside.items()})
+    try:
+        yield
+    finally:
+        for name in inside:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
+@contextmanager
+def open_wandb(job: Job, data: Dataset, online: bool) -> Iterator[Logger]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
     try:
-        tracker = start_wandb(job, data, settings.online)
+        tracker = start_wandb(job, data, online)
     except Exception as error:
-        if not settings.online:
+        if not online:
             raise
         terminal.warn(f"W&B cannot be reached ({error}). Logging offline; upload later with task=publish.")
         wandb.teardown()
@@ -78,13 +93,32 @@ def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
         wandb.finish(exit_code=int(failed))  # or the next job of a sweep would pour into this run
 
 
+@contextmanager
+def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
+    settings, spec, mode = job.config.logger, job.config.own_logger, wandb_mode(job.config.logger)
+    if spec or settings.kind == "csv":
+        logger = build("logger", spec, Logger, save_dir=str(job.folder)) if spec else CSVLogger(job.folder, name="csv")
+        status = "failed"
+        try:
+            yield logger
+            status = "success"
+        finally:
+            logger.finalize(status)
+    elif settings.kind == "wandb" and mode != "disabled":
+        if settings.online and mode == "offline":
+            terminal.warn("WANDB_MODE forbids logger.online=true. Logging offline; upload later with task=publish.")
+        with wandb_folders(job.folder), open_wandb(job, data, mode == "online") as tracker:
+            yield tracker
+    else:
+        yield None
+
+
 def log_results(logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings) -> None:
     if logger is None:
         return
     results = run.results
-    logger.log_metrics(
-        results["metrics"] | {f"seconds/{k}": v for k, v in results["seconds"].items()}, results["steps"]
-    )
+    seconds = {f"seconds/{step}": value for step, value in results["seconds"].items()}
+    logger.log_metrics(results["metrics"] | seconds, results["steps"])
     if isinstance(logger, WandbLogger):
         for name in SENT_TABLES:
             if len(table := run.table(name)):

@@ -1,5 +1,7 @@
 """Compose and check every job of a command before the first one starts."""
 
+import itertools
+import math
 import re
 import warnings
 from dataclasses import dataclass
@@ -7,15 +9,17 @@ from pathlib import Path
 
 import pandas as pd
 from hydra import compose, initialize_config_dir
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf, open_dict
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hhsae_lightning.errors import UserError, listing, suggestion
 from hhsae_lightning.tasks import CONF
+from hhsae_lightning.tasks.catalogue import ignored_settings
 from hhsae_lightning.tasks.config import Config, to_config
 
 QUOTING = "Put a value with commas, spaces or symbols in two kinds of quotes: 'data.positive=\"<30\"'."
@@ -25,8 +29,12 @@ MOST_CHECKED = 200
 @dataclass(frozen=True)
 class Plan:
     task: str
+    multirun: bool
+    trains_here: bool  # in this process, and not in a launcher's
     swept: list[str]
     sweep_dir: Path
+    continues: bool  # a search with a store, whose earlier trials still count
+    warnings: list[str]
 
 
 def parse(arguments: list[str]) -> list[Override]:
@@ -65,12 +73,13 @@ def reword(error: Exception, arguments: list[str]) -> str:
 def compose_job(arguments: list[str]) -> tuple[Config, DictConfig]:
     try:
         tree = compose("config", arguments, return_hydra_config=True)
-        hydra = tree.hydra.copy()
-        with open_dict(tree):
-            del tree["hydra"]
-        return to_config(tree), hydra
+        tree.hydra.runtime.output_dir = "."  # for settings such as ${hydra:runtime.output_dir}/checkpoints
+        HydraConfig.instance().set_config(tree)
+        return to_config(tree), tree.hydra
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(reword(error, arguments)) from None
+    finally:
+        HydraConfig.instance().cfg = None
 
 
 def check_launcher(config: Config, hydra: DictConfig) -> None:
@@ -80,24 +89,46 @@ def check_launcher(config: Config, hydra: DictConfig) -> None:
             f"trainer=ddp starts its own processes, which crashes under hydra/launcher={launcher}. "
             "Use the default launcher or submitit_slurm, or trainer=cpu or gpu."
         )
+    if config.trainer.processes > 1 and launcher == "submitit_slurm":
+        wanted = {"tasks_per_node": config.trainer.devices, "nodes": config.trainer.nodes}
+        if wrong := [f"hydra.launcher.{key}={n}" for key, n in wanted.items() if hydra.launcher[key] != n]:
+            raise UserError(f"Under Slurm each DDP process is a task, on one node too. Add {' '.join(wrong)}.")
+
+
+def alternatives(override: Override) -> list[str]:
+    """The arguments that one override stands for. A sweeper draws from an interval, so its ends stand in here."""
+    if override.is_interval_sweep():
+        values = [override.value().start, override.value().end]  # type: ignore[union-attr]
+    elif override.is_sweep_override():
+        values = list(override.sweep_string_iterator())
+    else:
+        return [str(override.input_line)]
+    return [f"{override.get_key_element()}={value}" for value in values]
 
 
 def preflight(arguments: list[str], multirun: bool) -> Plan:
-    overrides = parse(arguments)
-    sweeps = [override for override in overrides if override.is_sweep_override()]
-    if sweeps and not multirun:
-        raise UserError(f"{sweeps[0].input_line} lists several values. Add -m to sweep over them. {QUOTING}")
-    # A sweeper draws from an interval, so its ends stand in for it here.
-    ends = {
-        o.input_line: f"{o.get_key_element()}={o.value().start},{o.value().end}"  # type: ignore[union-attr]
-        for o in sweeps
-        if o.is_interval_sweep()
-    }
-    [jobs] = BasicSweeper.split_arguments(parse([ends.get(argument, argument) for argument in arguments]), None)
+    multirun = multirun or "hydra.mode=MULTIRUN" in arguments
     with initialize_config_dir(str(CONF), version_base="1.3"), warnings.catch_warnings(action="ignore"):
-        for job in jobs[:: len(jobs) // MOST_CHECKED + 1]:
-            config, hydra = compose_job(job)
+        overrides = parse(arguments)
+        sweeps = [override for override in overrides if override.is_sweep_override()]
+        if sweeps and not multirun:
+            raise UserError(f"{sweeps[0].input_line} lists several values. Add -m to sweep over them. {QUOTING}")
+        # As in Hydra, a key that is given twice takes its later value.
+        grid = list({override.get_key_element(): alternatives(override) for override in overrides}.values())
+        keys, ignored = [override.key_or_group for override in overrides], []
+        every = math.prod(map(len, grid)) // MOST_CHECKED + 1
+        for job in itertools.islice(itertools.product(*grid), 0, None, every):
+            config, hydra = compose_job(list(job))
             if multirun:
                 check_launcher(config, hydra)
-        swept = [override.key_or_group for override in sweeps] + list(hydra.sweeper.get("params") or {})
-        return Plan(config.task, swept, Path(hydra.sweep.dir).absolute())
+            ignored.append(ignored_settings(config.task, keys, config.wants))
+        multirun = multirun or hydra.mode == RunMode.MULTIRUN
+        return Plan(
+            config.task,
+            multirun,
+            trains_here=config.task == "run" and not (multirun and hydra.runtime.choices["hydra/launcher"] != "basic"),
+            swept=[override.key_or_group for override in sweeps] + list(hydra.sweeper.get("params") or {}),
+            sweep_dir=Path(hydra.sweep.dir).resolve(),
+            continues=hydra.sweeper.get("storage") is not None,
+            warnings=[warning for warning in ignored[0] if all(warning in others for others in ignored)],
+        )

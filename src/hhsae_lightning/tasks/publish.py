@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
@@ -14,6 +16,9 @@ from hhsae_lightning.report.sweep_figures import HEADLINE_METRICS
 from hhsae_lightning.storage.runs import Run, find_runs
 from hhsae_lightning.tasks.compare import runs_folder
 from hhsae_lightning.tasks.job import Job
+from hhsae_lightning.tasks.loggers import wandb_mode
+
+RETRY = "Nothing on disk is lost. Check `wandb login` and the network, then run this again."
 
 
 def build_workspace(runs: list[Run], entity: str, project: str) -> workspaces.Workspace:
@@ -47,28 +52,29 @@ def build_workspace(runs: list[Run], entity: str, project: str) -> workspaces.Wo
     )
 
 
+def upload(files: list[Path], entity: str, project: str) -> None:
+    """`wandb sync` exits with 0 when the server refuses a run, but marks only those that it accepted."""
+
+    def waiting() -> list[Path]:
+        return [file for file in files if not file.with_suffix(".wandb.synced").exists()]
+
+    if waiting():
+        folders = [str(file.parent) for file in waiting()]
+        subprocess.run([sys.executable, "-m", "wandb", "sync", "--entity", entity, "--project", project, *folders])
+    if refused := waiting():
+        raise UserError(f"W&B did not accept {len(refused)} of {len(files)} runs, such as {refused[0].parent}. {RETRY}")
+
+
 def main(job: Job) -> None:
     root, settings = runs_folder(job, "run-*.wandb"), job.config.logger
-    if settings.entity is None:
-        raise UserError("Say where to publish: logger.entity=YOUR_WANDB_TEAM. Run `wandb login` first.")
+    if not settings.entity:
+        raise UserError("Say where to publish: logger.entity=YOUR_TEAM, or WANDB_ENTITY. Run `wandb login` first.")
+    if wandb_mode(replace(settings, online=True)) != "online":
+        raise UserError(f"WANDB_MODE={os.environ['WANDB_MODE']} forbids uploads. Unset it to publish.")
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     workspace = build_workspace(find_runs(root)[0], settings.entity, settings.project)
-    offline = [str(path) for path in sorted(root.rglob("offline-run-*"))]
-    command = [
-        sys.executable,
-        "-m",
-        "wandb",
-        "sync",
-        "--entity",
-        settings.entity,
-        "--project",
-        settings.project,
-        *offline,
-    ]
-    retry = "Nothing on disk is lost. Check `wandb login` and the network, then run this again."
-    if offline and subprocess.run(command).returncode:
-        raise UserError(f"The upload to W&B failed. {retry}")
+    upload(sorted(root.rglob("offline-run-*/run-*.wandb")), settings.entity, settings.project)
     try:
         print(f"Workspace: {workspace.save().url}")
     except Exception as error:  # the client raises its own, requests' and GraphQL's
-        raise UserError(f"The workspace could not be saved: {error}. {retry}") from error
+        raise UserError(f"The workspace could not be saved: {error}. {RETRY}") from error

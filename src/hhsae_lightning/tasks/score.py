@@ -1,6 +1,9 @@
 """`task=score`: a line per input row, in order, streamed."""
 
+import pickle
+import tempfile
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +13,15 @@ from hhsae_lightning.data.cells import fold
 from hhsae_lightning.data.reading import find_column, id_text, read_batches
 from hhsae_lightning.data.writing import check_output, write_batches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline.budget import Budget, Shortlist
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.risk.drift import drift_warning, measure_drift
-from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
-from hhsae_lightning.tasks.job import Job
+from hhsae_lightning.tasks.job import Job, load_model
+
+ALERTS = ["alert", "alert_rank"]
 
 
 def open_model(config: Config) -> tuple[Model, Path]:
@@ -26,10 +31,7 @@ def open_model(config: Config) -> tuple[Model, Path]:
     for source in filter(None, (config.input, config.carriers)):
         if Path(source).expanduser().resolve() == output.resolve():
             raise UserError(f"output={output} would overwrite the file that is being read. Choose another name.")
-    model = models.load(Path(str(config.model_dir)))
-    if model.simulated:
-        print(terminal.SIMULATED)
-    return model, output
+    return load_model(config), output
 
 
 def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
@@ -39,11 +41,35 @@ def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.Data
         yield frame, preprocessor.read(frame, config.data)
 
 
+def within_budget(batches: Iterator[pd.DataFrame], budget: Budget, folder: Path) -> Iterator[pd.DataFrame]:
+    """The highest risks are known only after the last row, so the scored lines wait in a nameless file."""
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        sizes = []
+        for lines in batches:
+            pickle.dump(lines, spool)
+            sizes.append(len(lines))
+
+        def again() -> Iterator[pd.DataFrame]:
+            spool.seek(0)
+            return (pickle.load(spool) for _ in sizes)
+
+        shortlist = Shortlist.choose((lines["logit"].to_numpy() for lines in again()), budget.rows(sum(sizes)))
+        yield from map(shortlist.mark, again(), accumulate(sizes, initial=0))
+    low, high = shortlist.interval
+    print(
+        f"Marked the {len(shortlist.places):,} rows of highest risk in the column `alert`.\n"
+        f"Expect about {shortlist.expected:,.1f} cases among them ({low:,} to {high:,}), "
+        f"of {shortlist.expected_in_all:,.1f} in all, if cases are as common as they were in training."
+    )
+
+
 def main(job: Job) -> None:
     config = job.config
     model, output = open_model(config)
     if model.kinds is None and model.risk is None:
         raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
+    if config.budget is not None and model.risk is None:
+        raise UserError("A budget ranks rows by risk, and this model has no risk score. Train with the risk stage.")
     census, asked = None, getattr(config.data, "id", None)
 
     def scored() -> Iterator[pd.DataFrame]:
@@ -52,13 +78,15 @@ def main(job: Job) -> None:
             lines, counts = score_cells(model, cells)
             if asked or (model.id and fold(model.id) in map(fold, frame.columns)):
                 name = find_column(frame.columns, asked or str(model.id), "data.id")
-                lines.insert(0, unclashed(asked or str(model.id), lines.columns), id_text(frame[name]))
+                taken = lines.columns.union(ALERTS) if config.budget else lines.columns
+                lines.insert(0, unclashed(asked or str(model.id), taken), id_text(frame[name]))
             elif model.id and census is None:
                 terminal.warn(f"The input has no id column {model.id!r}, so match the lines by their order.")
             census = counts if census is None else census + counts
             yield lines
 
-    rows = write_batches(output, scored())
+    batches = scored() if config.budget is None else within_budget(scored(), Budget.parse(config.budget), output.parent)
+    rows = write_batches(output, batches)
     if census is not None and rows and (warning := drift_warning(measure_drift(model.fitted, model.census, census))):
         terminal.warn(warning)
     print(f"Scored {rows:,} rows: {output}")

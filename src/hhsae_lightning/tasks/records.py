@@ -1,0 +1,62 @@
+"""What `results.json` says of a training run."""
+
+import os
+import platform
+from dataclasses import asdict
+from typing import Any
+
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.pipeline.results import Results
+from hhsae_lightning.tasks import fingerprints, terminal
+from hhsae_lightning.tasks.job import Job
+
+
+def run_warnings(job: Job, data: Dataset) -> list[str]:
+    settings, width = job.config.model, len(data.preprocessor.features)
+    warnings = list(data.warnings)
+    if settings.context != "none" and (settings.context_rank or 0) >= width:
+        warnings.append(
+            f"model.context_rank ({settings.context_rank}) is not below the {width} features: it is no bottleneck."
+        )
+    return warnings
+
+
+def describe_data(data: Dataset) -> dict[str, Any]:
+    table, parts = data.table, data.parts
+    return {
+        "name": table.name,
+        "simulated": table.simulated,
+        "label": table.label.name,
+        "features": len(data.preprocessor.features),
+        "columns": table.features.shape[1],
+        "rows": {name: len(part) for name, part in parts.items()},
+        "positives": {name: int(part.y.sum()) for name, part in parts.items()},
+        "transfer": table.is_target is not None,
+        "digest": data.digest(),
+        "test_digest": data.digest(data.test.rows),
+        "origin": table.origin,
+        "notes": [terminal.SIMULATED] * table.simulated + list(table.notes),
+    }
+
+
+def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[str, Any]:
+    data, trained = found.data, found.trained
+    return {
+        "task": "run",
+        "name": job.name,
+        "seed": job.config.seed,
+        "data": describe_data(data),
+        "warnings": run_warnings(job, data),
+        "network": asdict(trained.network.shape),
+        "steps": trained.history[-1]["step"],
+        "step_path": trained.path,
+        "metrics": found.metrics(),
+        "statements": found.statements(),
+        "seconds": seconds,
+        "dashboard": job.sweep and os.path.relpath(job.sweep / "dashboard.html", job.folder).replace(os.sep, "/"),
+        "versions": {"python": platform.python_version(), **fingerprints.versions()},
+        "fingerprint": fingerprints.of_run(job.config, data),
+        "choices": {group: option for group, option in job.choices.items() if not group.startswith("hydra/")},
+        "overrides": job.overrides,
+        "config": job.config.record(),
+    }
