@@ -4,18 +4,21 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from hhsae_lightning.evaluation.intervals import Bootstrap, holm, share_interval
+from hhsae_lightning.evaluation import intervals
+from hhsae_lightning.evaluation.intervals import Bootstrap, holm, interval, share_interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_error, classification_metrics
 
 RANDOM = np.random.default_rng(0)
 Y = (RANDOM.random(400) < 0.2).astype(int)
 SCORES = (Y + RANDOM.normal(size=400)).round(1)  # with many ties
+WEIGHTS = RANDOM.integers(1, 5, 400)
 
 
-def test_each_draw_equals_scikit_learn_on_the_resampled_groups():
+def test_each_draw_equals_scikit_learn_on_the_resampled_groups(monkeypatch):
+    monkeypatch.setattr(intervals, "UNSEEN_CASES", 1e-12)
     groups = np.arange(400) // 3
-    resampled = Bootstrap(Y, groups)
-    weights = resampled.weights[groups].T[:10]
+    resampled = Bootstrap(Y, groups, weights=WEIGHTS)
+    weights = resampled.repeats[groups].T[:10] * WEIGHTS
     assert_allclose(resampled.auc(SCORES)[:10], [roc_auc_score(Y, SCORES, sample_weight=w) for w in weights])
     assert_allclose(
         resampled.auprc(SCORES)[:10], [average_precision_score(Y, SCORES, sample_weight=w) for w in weights]
@@ -40,3 +43,38 @@ def test_metrics_on_a_case_worked_by_hand():
     assert classification_metrics(y, scores) == pytest.approx(expected)
     assert alert_budget(y, scores)["cases"].tolist() == [1, 1, 1, 2]
     assert calibration_error(np.tile([0, 1], 50), np.full(100, 0.2)) == pytest.approx(0.3)
+
+
+def test_weighted_metrics_are_those_of_the_repeated_rows():
+    scores = np.random.default_rng(1).random(400) * (1 + Y) / 2
+    y, repeated = Y.repeat(WEIGHTS), scores.repeat(WEIGHTS)
+    assert classification_metrics(Y, scores, WEIGHTS) == pytest.approx(classification_metrics(y, repeated))
+    assert calibration_error(Y, scores, WEIGHTS) == pytest.approx(calibration_error(y, repeated))
+    assert_allclose(alert_budget(Y, scores, WEIGHTS), alert_budget(y, repeated))
+
+
+@pytest.mark.parametrize("cases", [1, 5, 40])  # in the test rows of studies with 7, 25 and 200
+def test_noise_is_hardly_ever_told_from_chance_or_from_other_noise(cases):
+    random, y = np.random.default_rng(cases), (np.arange(200) < cases).astype(int)
+    above_chance = apart = 0
+    for study in range(100):
+        resampled = Bootstrap(y, np.arange(200), study)
+        first, second = (resampled.auc(scores) for scores in random.normal(size=(2, 200)))
+        above_chance += np.prod(interval(first - 0.5)) > 0
+        apart += np.prod(interval(first - second)) > 0
+    assert above_chance <= 3
+    assert apart <= 3
+
+
+def test_a_real_effect_is_still_told_and_a_score_has_no_gap_to_itself():
+    resampled = Bootstrap(Y, np.arange(400))
+    assert interval(resampled.auc(SCORES))[0] > 0.65
+    assert interval(resampled.auc(SCORES) - resampled.auc(SCORES[::-1]))[0] > 0.1
+    assert interval(resampled.auc(SCORES) - resampled.auc(2 * SCORES)) == (0, 0)
+
+
+def test_a_perfect_score_on_a_few_cases_is_not_certain():
+    y = (np.arange(200) < 5).astype(int)
+    low, high = interval(Bootstrap(y, np.arange(200)).auc(y * 1.0))
+    assert low < 0.8
+    assert high == 1

@@ -1,20 +1,25 @@
-"""The plain classifiers behind probes, baselines and teachers. Choices are made on validation rows."""
+"""The plain classifiers behind probes, baselines and teachers. Choices are made on validation rows.
 
+A `weights` argument (rows,) tilts the fit toward some rows. The weights of `Labelled` restore the whole table.
+"""
+
+import sys
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import lightgbm
 import numpy as np
 from scipy import special
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.threads import n_threads
+
+if TYPE_CHECKING:
+    import lightgbm
 
 Scorer = Callable[[Any], np.ndarray]  # rows, dense or sparse -> logits (rows,)
 PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
@@ -23,48 +28,97 @@ PENALTIES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 class Labelled(NamedTuple):
     x: Any  # (rows, features), dense or sparse
     y: np.ndarray
+    weights: np.ndarray | None = None  # how many rows each one stands for
+
+    @classmethod
+    def of(cls, part: Part) -> "Labelled":
+        return cls(part.x, part.y, part.weights)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """`weights`, or ones."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    def select(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.x[rows], self.y[rows], self.counts[rows])
+
+
+def as_sampled(train: Labelled, val: Labelled | None) -> tuple[Labelled, Labelled | None, float]:
+    """Both, with weights that average 1 within each class of `train`, and the shift of the logit that undoes this.
+
+    A thinned class changes only the intercept. Fitting through its large weights would add noise, and would change
+    what every penalty means.
+    """
+    if train.weights is None:
+        return train, val, 0.0
+    scale = np.array([train.weights[train.y == label].mean() for label in (0, 1)])
+
+    def scaled(rows: Labelled) -> Labelled:
+        weights = rows.counts / scale[rows.y.astype(int)]
+        return rows._replace(weights=None if np.allclose(weights, 1) else weights)
+
+    return scaled(train), val and scaled(val), float(np.log(scale[1] / scale[0]))
+
+
+def log_loss(rows: Labelled, logit: np.ndarray) -> float:
+    return float(np.average(np.logaddexp(0, logit) - rows.y * logit, weights=rows.weights))
+
+
+def booster_threads() -> int:
+    """On macOS, LightGBM's OpenMP library is not torch's, and its worker threads crash (pytorch/pytorch#191933)."""
+    return 1 if sys.platform == "darwin" else n_threads()
 
 
 def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
     """Logistic regression. With `val`, the penalty is eased from strong to weak while that helps."""
+    train, val, shift = as_sampled(train, val)
+    weights = train.weights if weights is None else weights * train.counts
     model = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True)
     best = (0.0, 0.0)
     lowest = np.inf
     # BLAS threads only slow down products this thin.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         for penalty in PENALTIES if val else [c]:
-            model.set_params(C=penalty).fit(*train, sample_weight=weights)
-            loss = log_loss(val.y, model.predict_proba(val.x), labels=[0, 1]) if val else 0.0
+            model.set_params(C=penalty).fit(train.x, train.y, sample_weight=weights)
+            loss = log_loss(val, model.decision_function(val.x)) if val else 0.0
             if loss >= lowest:
                 break
-            best, lowest = (model.coef_[0].copy(), model.intercept_[0]), loss
+            best, lowest = (model.coef_[0].copy(), model.intercept_[0] + shift), loss
     return lambda x: np.asarray(x @ best[0] + best[1], np.float64)
 
 
 def fit_forest(train: Labelled, val: Labelled | None, seed: int = 0) -> Scorer:
+    train, _, shift = as_sampled(train, None)
     model = RandomForestClassifier(
         100, min_samples_leaf=5, max_samples=min(len(train.y), 10_000), n_jobs=n_threads(), random_state=seed
     )
     # One thread predicts, since several would sum the trees in any order.
     model.fit(*train).set_params(n_jobs=1)
-    return lambda x: special.logit(model.predict_proba(x)[:, 1].clip(1e-4, 1 - 1e-4))
+    return lambda x: special.logit(model.predict_proba(x)[:, 1].clip(1e-4, 1 - 1e-4)) + shift
 
 
 def fit_booster(
-    train: Labelled, val: Labelled | None, seed: int = 0, rounds: int = 1000, weights: Any = None, **changes: Any
-) -> lightgbm.Booster:
+    train: Labelled, val: Labelled | None, seed: int = 0, rounds: int = 1000, **changes: Any
+) -> "lightgbm.Booster":
     """LightGBM, stopped early on `val` if that is given."""
+    import lightgbm  # after torch: on macOS, only the OpenMP library that loads first can run several threads
+
     params = {"objective": "binary", "learning_rate": 0.05, "feature_fraction": 0.8, "seed": seed} | changes
-    params |= {"num_threads": n_threads(), "verbose": -1, "deterministic": True, "force_col_wise": True}
-    rows = lightgbm.Dataset(train.x, train.y, weight=weights)
-    held_out = [rows.create_valid(*val)] if val else []
+    params |= {"num_threads": booster_threads(), "verbose": -1, "deterministic": True, "force_col_wise": True}
+    rows = lightgbm.Dataset(train.x, train.y, weight=train.weights)
+    held_out = [rows.create_valid(val.x, val.y, val.weights)] if val else []
     stopping: list[Any] = [lightgbm.early_stopping(50, verbose=False)] if val else []
     return lightgbm.train(params, rows, rounds, held_out, callbacks=stopping)
 
 
-def fit_lightgbm(*args: Any, **changes: Any) -> Scorer:
-    """The logits of `fit_booster`, which takes the same arguments."""
-    return partial(fit_booster(*args, **changes).predict, raw_score=True, num_threads=n_threads())  # type: ignore[return-value]
+def fit_lightgbm(
+    train: Labelled, val: Labelled | None, seed: int = 0, rounds: int = 1000, weights: Any = None, **changes: Any
+) -> Scorer:
+    """The logits of `fit_booster`."""
+    train, val, shift = as_sampled(train, val)
+    train = train if weights is None else train._replace(weights=weights * train.counts)
+    booster = fit_booster(train, val, seed, rounds, **changes)
+    return lambda x: np.asarray(booster.predict(x, raw_score=True, num_threads=booster_threads())) + shift
 
 
 CLASSIFIERS: dict[str, Callable[..., Scorer]] = {"linear": fit_linear, "forest": fit_forest, "lightgbm": fit_lightgbm}

@@ -1,14 +1,14 @@
-"""Measures of a score against labels."""
+"""Measures of a score against labels. `weights` (rows,) says how many rows each one stands for."""
 
 import numpy as np
 import pandas as pd
 from sklearn import metrics
 
 
-def classification_metrics(y: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+def classification_metrics(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
     """AUC, AUPRC, recall at 0.90 specificity, and the best F1 over all thresholds."""
-    false_rate, true_rate, _ = metrics.roc_curve(y, scores, drop_intermediate=False)
-    precision, recall, _ = metrics.precision_recall_curve(y, scores)
+    false_rate, true_rate, _ = metrics.roc_curve(y, scores, sample_weight=weights, drop_intermediate=False)
+    precision, recall, _ = metrics.precision_recall_curve(y, scores, sample_weight=weights)
     return {
         "auc": float(metrics.auc(false_rate, true_rate)),
         "auprc": float(-np.diff(recall) @ precision[:-1]),
@@ -17,23 +17,34 @@ def classification_metrics(y: np.ndarray, scores: np.ndarray) -> dict[str, float
     }
 
 
-def calibration_bins(y: np.ndarray, risk: np.ndarray, bins: int = 10) -> pd.DataFrame:
+def sums_up_to(values: np.ndarray, weights: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """The sum of `values` over the first `marks` rows of the whole table. A row that straddles a mark is split."""
+    return np.interp(marks, np.r_[0, weights.cumsum()], np.r_[0, (weights * values).cumsum()])
+
+
+def calibration_bins(
+    y: np.ndarray, risk: np.ndarray, bins: int = 10, weights: np.ndarray | None = None
+) -> pd.DataFrame:
     """Mean risk and observed share in equally full bins."""
-    parts = np.array_split(np.argsort(risk, kind="stable"), min(bins, len(y)))
-    return pd.DataFrame([(risk[p].mean(), y[p].mean(), len(p)) for p in parts], columns=["risk", "observed", "rows"])
+    order = np.argsort(risk, kind="stable")
+    weights = np.ones(len(y)) if weights is None else weights[order]
+    edges = np.linspace(0, weights.sum(), min(bins, len(y)) + 1)
+    rows = np.diff(edges)
+    mean_risk, observed = (np.diff(sums_up_to(values[order], weights, edges)) / rows for values in (risk, y))
+    return pd.DataFrame({"risk": mean_risk, "observed": observed, "rows": rows})
 
 
-def calibration_error(y: np.ndarray, risk: np.ndarray) -> float:
-    bins = calibration_bins(y, risk)
-    return float(np.average((bins["risk"] - bins["observed"]).abs(), weights=bins["rows"]))
+def calibration_error(y: np.ndarray, risk: np.ndarray, weights: np.ndarray | None = None) -> float:
+    bins = calibration_bins(y, risk, weights=weights)
+    return float((bins["risk"] - bins["observed"]).abs().mean())
 
 
-def alert_budget(y: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
+def alert_budget(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> pd.DataFrame:
     """What share of the cases lies in the top 1, 5, 10 and 20% of rows."""
-    found = np.cumsum(y[np.argsort(-scores, kind="stable")])
+    order = np.argsort(-scores, kind="stable")
+    y, weights = y[order], np.ones(len(y)) if weights is None else weights[order]
     shares = np.array([0.01, 0.05, 0.1, 0.2])
-    rows = np.ceil(shares * len(y)).astype(int)
-    cases = found[rows - 1]
-    return pd.DataFrame(
-        {"share": shares, "rows": rows, "cases": cases, "recall": cases / y.sum(), "precision": cases / rows}
-    )
+    rows = np.ceil(shares * weights.sum())
+    cases = sums_up_to(y, weights, rows)
+    counts = {"rows": rows.astype(int), "cases": cases.round().astype(int)}
+    return pd.DataFrame({"share": shares, **counts, "recall": cases / (y @ weights), "precision": cases / rows})

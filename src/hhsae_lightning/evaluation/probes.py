@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.splits import stratified_places
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
+from hhsae_lightning.evaluation.metrics import classification_metrics
+from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.evaluation.settings import ProbeSettings
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.sizing import background_rank, principal_axes
@@ -78,17 +79,19 @@ def has_both_classes(y: np.ndarray, folds: np.ndarray, count: int) -> bool:
     return all(len(set(y[folds == fold])) == 2 for fold in range(count))
 
 
-def cross_validate(probe: str, x: Any, y: np.ndarray, folds: np.ndarray, seed: int) -> np.ndarray:
+def cross_validate(
+    probe: str, x: Any, y: np.ndarray, folds: np.ndarray, seed: int, weights: np.ndarray | None = None
+) -> np.ndarray:
     scores, extra = np.empty(len(y)), {"rounds": 100} if probe == "lightgbm" else {}
     for fold in range(FOLDS):
         held = folds == fold
-        scores[held] = CLASSIFIERS[probe](Labelled(x[~held], y[~held]), None, seed, **extra)(x[held])
+        scores[held] = CLASSIFIERS[probe](Labelled(x, y, weights).select(~held), None, seed, **extra)(x[held])
     return scores
 
 
 def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
     """In a transfer, half of the validation rows tune the probes and the other half stand for the source."""
-    parts = {name: part.sample(most, seed) for name, part in data.parts.items()}
+    parts = {name: keep_cases(part, most, seed) for name, part in data.parts.items()}
     halves = fold_numbers(parts["val"], 2, seed)
     if data.table.is_target is not None and has_both_classes(parts["val"].y, halves, 2):
         parts["val"], parts["source"] = (parts["val"].select(halves == half) for half in (0, 1))
@@ -101,20 +104,25 @@ def probe_scores(
     folds = {name: fold_numbers(parts[name], FOLDS, seed) for name in ("test", "source") if name in parts}
     pairs = [(features, probe) for probe in settings.kinds for features in sets["train"]]
     for features, probe in dict.fromkeys([*pairs, ("raw", "lightgbm")]):
-        rows = {name: Labelled(sets[name][features], part.y) for name, part in parts.items()}
+        rows = {name: Labelled(sets[name][features], part.y, part.weights) for name, part in parts.items()}
         if "train" in settings.fit_on:
             scorer = CLASSIFIERS[probe](rows["train"], rows["val"], seed)
             yield from ((Key(features, probe, "train", name), scorer(rows[name].x)) for name in (*folds, "val"))
         for name in folds if "test_cv" in settings.fit_on else ():
             if has_both_classes(rows[name].y, folds[name], FOLDS):
-                yield (Key(features, probe, "test_cv", name), cross_validate(probe, *rows[name], folds[name], seed))
+                x, y, weights = rows[name]
+                yield Key(features, probe, "test_cv", name), cross_validate(probe, x, y, folds[name], seed, weights)
 
 
 def tabulate(scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """`auc_sd` is the spread over bootstrap draws of the evaluated rows."""
     keys = [key for key in scores if key.evaluated_on != "val"]
-    resampled = {name: Bootstrap(parts[name].y, parts[name].groups, seed) for name in {k.evaluated_on for k in keys}}
-    auc = {key: roc_auc_score(parts[key.evaluated_on].y, scores[key]) for key in keys}
+    parts = {key.evaluated_on: parts[key.evaluated_on] for key in keys}
+    resampled = {name: Bootstrap(part.y, part.groups, seed, part.weights) for name, part in parts.items()}
+    measured = {
+        k: classification_metrics(parts[k.evaluated_on].y, scores[k], parts[k.evaluated_on].weights) for k in keys
+    }
+    auc = {key: metrics["auc"] for key, metrics in measured.items()}
     draws = {key: resampled[key.evaluated_on].auc(scores[key]) for key in keys}
 
     def difference(key: Key, base: Key) -> tuple[float, float, float]:
@@ -125,7 +133,7 @@ def tabulate(scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int) -
     for key in keys:
         base = key._replace(features=reference)
         base = base if base in auc else base._replace(probe=keys[0].probe)
-        auprc = average_precision_score(parts[key.evaluated_on].y, scores[key])
+        auprc = measured[key]["auprc"]
         spread, over = np.nanstd(draws[key]), f"{base.features} ({base.probe})"
         tiers.append([*key, auc[key], spread, auprc, *difference(key, base), *interval(draws[key]), over])
         for name, (features, other) in CONTRASTS.items():

@@ -11,7 +11,9 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
-from hhsae_lightning.risk.reasons import contributions
+from hhsae_lightning.evaluation.sampling import keep_cases
+from hhsae_lightning.risk.curves import column_curves
+from hhsae_lightning.risk.reasons import contributions, top_reasons
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
 
@@ -21,9 +23,10 @@ CURVE_POINTS = 200
 
 @dataclass(frozen=True)
 class RiskResults:
-    """The tables are None where there are no test rows."""
+    """The last four are None where there are no test rows."""
 
     metrics: dict[str, float]
+    column_curves: pd.DataFrame
     table: pd.DataFrame | None = None
     curves: pd.DataFrame | None = None
     budget: pd.DataFrame | None = None
@@ -31,15 +34,16 @@ class RiskResults:
 
 
 def baseline_logits(data: Dataset, test: Part, most: int, seed: int) -> dict[str, np.ndarray]:
-    train, val = (Labelled(part.x, part.y) for part in (data.train.sample(most, seed), data.val.sample(most, seed)))
-    return {"LightGBM": fit_lightgbm(train, val, seed)(test.x), "logistic": fit_linear(train, val)(test.x)}
+    train, val = (Labelled.of(keep_cases(part, most, seed)) for part in (data.train, data.val))
+    guide = val if len(val.y) else None
+    return {"LightGBM": fit_lightgbm(train, guide, seed)(test.x), "logistic": fit_linear(train, guide)(test.x)}
 
 
-def curves(y: np.ndarray, logit: np.ndarray) -> pd.DataFrame:
-    precision, recall, _ = precision_recall_curve(y, logit, drop_intermediate=True)
-    bins = calibration_bins(y, special.expit(logit))
+def curves(test: Part, logit: np.ndarray) -> pd.DataFrame:
+    precision, recall, _ = precision_recall_curve(test.y, logit, sample_weight=test.weights, drop_intermediate=True)
+    bins = calibration_bins(test.y, special.expit(logit), weights=test.weights)
     points = {
-        "roc": roc_curve(y, logit)[:2],
+        "roc": roc_curve(test.y, logit, sample_weight=test.weights)[:2],
         "precision_recall": (recall[:-1], precision[:-1]),
         "calibration": (bins["risk"], bins["observed"]),
     }
@@ -47,40 +51,46 @@ def curves(y: np.ndarray, logit: np.ndarray) -> pd.DataFrame:
     return pd.concat(line.iloc[np.unique(np.linspace(0, len(line) - 1, CURVE_POINTS).astype(int))] for line in lines)
 
 
-def evaluate_scores(logits: dict[str, np.ndarray], test: Part, seed: int) -> dict[str, pd.DataFrame]:
+def compare_scores(logits: dict[str, np.ndarray], test: Part, seed: int) -> pd.DataFrame:
     """`auc_gap` is our AUC less each model's, with a paired interval."""
-    resampled = Bootstrap(test.y, test.groups, seed)
+    y, weights = test.y, test.weights
+    resampled = Bootstrap(y, test.groups, seed, weights)
     draws = {name: resampled.auc(logit) for name, logit in logits.items()}
-    table = pd.DataFrame({"model": name, **classification_metrics(test.y, logit)} for name, logit in logits.items())
-    table["calibration_error"] = [calibration_error(test.y, special.expit(logit)) for logit in logits.values()]
+    table = pd.DataFrame({"model": name, **classification_metrics(y, logit, weights)} for name, logit in logits.items())
+    table["calibration_error"] = [calibration_error(y, special.expit(logit), weights) for logit in logits.values()]
     table[["auc_low", "auc_high"]] = [interval(draws[name]) for name in logits]
     table["auc_gap"] = table["auc"][list(logits).index(OURS)] - table["auc"]
     table[["gap_low", "gap_high"]] = [interval(draws[OURS] - draws[name]) for name in logits]
-    lines = pd.concat(curves(test.y, logit).assign(model=name) for name, logit in logits.items())
-    return {"risk": table, "risk_curves": lines, "alert_budget": alert_budget(test.y, logits[OURS])}
+    table[["auprc_low", "auprc_high"]] = [interval(resampled.auprc(logit)) for logit in logits.values()]
+    return table.assign(cases=int(y.sum()))
 
 
 def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFrame:
-    """The terms of a hit, a typical case and a false alarm."""
+    """A line per term of a hit, a typical case and a false alarm. Each line repeats its row's risk and reasons."""
     positives, negatives = (rows[np.argsort(-logit[rows])] for rows in (np.flatnonzero(test.y == y) for y in (1, 0)))
     picks = {
         "The true case with the highest risk": positives[0],
         "A true case of median risk": positives[len(positives) // 2],
         "The strongest false alarm": negatives[0],
     }
-    rows = np.array(list(picks.values()))
-    cases = pd.DataFrame({"case": list(picks), "id": test.select(rows).ids, "risk": special.expit(logit[rows])})
-    return cases.merge(
-        contributions(score, test.preprocessor, test.select(rows).cells), left_index=True, right_on="row"
-    )
+    places = np.array(list(picks.values()))
+    rows, preprocessor = test.select(places), test.preprocessor
+    cases = pd.DataFrame({"case": list(picks), "id": rows.ids, "risk": special.expit(logit[places])})
+    reasons = pd.DataFrame({"logit": logit[places], **top_reasons(score, preprocessor, rows.cells, rows.x)})
+    terms = cases.merge(contributions(score, preprocessor, rows.cells), left_index=True, right_on="row")
+    return terms.join(reasons, on="row")
 
 
 def evaluate_risk(score: RiskScore, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
-    val, test = (part.sample(settings.max_rows, seed) for part in (data.val, data.test))
-    metrics = {"val/risk_auc": roc_auc_score(val.y, score.logit(val.x))} if len(set(val.y)) == 2 else {}
+    val, test = (keep_cases(part, settings.max_rows, seed) for part in (data.val, data.test))
+    metrics, by_column = {}, column_curves(score, data.train, seed)
+    if len(set(val.y)) == 2:
+        metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
     if not len(test):
-        return RiskResults(metrics)
+        return RiskResults(metrics, by_column)
     logits = {OURS: score.logit(test.x), **baseline_logits(data, test, settings.max_rows, seed)}
-    table, lines, budget = evaluate_scores(logits, test, seed).values()
+    table = compare_scores(logits, test, seed)
     metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
-    return RiskResults(metrics, table, lines, budget, worked_cases(score, test, logits[OURS]))
+    lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
+    budget = alert_budget(test.y, logits[OURS], test.weights)
+    return RiskResults(metrics, by_column, table, lines, budget, worked_cases(score, test, logits[OURS]))

@@ -15,11 +15,17 @@ def departures(preprocessor: Preprocessor, x: np.ndarray) -> np.ndarray:
     return x - preprocessor.expand(preprocessor.usual[None])
 
 
+def column_effects(score: RiskScore, preprocessor: Preprocessor, x: np.ndarray) -> np.ndarray:
+    """Features (rows, n_features) -> what the logit loses when one column takes its typical value (rows, n_columns)."""
+    effects = score.effects(x, preprocessor.expand(preprocessor.usual[None])[0], preprocessor.owners)
+    return np.pad(effects, ((0, 0), (0, len(preprocessor.columns) - effects.shape[1])))
+
+
 def top_reasons(
-    score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, terms: Terms
+    score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, terms: Terms | None = None
 ) -> dict[str, np.ndarray]:
-    """The columns that raise each row's logit most, through all its terms, and by how much to first order."""
-    places, effects = top_places(preprocessor.by_column(score.slopes(terms) * departures(preprocessor, x)), REASONS)
+    """The columns that raise each row's logit most, with their `column_effects`."""
+    places, effects = top_places(column_effects(score, preprocessor, x), REASONS)
     words = cell_words(preprocessor, cells, places)
     names = np.array([*(c.name for c in preprocessor.columns), None])
     reasons = {}

@@ -49,6 +49,11 @@ class RiskScore:
     def risk(self, x: np.ndarray) -> np.ndarray:
         return special.expit(self.logit(x))
 
+    def effects(self, x: np.ndarray, usual: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """What the logit loses (rows, n_columns) when one column takes its features from `usual` (n_features,)."""
+        logit = self.logit(x)
+        return np.stack([logit - self.logit(np.where(owners == c, usual, x)) for c in range(owners.max() + 1)], 1)
+
     def slopes(self, terms: Terms) -> np.ndarray:
         """The logit's gradient at each row (rows, n_features). It is linear while the same atoms are active."""
         active = np.zeros((len(terms.context), len(self.head)))

@@ -62,9 +62,9 @@ def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
     return replace(score, baseline=baseline, context=slope * score.context, head=slope * score.head)
 
 
-def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskScore:
-    parts = (part.sample(settings.max_rows, seed) for part in (data.train, data.val))
-    train, val = (Labelled(part.x, part.y) for part in parts)
+def fit_score(fitted: Fitted, train: Labelled, val: Labelled | None, settings: RiskSettings, seed: int) -> RiskScore:
+    train = Labelled(train.x, train.y)
+    val = Labelled(val.x, val.y) if val else train.select(np.arange(0))
     count = min(settings.lessons, 40 * len(train.y), LESSON_FLOATS // train.x.shape[1])
     lessons = mixed_rows(train, fitted.preprocessor.owners, count, np.random.default_rng(seed))
     target = torch.from_numpy(fit_teacher(train, val, seed)(lessons)).float()
@@ -73,3 +73,8 @@ def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -
             torch.from_numpy(lessons), target, starting_atoms(fitted, train.x, settings.n_atoms), settings, seed
         )
     return calibrate(score, val) if len(val.y) else score
+
+
+def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskScore:
+    train, val = (Labelled.of(part.sample(settings.max_rows, seed)) for part in (data.train, data.val))
+    return fit_score(fitted, train, val, settings, seed)

@@ -1,0 +1,61 @@
+"""How the risk score depends on its main columns, in the user's units."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hhsae_lightning.data.columns import Column
+from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.evaluation.sampling import keep_cases
+from hhsae_lightning.risk.reasons import column_effects
+from hhsae_lightning.risk.score import RiskScore
+
+MAIN_COLUMNS = 9
+POINTS = 41
+LEVELS = 12
+FEWEST_ROWS = 5  # share a level, or lie beyond a curve's end, so that no single row's cell shows
+COLUMNS = ["column", "value", "level", "contribution", "importance"]
+
+
+def points_of(column: Column, cells: np.ndarray) -> np.ndarray:
+    """The cells at which to draw a column whose training cells are `cells` (rows,)."""
+    seen = np.sort(cells[~np.isnan(cells)])
+    gap = [np.nan] * (len(cells) - len(seen) >= FEWEST_ROWS)
+    if column.kind == "category":
+        places, counts = np.unique(seen, return_counts=True)
+        return np.r_[places[counts >= FEWEST_ROWS][:LEVELS], gap]
+    if len(seen) <= 2 * FEWEST_ROWS:
+        return np.array(gap)
+    ranks = special.ndtr(np.linspace(-2.5, 2.5, POINTS)) * len(seen)
+    return np.r_[np.unique(seen[ranks.astype(int).clip(FEWEST_ROWS, len(seen) - 1 - FEWEST_ROWS)]), gap]
+
+
+def mean_logits(score: RiskScore, rows: Part, place: int, points: np.ndarray) -> np.ndarray:
+    """The mean logit of `rows`, with column `place` set to each of `points`."""
+    preprocessor, span = rows.preprocessor, rows.preprocessor.spans[place]
+    cells = np.tile(preprocessor.usual, (len(points), 1))
+    cells[:, place] = points
+    x = np.tile(rows.x, (len(points), 1, 1))
+    x[:, :, span] = preprocessor.expand(cells)[:, None, span]
+    return np.average(score.logit(np.concatenate(x)).reshape(len(points), -1), axis=1, weights=rows.weights)
+
+
+def column_curves(score: RiskScore, train: Part, seed: int) -> pd.DataFrame:
+    """A line per point of each main column, most important first.
+
+    `contribution` is the mean change in logit when the column goes from its typical value to that point: its own
+    curve, plus the mean of what it does through the atoms. `importance` is the mean size of its effect, over rows of
+    which up to half are cases.
+    """
+    preprocessor, many = train.preprocessor, train.sample(5000, seed)
+    importance = np.abs(column_effects(score, preprocessor, keep_cases(train, 600, seed).x)).mean(0)
+    few, lines = keep_cases(train, 100, seed), []
+    for place in np.argsort(-importance, kind="stable")[: min(MAIN_COLUMNS, (importance > 1e-3).sum())]:
+        column = preprocessor.columns[place]
+        points = points_of(column, many.cells[:, place])
+        typical, *logits = mean_logits(score, few, place, np.r_[column.usual, points])
+        for cell, word, logit in zip(points, column.show(points), logits, strict=True):
+            is_number = column.kind == "number" and not np.isnan(cell)
+            value, level = (cell, "") if is_number else (np.nan, word)
+            lines.append((column.name, value, level, logit - typical, importance[place]))
+    return pd.DataFrame(lines, columns=COLUMNS)
