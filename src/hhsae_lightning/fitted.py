@@ -21,13 +21,14 @@ class Codes(NamedTuple):
     motifs: sparse.csr_matrix  # (rows, n_motifs)
 
 
-def to_sparse(values: np.ndarray, indices: np.ndarray, width: int) -> sparse.csr_matrix:
+def to_sparse(code: SparseCode, width: int) -> sparse.csr_matrix:
     """(rows, k) values and indices -> (rows, width)."""
+    values, indices = code.values.numpy(), code.indices.numpy()
     starts = np.arange(len(values) + 1) * values.shape[1]
     matrix = sparse.csr_matrix((values.ravel(), indices.ravel(), starts), (len(values), width))
     matrix.eliminate_zeros()
     matrix.sort_indices()
-    return matrix
+    return matrix.copy()  # lets go of the zeros
 
 
 @dataclass(frozen=True)
@@ -53,18 +54,13 @@ class Fitted:
     @torch.no_grad()
     def encode(self, x: np.ndarray) -> Codes:
         """Features (rows, n_features) -> the three tiers."""
-        shape = self.network.shape
-        context = np.empty((len(x), shape.context_rank), np.float32)
-        atoms, motifs = (
-            (np.empty((len(x), k), np.float32), np.empty((len(x), k), np.int32))
-            for k in (shape.k_atoms, shape.k_motifs)
-        )
-        for rows in self.batches(len(x)):
+        shape, contexts, atoms, motifs = self.network.shape, [], [], []
+        for rows in self.batches(len(x)) or [slice(0)]:
             out = self.network(torch.tensor(x[rows]))
-            context[rows] = out.context.numpy()
-            for (values, indices), code in ((atoms, out.atoms.code), (motifs, out.motifs.code)):
-                values[rows], indices[rows] = code.values.numpy(), code.indices.numpy()
-        return Codes(context, to_sparse(*atoms, shape.n_atoms), to_sparse(*motifs, shape.n_motifs))
+            contexts.append(out.context.numpy())
+            atoms.append(to_sparse(out.atoms.code, shape.n_atoms))
+            motifs.append(to_sparse(out.motifs.code, shape.n_motifs))
+        return Codes(np.concatenate(contexts), sparse.vstack(atoms, format="csr"), sparse.vstack(motifs, format="csr"))
 
     @cached_property
     def context_path(self) -> tuple[np.ndarray, np.ndarray]:
@@ -86,6 +82,6 @@ class Fitted:
         """The k strongest of the atoms that `motifs` decode to -> (rows, n_atoms)."""
         shape, parts = self.network.shape, []
         for rows in self.batches(motifs.shape[0]):
-            code = SparseCode(*torch.from_numpy(motifs[rows] @ self.motif_atoms).topk(shape.k_atoms))
-            parts.append(to_sparse(code.values.relu().numpy(), code.indices.numpy(), shape.n_atoms))
+            values, indices = torch.from_numpy(motifs[rows] @ self.motif_atoms).topk(shape.k_atoms)
+            parts.append(to_sparse(SparseCode(values.relu(), indices), shape.n_atoms))
         return sparse.vstack(parts, format="csr")

@@ -1,5 +1,6 @@
 """Group motifs by their affinity. igraph and leidenalg are GPL, and are imported here alone."""
 
+import random
 import warnings
 
 import numpy as np
@@ -26,3 +27,17 @@ def communities(affinity: np.ndarray, settings: DiscoverySettings, seed: int) ->
         graph, leidenalg.CPMVertexPartition, weights="weight", resolution_parameter=settings.resolution, seed=seed
     )
     return np.array(partition.membership)
+
+
+def umap_layout(neighbours: np.ndarray, distances: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
+    """UMAP with no compiling. Each row's nearest (rows, k) and a first place (rows, 2) -> (rows, 2)."""
+    import igraph
+
+    edges = np.c_[np.arange(len(start)).repeat(neighbours.shape[1]), neighbours.ravel()]
+    graph = igraph.Graph(len(start), edges.tolist(), directed=True)
+    igraph.set_random_number_generator(random.Random(seed))
+    try:
+        layout = graph.layout_umap(dist=distances.ravel().tolist(), seed=start.tolist(), min_dist=0.3, epochs=100)
+    finally:
+        igraph.set_random_number_generator(random)  # igraph's default
+    return np.array(layout.coords)

@@ -27,10 +27,14 @@ def invisible_cohort(fitted: Fitted, probes: Probes) -> Invisible:
     scores = {name: probes.scores[key] for name, key in keys.items() if key in probes.scores}
     if "motifs" not in scores:
         return Invisible(pd.DataFrame(columns=COUNTS), pd.DataFrame(columns=TABLE))
-    test, even = probes.parts["test"], special.logit(probes.parts["train"].y.mean())
+    train, test = probes.parts["train"], probes.parts["test"]
+    even, others = special.logit(np.average(train.y, weights=train.weights)), test.y == 0
     rules = {
         "probability 0.5, classes balanced": dict.fromkeys(scores, even),
-        "specificity 0.90": {name: np.quantile(score[test.y == 0], 0.9) for name, score in scores.items()},
+        "specificity 0.90": {
+            name: np.quantile(score[others], 0.9, weights=test.weights[others], method="inverted_cdf")
+            for name, score in scores.items()
+        },
     }
     counts = []
     for rule, cuts in rules.items():

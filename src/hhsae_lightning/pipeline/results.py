@@ -11,6 +11,7 @@ from hhsae_lightning.discovery.invisible import Invisible
 from hhsae_lightning.discovery.stage import Discovery
 from hhsae_lightning.discovery.subtypes import Subtypes
 from hhsae_lightning.evaluation.probes import Key, Probes, score_name
+from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
@@ -39,12 +40,13 @@ class Results:
     def tables(self) -> dict[str, pd.DataFrame]:
         named = {
             "training": pd.DataFrame(self.trained.history),
-            "columns": describe_columns(self.data.preprocessor),
+            "columns": describe_columns(self.data.preprocessor, extremes=self.recipe.report.rows),
             "flow": self.data.table.flow,
             "map": self.map,
         }
         if risk := self.risk:
             named |= {"risk": risk.table, "risk_curves": risk.curves, "alert_budget": risk.budget, "cases": risk.cases}
+            named |= {"column_curves": risk.column_curves}
         if found := self.discovery:
             named |= {"modules": found.table, "module_features": found.typical_values, "profiles": found.profiles}
             named |= {"motifs": found.motifs, "affinity": found.affinity}
@@ -82,7 +84,7 @@ class Results:
 
     def test_scores(self) -> pd.DataFrame | None:
         """A line per test row and a column of logits per score, by which two runs are paired."""
-        rows = self.data.test.sample(self.recipe.probes.max_rows, self.recipe.seed)
+        rows = keep_cases(self.data.test, self.recipe.probes.max_rows, self.recipe.seed)
         scores = {}
         for key, logits in self.probes.scores.items() if self.probes else ():
             if key.evaluated_on == "test":
@@ -91,7 +93,7 @@ class Results:
             scores[score_name("risk", "score", "train")] = self.model.risk.logit(rows.x)
         if not scores or not self.recipe.report.rows:
             return None
-        return pd.DataFrame({"y": rows.y, "group": rows.groups, "place": rows.places, **scores})
+        return pd.DataFrame({"y": rows.y, "group": rows.groups, "place": rows.places, "weight": rows.weights, **scores})
 
 
 def probe_metrics(probes: Probes, probe: str, fit_on: str) -> dict[str, float]:

@@ -28,9 +28,8 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
         "evidence": top_evidence(fitted.preprocessor, cells, x, member, kinds),
     }
     if model.risk is not None:
-        terms = model.risk.terms(x)
-        logit = model.risk.total(terms)
+        logit = model.risk.logit(x)
         columns |= {"risk": special.expit(logit), "logit": logit}
-        columns |= top_reasons(model.risk, fitted.preprocessor, cells, x, terms)
+        columns |= top_reasons(model.risk, fitted.preprocessor, cells, x)
     typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}
     return pd.DataFrame(typed), Census.take(fitted, cells, codes.atoms)
