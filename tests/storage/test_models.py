@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from support import claims
+from torch.overrides import TorchFunctionMode
 
 from hhsae_lightning import HHSAE
 from hhsae_lightning.errors import UserError
@@ -66,16 +68,31 @@ def test_damaged_and_newer_models_are_refused(claims_run, tmp_path):
         models.load(folder)
 
 
-def test_encoding_memory_does_not_follow_the_number_of_atoms(model):
+class LargestTensor(TorchFunctionMode):
+    """tracemalloc cannot see torch's memory."""
+
+    size = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.nbytes)
+        return result
+
+
+def test_encoding_memory_does_not_follow_the_number_of_atoms(model, monkeypatch):
     fitted = model.model_.fitted
-    x = fitted.preprocessor.transform(claims(20_000))
+    x = fitted.preprocessor.transform(claims(3000))
 
     def peak(n_atoms):
         wider = Fitted(fitted.preprocessor, Network(replace(fitted.network.shape, n_atoms=n_atoms)))
         tracemalloc.start()
-        wider.encode(x)
-        kept = tracemalloc.get_traced_memory()[1]
+        with LargestTensor() as largest:
+            wider.encode(x)
+        arrays = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return kept + 4 * n_atoms * wider.batches(len(x))[0].stop  # torch's own memory is not traced
+        return arrays + largest.size
 
     assert peak(4096) < 1.1 * peak(2048)
+    monkeypatch.setattr(Fitted, "batches", lambda self, rows: [slice(0, rows)])
+    assert peak(4096) > 1.8 * peak(2048)  # the measure does see an encoder that takes all rows at once

@@ -81,10 +81,13 @@ def test_the_dashboard_calls_a_gap_clear_only_if_its_interval_excludes_zero(swee
 
 
 def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
+    def accept(command):
+        commands.append(command)
+        for file in sweep.rglob("run-*.wandb"):
+            file.with_suffix(".wandb.synced").touch()
+
     commands, saved = [], []
-    monkeypatch.setattr(
-        publish.subprocess, "run", lambda command: commands.append(command) or SimpleNamespace(returncode=0)
-    )
+    monkeypatch.setattr(publish.subprocess, "run", accept)
     monkeypatch.setattr(
         publish.workspaces.Workspace, "save", lambda self: saved.append(self) or SimpleNamespace(url="saved")
     )
@@ -131,6 +134,21 @@ def test_optuna_maximises_a_validation_metric(claims_file, tmp_path):
     assert done.status == 0, done.err
     best = max(run.results["metrics"]["val/auc"] for run in find_runs(tmp_path)[0])
     assert f"best_value: {best}" in (tmp_path / "optimization_results.yaml").read_text()
+
+
+@pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
+def test_a_failed_trial_has_no_score(claims_file, tmp_path):
+    import optuna
+
+    store = f"sqlite:///{tmp_path}/trials.db"
+    search = ["-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", "+search=optuna"]
+    grid = ["hydra/sweeper/sampler=grid", "~hydra.sweeper.sampler.seed", "hydra.sweeper.study_name=s"]
+    done = cli(*search, *grid, "model.lr=1e30,0.01", f"hydra.sweeper.storage={store}", f"hydra.sweep.dir={tmp_path}/a")
+    trials = {t.params["model.lr"]: (t.state.name, t.value) for t in optuna.load_study("s", store).trials}
+    assert (done.status, trials[1e30], trials[0.01][0]) == (1, ("FAIL", None), "COMPLETE")
+
+    done = cli(*search, "hydra.sweeper.n_trials=1", "model.lr=interval(1e30,2e30)", f"hydra.sweep.dir={tmp_path}/b")
+    assert (done.status, (tmp_path / "b/optimization_results.yaml").exists()) == (1, False)
 
 
 def test_two_ddp_processes_match_one(claims_file, tmp_path):

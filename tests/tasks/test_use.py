@@ -1,11 +1,12 @@
 """task=inspect, task=score and task=sample."""
 
 import csv
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import FORMULA, claims, cli, table_arguments
+from support import FORMULA, QUICK, claims, cli, shell, table_arguments
 
 from hhsae_lightning.data import reading
 
@@ -99,3 +100,31 @@ def test_no_cell_of_any_csv_is_a_formula(use, claims_run, tmp_path):
     cells = {cell for path in files for line in csv.reader(path.read_text().splitlines()) for cell in line}
     assert {f"'{FORMULA}", "'@000001"} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+
+
+def test_a_budget_marks_the_highest_risks_across_batches_and_changes_nothing_else(use, monkeypatch):
+    monkeypatch.setattr(reading, "BATCH_CELLS", 30 * 50)
+    assert use("score", "input=new.csv", "output=plain.csv").status == 0
+    done = use("score", "input=new.csv", "budget=5%")
+    lines = pd.read_csv("out.csv")
+    assert lines.drop(columns=["alert", "alert_rank"]).equals(pd.read_csv("plain.csv"))
+    assert lines[lines["alert"]].sort_values("alert_rank").index.equals(lines["logit"].nlargest(20).index)
+    assert f"about {lines['risk'][lines['alert']].sum():.1f} cases" in done.out
+
+
+def test_a_setting_that_the_task_would_ignore_gets_a_warning(use, claims_file):
+    done = use("score", "input=new.csv", "model.lr=0.5", "module=1", "data.sep=comma", "threads=1")
+    assert done.err.splitlines() == [
+        "Warning: task=score ignores model.lr. It is for task=run or task=inspect.",
+        "Warning: task=score ignores module. It is for task=sample.",
+    ]
+    done = cli(*table_arguments(claims_file), *QUICK, "stages=[]", "model_dir=old")
+    assert "discovery.keep" in done.err
+    assert "risk.steps is ignored" in done.err
+
+
+def test_using_a_saved_model_imports_neither_lightning_nor_wandb(use, claims_run):
+    arguments = ["task=score", f"model_dir={claims_run}", "input=new.csv", "output=out.csv"]
+    done = shell(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert (done.status, imported & {"torch", "lightning", "wandb"}) == (0, {"torch"})

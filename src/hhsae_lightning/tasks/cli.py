@@ -84,6 +84,11 @@ def read_flags() -> tuple[argparse.Namespace, bool]:
     return flags, bool(unknown or flags.other)
 
 
+def may_name_a_domain(overrides: list[str]) -> bool:
+    keys = {override.partition("=")[0].lstrip("+") for override in overrides if override != "data=table"}
+    return bool(keys & {"data", "experiment", "hydra.searchpath"})
+
+
 def launch() -> int:
     """Run what `sys.argv` asks for, and return the exit status."""
     try:
@@ -93,10 +98,10 @@ def launch() -> int:
 
 
 def dispatch() -> int:
-    register()
+    flags, left_to_hydra = read_flags()
+    register(every_domain=left_to_hydra or bool(flags.config_dir) or may_name_a_domain(flags.overrides))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come up to `__main__`, which words them
     entry = hydra.main(str(CONF), "config", version_base="1.3")(run_job)
-    flags, left_to_hydra = read_flags()
     if left_to_hydra:
         entry()
         return 0

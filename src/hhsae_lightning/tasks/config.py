@@ -12,8 +12,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from hhsae_lightning.data import domains
-from hhsae_lightning.data.domains.table import TableSettings
-from hhsae_lightning.data.module import DataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError, check_choice, check_range, suggestion
 from hhsae_lightning.pipeline.budget import Budget
 from hhsae_lightning.pipeline.recipe import Recipe
@@ -91,6 +90,8 @@ class Config(Recipe):
 
 def domain(kind: str) -> Any:
     """The DataModule that a file of `data/domains` defines, whatever it is called."""
+    from hhsae_lightning.data.module import DataModule  # it brings Lightning, which a saved model has no use for
+
     file = import_module(f"{domains.__name__}.{kind}")
     own = [value for value in vars(file).values() if isinstance(value, type) and value.__module__ == file.__name__]
     return next(value for value in own if issubclass(value, DataModule))
@@ -113,14 +114,16 @@ def job_folder(overrides: str) -> str:
     return "-".join([",".join(short)[:100], hashlib.sha256(overrides.encode()).hexdigest()[:6]]).lstrip("-")
 
 
-def register() -> None:
+def register(every_domain: bool = True) -> None:
+    """Tell Hydra the settings classes. Those of the built-in domains cost the import of Lightning."""
     store = ConfigStore.instance()
     schema = unfrozen(Config)
     with open_dict(schema):
         del schema["own_data"], schema["own_logger"]
     OmegaConf.set_struct(schema.logger, False)  # any logger's arguments may stand here; `to_config` finds the typos
     store.store("schema", schema)
-    for file in pkgutil.iter_modules(domains.__path__):
+    store.store("table_schema", unfrozen(TableSettings), "data")
+    for file in pkgutil.iter_modules(domains.__path__) if every_domain else ():
         store.store(f"{file.name}_schema", unfrozen(domain(file.name).Settings(kind=file.name)), "data")
     OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
 

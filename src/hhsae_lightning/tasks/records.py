@@ -11,9 +11,10 @@ from hhsae_lightning.tasks import fingerprints, terminal
 from hhsae_lightning.tasks.job import Job
 
 
-def run_warnings(job: Job, data: Dataset) -> list[str]:
+def run_warnings(job: Job, data: Dataset, cells: bool = True) -> list[str]:
+    """Without `cells`, none of them quotes one."""
     settings, width = job.config.model, len(data.preprocessor.features)
-    warnings = list(data.warnings)
+    warnings = list(data.warnings if cells else data.warnings_without_cells)
     if settings.context != "none" and (settings.context_rank or 0) >= width:
         warnings.append(
             f"model.context_rank ({settings.context_rank}) is not below the {width} features: it is no bottleneck."
@@ -46,7 +47,7 @@ def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[st
         "name": job.name,
         "seed": job.config.seed,
         "data": describe_data(data),
-        "warnings": run_warnings(job, data),
+        "warnings": run_warnings(job, data, cells=job.config.report.rows),
         "network": asdict(trained.network.shape),
         "steps": trained.history[-1]["step"],
         "step_path": trained.path,

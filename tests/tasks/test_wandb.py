@@ -1,0 +1,75 @@
+"""W&B offline, and against a stand-in for its server on this machine."""
+
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+import wandb
+from support import QUICK, cli, results, table_arguments
+
+from hhsae_lightning.tasks import publish
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.asked += 1
+        body = json.dumps({"errors": [{"message": "permission denied"}]}).encode()
+        self.send_response(403)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        server.asked = 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        yield server
+        server.shutdown()
+    wandb.teardown()  # it has read the environment
+
+
+@pytest.fixture
+def logged(server, claims_file, tmp_path):
+    wandb.teardown()
+    arguments = [*table_arguments(claims_file), *QUICK, "logger=wandb", "stages=[discovery]"]
+    return lambda *more: cli(*arguments, f"hydra.run.dir={tmp_path}", *more)
+
+
+def test_the_environment_names_the_project_and_may_forbid_the_upload(logged, server, tmp_path, monkeypatch):
+    for name, value in {"PROJECT": "from-env", "ENTITY": "env-team", "MODE": "offline"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    monkeypatch.setenv("WANDB_DATA_DIR", str(outside := tmp_path / "home"))
+    started, finish = [], wandb.finish
+    monkeypatch.setattr(
+        wandb, "finish", lambda **k: (started.append((wandb.run.project, wandb.run.entity)), finish(**k))
+    )
+    done = logged("logger.online=true")
+    assert (done.status, "WANDB_MODE forbids" in done.err, server.asked) == (0, True, 0)
+    assert started == [("from-env", "env-team")]
+    assert any(path.is_file() for path in (tmp_path / "wandb/data").rglob("*"))
+    assert (outside.exists(), os.environ["WANDB_DATA_DIR"]) == (False, str(outside))
+    assert "forbids uploads" in cli("task=publish", f"runs={tmp_path}").err
+
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    assert logged("logger.project=typed", f"hydra.run.dir={tmp_path / 'off'}").status == 0
+    assert results(tmp_path / "off")["config"]["logger"]["project"] == "typed"
+    assert not (tmp_path / "off/wandb").exists()
+
+
+def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "online")
+    assert (logged().status, server.asked) == (0, 0)
+    monkeypatch.setattr(publish.workspaces.Workspace, "save", lambda self: SimpleNamespace(url="saved"))
+    done = cli("task=publish", f"runs={tmp_path}", "logger.entity=team")
+    assert (done.status, "did not accept 1 of 1" in done.err, server.asked > 0) == (1, True, True)
