@@ -142,8 +142,8 @@ def test_a_failed_trial_has_no_score(claims_file, tmp_path):
 
     store = f"sqlite:///{tmp_path}/trials.db"
     search = ["-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", "+search=optuna"]
-    grid = ["hydra/sweeper/sampler=grid", "~hydra.sweeper.sampler.seed", "hydra.sweeper.study_name=s"]
-    done = cli(*search, *grid, "model.lr=1e30,0.01", f"hydra.sweeper.storage={store}", f"hydra.sweep.dir={tmp_path}/a")
+    study = ["hydra.sweeper.n_trials=3", "hydra.sweeper.study_name=s"]
+    done = cli(*search, *study, "model.lr=1e30,0.01", f"hydra.sweeper.storage={store}", f"hydra.sweep.dir={tmp_path}/a")
     trials = {t.params["model.lr"]: (t.state.name, t.value) for t in optuna.load_study("s", store).trials}
     assert (done.status, trials[1e30], trials[0.01][0]) == (1, ("FAIL", None), "COMPLETE")
 
