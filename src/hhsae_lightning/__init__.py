@@ -4,18 +4,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hhsae_lightning.data.domains.diabetes import DiabetesDataModule
+    from hhsae_lightning.data.domains.ieee import IEEEDataModule
+    from hhsae_lightning.data.domains.mimic import MIMICDataModule
+    from hhsae_lightning.data.domains.planted import PlantedDataModule
+    from hhsae_lightning.data.domains.sepsis import SepsisDataModule
+    from hhsae_lightning.data.domains.table import TableDataModule
+    from hhsae_lightning.data.module import DataModule
     from hhsae_lightning.estimators.classifier import HHSAEClassifier
     from hhsae_lightning.estimators.sampler import HHSAESampler
     from hhsae_lightning.estimators.transformer import HHSAE
+    from hhsae_lightning.model.activations import Activation
+    from hhsae_lightning.model.module import HHSAEModule
 
-__all__ = ["HHSAE", "HHSAEClassifier", "HHSAESampler"]
+__all__ = [
+    "HHSAE",
+    "Activation",
+    "DataModule",
+    "DiabetesDataModule",
+    "HHSAEClassifier",
+    "HHSAEModule",
+    "HHSAESampler",
+    "IEEEDataModule",
+    "MIMICDataModule",
+    "PlantedDataModule",
+    "SepsisDataModule",
+    "TableDataModule",
+]
 __version__ = "0.1.0"
 
-_HOMES = {"HHSAE": "transformer", "HHSAEClassifier": "classifier", "HHSAESampler": "sampler"}
+_HOMES = {
+    "HHSAE": "estimators.transformer",
+    "Activation": "model.activations",
+    "DataModule": "data.module",
+    "DiabetesDataModule": "data.domains.diabetes",
+    "HHSAEClassifier": "estimators.classifier",
+    "HHSAEModule": "model.module",
+    "HHSAESampler": "estimators.sampler",
+    "IEEEDataModule": "data.domains.ieee",
+    "MIMICDataModule": "data.domains.mimic",
+    "PlantedDataModule": "data.domains.planted",
+    "SepsisDataModule": "data.domains.sepsis",
+    "TableDataModule": "data.domains.table",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `--help` is quick and `model/` imports with only torch and lightning.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"hhsae_lightning.estimators.{_HOMES[name]}"), name)
+    return getattr(import_module(f"hhsae_lightning.{_HOMES[name]}"), name)

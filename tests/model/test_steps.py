@@ -5,20 +5,22 @@ import copy
 import numpy as np
 import pytest
 import torch
+from numba import njit
 from torch.testing import assert_close
 
 from experiments.dense_twin import dense_terms
 from hhsae_lightning.model import loss
-from hhsae_lightning.model.fused import FusedAdam, FusedGradients
+from hhsae_lightning.model.fast import vectors
+from hhsae_lightning.model.fast.fused import FusedAdam, FusedGradients
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings
-from hhsae_lightning.model.vectors import choose
 
 SHAPES = {
     "full": Shape(13, 3, 150, 5, 20, 3),
     "no_l0": Shape(13, 0, 150, 5, 20, 3),
     "k_is_width": Shape(4, 1, 6, 6, 2, 2),
     "k_above_lanes": Shape(9, 2, 700, 300, 8, 2),
+    "one_motif": Shape(9, 2, 30, 4, 1, 1),
     "motifs_outnumber_rows": Shape(9, 2, 30, 4, 300, 3),
 }
 
@@ -43,6 +45,21 @@ def problem(shape, case="plain"):
     return network, x, y, torch.rand(2, len(loss.TERMS), generator=generator)
 
 
+def fused_backward(network, weights, x, y, threads=1):
+    gradients = FusedGradients(network, weights)
+    gradients.threads = threads
+    outcome = gradients(x, y)
+    for weight, grad in gradients.grads.items():
+        weight.grad = grad
+    return outcome
+
+
+@njit
+def choose(scores, where, spare):
+    """Only a kernel can call the real one."""
+    return vectors.choose(scores, where, spare)
+
+
 def assert_same_gradients(network, twin, **tolerance):
     for (name, weight), other in zip(network.named_parameters(), twin.parameters(), strict=True):
         ours, theirs = (torch.zeros_like(w) if w.grad is None else w.grad for w in (weight, other))
@@ -56,7 +73,7 @@ def test_fused_step_equals_dense_twin(shape, case):
     twin = copy.deepcopy(network).double()
     expected = dense_terms(twin, x.double(), stable=True)
     loss.total(expected, y, weights).backward()
-    outcome = FusedGradients(network, weights)(x, y)
+    outcome = fused_backward(network, weights, x, y)
     assert_close(outcome.terms, expected.float(), rtol=1e-4, atol=1e-4)
     assert_same_gradients(network, twin, rtol=1e-3, atol=1e-3, check_dtype=False)
     if case == "few_open":
@@ -92,18 +109,18 @@ def test_choosing_equals_a_stable_sort(n):
 def test_fused_adam_equals_torch_adam():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)
-    ours = FusedAdam(network, 1e-2, 1e-3)
     theirs = torch.optim.Adam(twin.parameters(), 1e-2, weight_decay=1e-3)
     gradients = FusedGradients(network, weights)
+    ours = FusedAdam(torch.optim.Adam(network.parameters(), 1e-2, weight_decay=1e-3), network, gradients.grads)
     for _ in range(5):
         gradients(x, y)
         for weight, other in zip(network.parameters(), twin.parameters(), strict=True):
-            other.grad = weight.grad.clone()
+            other.grad = gradients.grads[weight].clone()
         ours.step()
         theirs.step()
         twin.normalize()
     assert_close(network.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
-    assert all(not weight.grad.any() for weight in network.parameters())
+    assert all(not grad.any() for grad in gradients.grads.values())
 
 
 def test_bf16_ranking_picks_nearly_the_same_atoms_and_keeps_exact_values():
@@ -140,8 +157,6 @@ def test_revival_sends_gradient_to_dead_atoms_alone():
 def test_gradients_do_not_depend_on_the_number_of_threads():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)
-    one, three = FusedGradients(network, weights), FusedGradients(twin, weights)
-    one.threads, three.threads = 1, 3
-    one(x, y)
-    three(x, y)
+    fused_backward(network, weights, x, y, threads=1)
+    fused_backward(twin, weights, x, y, threads=3)
     assert_same_gradients(network, twin, rtol=0, atol=0)

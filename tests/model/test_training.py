@@ -8,11 +8,10 @@ import torch
 from torch.testing import assert_close
 
 from experiments.planted import atoms_recovered
+from hhsae_lightning.data.batches import Rows, ShuffledBatches
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.batches import Batches
-from hhsae_lightning.model.module import Rows
+from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import build_network
 from hhsae_lightning.model.training import train
 
 SETTINGS = ModelSettings(n_atoms=48, k_atoms=4, n_motifs=8, epochs=3, epoch_steps=5, lr=1e-3, context="trained")
@@ -22,7 +21,7 @@ ROWS = Rows(torch.randn(600, 12, generator=torch.Generator().manual_seed(0)), (t
 
 def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted):
     model, data, truth = planted
-    untrained = build_network(ModelSettings(), torch.from_numpy(data.train.x), torch.tensor(data.train.y), seed=0)
+    untrained = Network(model.fitted.network.shape)
     assert model.fitted.network.shape.context_rank == len(truth.context)
     assert atoms_recovered(model.fitted, truth) >= 0.95
     assert atoms_recovered(replace(model.fitted, network=untrained), truth) < 0.05
@@ -57,10 +56,8 @@ def test_a_diverging_loss_names_the_fix(fused):
 
 
 def test_processes_share_out_the_batches_of_one():
-    def epoch(*shard):
-        return torch.cat(list(Batches(1000, 50, 20, 3, lambda: 1, torch.device("cpu"), *shard)))
-
-    whole, first, second = epoch(), epoch(0, 2), epoch(1, 2)
+    batches = ShuffledBatches(ROWS, 50, 12, seed=3)
+    whole, first, second = (torch.tensor(batches.order(*place)) for place in ((0, 1), (0, 2), (1, 2)))
     assert not np.intersect1d(first, second).size
     assert_close(torch.cat([first, second], 1).sort().values, whole.sort().values)
 

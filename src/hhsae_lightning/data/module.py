@@ -1,27 +1,57 @@
-"""The base of every data set: a domain reads a `Table`, and this splits it and fits the preprocessor."""
+"""The base of every data set: a domain reads a `Table`, and this splits it, fits the preprocessor and batches it."""
 
+import inspect
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from os import PathLike, fspath
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
+import torch
+from lightning import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.batches import OrderedBatches, Rows, ShuffledBatches, collect
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, split_rows, thin
 from hhsae_lightning.data.table import Table, digest
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import UserError, check_choice
+
+# The model's settings that shape the features and the batches, for when no HHSAEModule is at hand.
+UNATTACHED = {"one_hot": True, "missing_flags": True, "batch_size": 256, "epoch_steps": 100}
 
 
-class DataModule(ABC):
-    """Subclass it in a file of `domains/`, as `Domain`, with its own `Settings`."""
+def rows_of(part: Part) -> Rows:
+    return Rows(torch.from_numpy(part.x), torch.tensor(part.y), part.weights)
+
+
+class DataModule(LightningDataModule, ABC):
+    """Subclass it with a `read`, and with its own `Settings` if it has any.
+
+    The keywords are the `data.*` settings. Under a Trainer, the HHSAEModule's `one_hot`, `missing_flags`,
+    `batch_size` and `epoch_steps` shape the features and the batches.
+    """
 
     Settings: ClassVar[type[DataSettings]] = DataSettings
 
-    def __init__(self, settings: DataSettings, seed: int = 0) -> None:
-        self.settings = settings
-        self.seed = seed if settings.split_seed is None else settings.split_seed
+    def __init__(self, settings: DataSettings | None = None, seed: int = 0, *, frame: Any = None, **keys: Any) -> None:
+        super().__init__()
+        for name in keys:
+            if name in UNATTACHED:
+                raise UserError(f"{name} is a setting of the model: HHSAEModule({name}=...).")
+            check_choice(f"A keyword of {type(self).__name__}", name, [field.name for field in fields(self.Settings)])
+        if not isinstance(settings, DataSettings | None):
+            raise UserError(f"{type(self).__name__} takes keywords, such as path=... or frame=..., and label=....")
+        keys = {name: fspath(value) if isinstance(value, PathLike) else value for name, value in keys.items()}
+        self.settings = self.Settings(**keys) if settings is None else replace(settings, **keys)
+        self.seed = seed if self.settings.split_seed is None else self.settings.split_seed
+        self.frame = frame
+        self._prepared: tuple[tuple, Dataset] | None = None  # what was asked for, and the answer
 
     @abstractmethod
     def read(self) -> Table: ...
@@ -30,15 +60,93 @@ class DataModule(ABC):
         """A domain's chance to choose columns on training rows."""
         return table
 
-    def setup(self, one_hot: bool = True, missing_flags: bool = True) -> Dataset:
-        random = np.random.default_rng(self.seed)
-        table = self.read()
-        table = replace(table, origin="simulated" if table.simulated else digest(table.row_hashes(), table.y))
-        table = thin(table, self.settings, random)
-        split = split_rows(table, self.settings, random)
-        if shared := len(table.y) - sum(map(len, split)):
-            table = table.noted(f"{shared:,} source rows are left out, because their group is also in the target.")
-        return Dataset.prepare(self.after_split(table, split), split, one_hot, missing_flags)
+    def prepare(
+        self, one_hot: bool = True, missing_flags: bool = True, hide: Mapping[str, str] | None = None
+    ) -> Dataset:
+        """Read, split and fit the preprocessor, once. `hide` maps settings to the columns that they keep unseen."""
+        asked = (one_hot, missing_flags, dict(hide or {}), self.settings, self.seed)
+        if self._prepared is None or self._prepared[0] != asked:
+            random = np.random.default_rng(self.seed)
+            table = self.read()
+            table = replace(table, origin="simulated" if table.simulated else digest(table.row_hashes(), table.y))
+            table = thin(table, self.settings, random)
+            split = split_rows(table, self.settings, random)
+            if shared := len(table.y) - sum(map(len, split)):
+                table = table.noted(f"{shared:,} rows are left out, because their group is also among the test rows.")
+            table = self.after_split(table, split)
+            for setting, column in asked[2].items():
+                table = table.hiding(column, setting)
+            self._prepared = asked, Dataset.prepare(table, split, one_hot, missing_flags)
+        return self._prepared[1]
+
+    def encoded(self, one_hot: bool, missing_flags: bool) -> Dataset:
+        """`prepare`, with the same columns hidden as before."""
+        return self.prepare(one_hot, missing_flags, self._prepared[0][2] if self._prepared else None)
+
+    @property
+    def dataset(self) -> Dataset:
+        """What was last prepared."""
+        return self.prepare() if self._prepared is None else self._prepared[1]
+
+    def of_model(self, name: str) -> Any:
+        settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)
+        return getattr(settings, name, UNATTACHED[name])
+
+    def setup(self, one_hot: bool | str = True, missing_flags: bool = True, stage: str | None = None) -> Dataset:  # type: ignore[override]
+        """`setup(stage)` is Lightning's hook, and `setup(one_hot, missing_flags)` is `prepare`."""
+        if stage is not None or isinstance(one_hot, str):
+            return self.encoded(self.of_model("one_hot"), self.of_model("missing_flags"))
+        return self.encoded(one_hot, missing_flags)
+
+    def train_dataloader(self) -> Iterable:
+        seed = getattr(self.trainer and self.trainer.lightning_module, "seed", self.seed)
+        rows = rows_of(self.dataset.train)
+        return ShuffledBatches(rows, self.of_model("batch_size"), self.of_model("epoch_steps"), seed)
+
+    def val_dataloader(self) -> Iterable:
+        return OrderedBatches(rows_of(self.dataset.val))
+
+    def test_dataloader(self) -> Iterable:
+        return OrderedBatches(rows_of(self.dataset.test))
+
+    def predict_dataloader(self) -> Iterable:
+        """The test rows."""
+        return self.test_dataloader()
+
+
+def dataset_of(
+    data: LightningDataModule, one_hot: bool = True, missing_flags: bool = True, hide: Mapping[str, str] | None = None
+) -> Dataset:
+    """The rows of one of our DataModules, or of any other whose batches are `(x, y)`, split as its loaders are."""
+    if isinstance(data, DataModule):
+        if type(data).setup is not DataModule.setup and "one_hot" in inspect.signature(data.setup).parameters:
+            return data.setup(one_hot, missing_flags)
+        return data.prepare(one_hot, missing_flags, hide)
+    name = type(data).__name__
+    if not isinstance(data, LightningDataModule):
+        raise UserError(f"{name} is not a LightningDataModule.")
+    if not all(is_overridden(loader, data) for loader in ("train_dataloader", "val_dataloader")):
+        raise UserError(f"{name} needs a train_dataloader and a val_dataloader.")
+    data.prepare_data()
+    data.setup("fit")
+    parts = [collect(data.train_dataloader()), collect(data.val_dataloader())]
+    if is_overridden("test_dataloader", data):
+        data.setup("test")
+        parts.append(collect(data.test_dataloader()))
+    features = pd.DataFrame(torch.cat([part.x for part in parts]).double().numpy()).add_prefix("x")
+    y = torch.cat([part.y for part in parts]).numpy()
+    part_of = np.repeat(range(len(parts)), [len(part.y) for part in parts])
+    # A shuffled loader gives another order each time, and one seed must give one result.
+    order = np.lexsort((y, pd.util.hash_pandas_object(features, index=False), part_of))
+    table = Table(name, features.iloc[order].reset_index(drop=True), y[order], Label("y", 1), features[[]])
+    table = replace(table, origin=digest(table.row_hashes(), table.y))
+    for setting, column in (hide or {}).items():
+        table = table.hiding(column, setting)
+    split = Split(*(np.flatnonzero(part_of == place) for place in range(3)))
+    for title, rows in zip(Split._fields, split, strict=True):
+        if len(rows) and len(set(table.y[rows])) < 2:
+            raise UserError(f"The {title}_dataloader of {name} needs rows of both classes, with y of 0 and of 1.")
+    return Dataset.prepare(table, split, one_hot, missing_flags)
 
 
 def existing_folder(root: str, wanted: str) -> Path:

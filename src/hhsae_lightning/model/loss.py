@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hhsae_lightning.model.network import Network, Pass
+from hhsae_lightning.model.network import Network, Output
 from hhsae_lightning.model.settings import ModelSettings
-from hhsae_lightning.model.tiers import SparseCode, combine, take
+from hhsae_lightning.model.sparse import SparseCode, combine, take, to_dense
 
 TERMS = (
     "fidelity",
@@ -51,9 +51,9 @@ def joined(outcomes: list[Outcome]) -> Outcome:
     return Outcome(torch.cat(terms), *(SparseCode(*map(torch.cat, zip(*codes, strict=True))) for codes in tiers))
 
 
-def coefficients(settings: ModelSettings, rare: float, bridge: float) -> Tensor:
+def coefficients(settings: ModelSettings, rare: float, bridge: float, gated: bool = True) -> Tensor:
     """The weight of each term in a background row and in a positive one -> (2, len(TERMS))."""
-    gate = settings.gate if settings.gated else 0.0
+    gate = settings.gate if gated else 0.0
     own = {"fidelity": 1.0, "atom_gate": gate, "motif_gate": gate}
     weights = torch.tensor([own[term] if term in own else getattr(settings, term) for term in TERMS])
     boost = dict.fromkeys(("fidelity", "atom_gate", "revival"), rare)
@@ -73,28 +73,28 @@ def squared(rows: Tensor) -> Tensor:
 
 
 def evaluate(network: Network, x: Tensor, top_down: float = 0.0, dead: Tensor | None = None) -> Outcome:
-    """The terms of rows `x` (batch, n_features). `dead` (n_atoms,) marks the atoms to revive."""
-    out = network(x)
-    atoms, motifs, decoder = out.atoms.code, out.motifs.code, network.atoms.decoder
-    terms = dict.fromkeys(TERMS, x.new_zeros(len(x)))
+    """The terms of rows `x` (batch, n_features), and their codes."""
+    out = network.rebuild(x, top_down)
+    return Outcome(row_terms(network, x, out, dead), out.atoms.code, out.motifs.code)
 
-    rebuilt = combine(atoms, decoder)
-    if network.shape.n_motifs:
-        terms |= bridge_terms(network, out)
-        if top_down:
-            rebuilt = torch.lerp(rebuilt, combine(motifs, network.motifs.decoder) @ decoder, top_down)
-    error = x - out.background - rebuilt
-    by_gates = combine(SparseCode(out.atoms.gates, atoms.indices), decoder.detach())
+
+def row_terms(network: Network, x: Tensor, out: Output, dead: Tensor | None = None) -> Tensor:
+    """-> (batch, len(TERMS)). `dead` (n_atoms,) marks the atoms to revive."""
+    terms = dict.fromkeys(TERMS, x.new_zeros(len(x)))
+    error = x - out.reconstruction
+    by_gates = combine(SparseCode(out.atoms.gates, out.atoms.indices), network.atoms.decoder.detach())
     terms |= {
         "fidelity": squared(error),
         "stiffness": squared(out.background),
-        "atom_l1": atoms.values.sum(1),
+        "atom_l1": out.atoms.values.sum(1),
         "gate_l1": out.atoms.gates.sum(1),
         "atom_gate": squared(out.residual - by_gates),
     }
+    if network.shape.n_motifs:
+        terms |= bridge_terms(network, out)
     if dead is not None:
         terms["revival"] = revival_term(network, out.residual, error.detach(), dead)
-    return Outcome(torch.stack(list(terms.values()), dim=1), atoms, motifs)
+    return torch.stack(list(terms.values()), dim=1)
 
 
 def inner_products(table: Tensor, indices: Tensor) -> Tensor:
@@ -105,15 +105,21 @@ def inner_products(table: Tensor, indices: Tensor) -> Tensor:
     return rows @ rows.mT
 
 
-def bridge_terms(network: Network, out: Pass) -> dict[str, Tensor]:
+def bridge_terms(network: Network, out: Output) -> dict[str, Tensor]:
     """How well the motifs explain the detached atoms, from inner products of the k active motifs alone."""
     atoms, (values, indices), gates = out.atoms.code, out.motifs.code, out.motifs.gates
-    target = atoms.values.detach()
-    gram = inner_products(network.motifs.decoder, indices)
-    cells = indices.unsqueeze(2) * network.shape.n_atoms + atoms.indices.unsqueeze(1)
-    overlap = (take(network.motifs.decoder.flatten(), cells) * target.unsqueeze(1)).sum(2)  # (batch, k_motifs)
+    target, decoder, shape = atoms.values.detach(), network.motifs.decoder, network.shape
+    if indices.shape[1] == shape.n_motifs:  # every motif has a slot, so all rows share their products
+        values, gates = (to_dense(SparseCode(part, indices), shape.n_motifs) for part in (values, gates))
+        gram, overlap = decoder @ decoder.T, combine(SparseCode(target, atoms.indices), decoder.T)
+    else:
+        gram = inner_products(decoder, indices)
+        cells = indices.unsqueeze(2) * shape.n_atoms + atoms.indices.unsqueeze(1)
+        overlap = (take(decoder.flatten(), cells) * target.unsqueeze(1)).sum(2)  # (batch, k_motifs)
 
     def energy(weights: Tensor, gram: Tensor) -> Tensor:
+        if gram.dim() == 2:
+            return (weights @ gram * weights).sum(1)
         return (weights.unsqueeze(2) * gram * weights.unsqueeze(1)).sum((1, 2))
 
     target_energy = squared(target)

@@ -1,218 +1,317 @@
-"""The LightningModule: one loss, and the fastest way to step it on the device at hand."""
+"""The LightningModule: the network and its loss, for any Trainer and any `(x, y)` batches."""
 
 import math
-import time
-from collections.abc import Callable, Iterator
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import astuple, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from lightning import LightningModule
-from torch import Tensor
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor, nn
 
-from hhsae_lightning.errors import UserError
-from hhsae_lightning.model import loss
-from hhsae_lightning.model.batches import Batches
+from hhsae_lightning.data.batches import Batches, as_batch, collect
+from hhsae_lightning.errors import UserError, check_choice
+from hhsae_lightning.model import diagnostics, loss, parts, sizing
+from hhsae_lightning.model.devices import BF16_FROM, has_fast_bf16
 from hhsae_lightning.model.diagnostics import Diagnostics
-from hhsae_lightning.model.graphed import GraphedStep
-from hhsae_lightning.model.network import Network
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import class_weights
-from hhsae_lightning.model.tiers import BF16_FROM, has_fast_bf16
+from hhsae_lightning.model.fast.stepper import Stepper
+from hhsae_lightning.model.network import Network, Output, Shape
+from hhsae_lightning.model.optimizers import make_optimizer, make_scheduler
+from hhsae_lightning.model.settings import ModelSettings
 
-VALIDATION_BATCH = 128
-
-
-class Rows(NamedTuple):
-    x: Tensor  # (rows, n_features), float32
-    y: Tensor  # (rows,), int64; 1 is the rare class
+SURVEYED_ROWS = 200_000  # of a DataLoader, to size the network by
+SIZES = [field.name for field in fields(Shape)][:6]
 
 
 class HHSAEModule(LightningModule):
-    """Holds its rows on the device. Lightning hands it blocks (steps, batch) of row numbers."""
+    """The HH-SAE and its four-part loss. A batch is `(x, y)`: scaled rows, and 1 for the rare event.
 
-    weights: Tensor  # (2, len(TERMS))
+    The keywords are the `model.*` settings. Sizes that are left out follow the training rows, so `network` exists
+    once fitting starts, or at once if `n_features` is given. `seed` follows `seed_everything` unless it is given.
+    `fused` is `trainer.fused`. After fitting, `step_path` and `step_reason` say which step ran and why, and
+    `history` has a record for each epoch.
+    """
+
+    network: Network
+    sizes: Tensor  # the network's SIZES, so that a state dict is enough to rebuild it
+    class_weights: Tensor  # (2,): of a positive row for the atoms and the motifs; zero until rows have been seen
+    weights: Tensor  # (2, len(TERMS)): the loss's coefficients
     idle: Tensor  # (n_atoms + n_motifs,): epochs since each unit last fired
 
     def __init__(
-        self,
-        network: Network,
-        settings: ModelSettings,
-        options: TrainerSettings,
-        train: Rows,
-        val: Rows,
-        seed: int,
-        checkpoint: Path | None = None,
+        self, n_features: int | None = None, *, seed: int | None = None, fused: bool | None = None, **settings: Any
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.network, self.settings, self.options, self.seed = network, settings, options, seed
-        self.rows = {"train": train, "val": val}
-        self.train_diagnostics = Diagnostics(network.shape)
-        self.val_diagnostics = Diagnostics(network.shape)
-        self.register_buffer("weights", loss.coefficients(settings, *class_weights(settings, train.y)))
-        self.register_buffer("idle", torch.zeros(network.shape.n_atoms + network.shape.n_motifs))
-        self.epoch_steps = settings.epoch_steps or math.ceil(len(train.y) / settings.batch_size)
+        for name in settings:
+            check_choice("A keyword of HHSAEModule", name, [field.name for field in fields(ModelSettings)])
+        self.settings = ModelSettings(**settings)
+        parts.check_parts(self.settings)
+        if taken := diagnostics.NAMES & set(self.settings.terms):
+            raise UserError(f"model.terms.{min(taken)} has the name of a metric that is already logged. Rename it.")
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        self.asked_epochs = settings.get("epochs")
+        self.terms = {name: parts.build_term(spec, name) for name, spec in self.settings.terms.items()}
+        self.term_weights = nn.ModuleList(term for term in self.terms.values() if isinstance(term, nn.Module))
+        # Only plain values, so that a checkpoint loads with weights_only.
+        kept = {name: value for name, value in vars(self.settings).items() if parts.is_storable(value)}
+        kept["terms"] = {name: spec for name, spec in self.settings.terms.items() if parts.is_storable(spec)}
+        self.save_hyperparameters({"n_features": n_features, "seed": self.seed, "fused": fused, **kept})
+
+        self.stepper = Stepper(fused)
         self.history: list[dict[str, float]] = []
-        self.checkpoint, self.saved_at = checkpoint, time.monotonic()
-        self.path = "sparse"
-        self.compile_seconds = 0.0
-        self.objective = self.evaluate
-        self.step: Callable[[Tensor], None] | None = None
+        self.diagnostics: dict[str, Diagnostics] = {}
+        self.counting: Diagnostics | None = None  # where `loss` leaves its parts
+        self.validated: dict[str, float] = {}  # the figures of a validation at the epoch's end
+        self.unfinished: dict[str, Tensor] = {}  # the sums of an epoch that a checkpoint cut short
+        self.register_buffer("class_weights", torch.zeros(2))
+        if n_features is not None:
+            self.build(sizing.choose_shape(self.settings, n_features))
 
-    def choose_path(self) -> str:
-        """Which step runs: `fused` (numba), `graphed` (CUDA) or `sparse` (plain PyTorch)."""
-        settings = self.settings
-        if not self.options.fused or self.options.processes > 1:
-            return "sparse"
-        if self.device.type == "cuda":
-            return "graphed"
-        covered = settings.gated and self.network.shape.n_motifs and not (settings.top_down or settings.revival)
-        return "fused" if covered else "sparse"
+    @property
+    def shape(self) -> Shape:
+        if not hasattr(self, "network"):
+            raise UserError("The network's sizes follow the data. Fit the module first, or give it n_features.")
+        return self.network.shape
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        lr, decay = self.settings.lr, self.settings.weight_decay
-        self.path = self.choose_path()
-        if self.path == "fused":
-            from hhsae_lightning.model.fused import FusedAdam  # numba is needed on this path alone
+    @property
+    def step_path(self) -> str:
+        """`fused` (numba), `graphed` (CUDA) or `sparse` (the plain step)."""
+        return self.stepper.path
 
-            return FusedAdam(self.network, lr, decay)
-        trained = [weight for weight in self.network.parameters() if weight.requires_grad and weight.numel()]
-        if self.path == "graphed":
-            rate = torch.tensor(lr, device=self.device)
-            return torch.optim.Adam(trained, rate, weight_decay=decay, fused=True, capturable=True)
-        return torch.optim.Adam(trained, lr, weight_decay=decay, fused=True)
+    @property
+    def step_reason(self) -> str:
+        """Why the plain step was taken; empty if it was not."""
+        return self.stepper.reason
 
-    def batches(self, split: str, size: int, steps: int) -> Batches:
-        n_rows, shard = len(self.rows[split].y), (self.global_rank, self.trainer.world_size)
-        return Batches(n_rows, size, steps, self.seed, lambda: self.current_epoch, self.device, *shard)
+    # The model
 
-    def train_dataloader(self) -> Batches:
-        return self.batches("train", self.settings.batch_size, self.epoch_steps)
+    def forward(self, x: Tensor) -> Output:
+        """Split scaled rows (batch, n_features) into context, atoms and motifs, and rebuild them."""
+        x = self.features(x)
+        return self.network.rebuild(x, self.settings.top_down)
 
-    def val_dataloader(self) -> Batches:
-        return self.batches("val", len(self.rows["val"].y), steps=1)
+    def loss(self, x: Tensor, y: Tensor, output: Output) -> Tensor:
+        """The scalar that training lowers: the four parts, the activation's penalty and `model.terms`."""
+        terms = loss.row_terms(self.network, x, output, self.dead_atoms())
+        extra = {name: term(x, y, output) for name, term in self.terms.items()}
+        for name, value in extra.items():
+            if not isinstance(value, Tensor) or value.dim():
+                raise UserError(f"model.terms.{name} must return a tensor with no axes. Take the mean over the rows.")
+        if penalties := [tier.penalty for tier in (output.atoms, output.motifs) if tier.penalty is not None]:
+            extra["activation"] = sum(penalties)
+        if self.counting is not None:
+            self.counting.add_terms(terms, y)
+            for name, value in extra.items():
+                self.counting.add_mean(name, value, len(y))
+        return sum(extra.values(), loss.total(terms, y, self.weights))
 
-    def on_fit_start(self) -> None:
-        self.rows = {name: Rows(x.to(self.device), y.to(self.device)) for name, (x, y) in self.rows.items()}
-        self.network.atoms.bf16 = self.network.shape.n_features >= BF16_FROM and has_fast_bf16(self.device)
+    def dead_atoms(self) -> Tensor | None:
+        """(n_atoms,): those that `model.revival` works on."""
+        return self.idle[: self.network.shape.n_atoms] >= self.settings.dead_epochs if self.settings.revival else None
 
-    def on_train_epoch_start(self) -> None:
-        settings, group = self.settings, self.trainer.optimizers[0].param_groups[0]
-        rate = settings.lr * settings.lr_end ** (self.current_epoch / max(settings.epochs - 1, 1))
-        group["lr"] = group["lr"].to(self.device).fill_(rate) if isinstance(group["lr"], Tensor) else rate
+    def features(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != self.shape.n_features:
+            raise UserError(f"The rows have {x.shape[-1]} features, but the network takes {self.shape.n_features}.")
+        return x.to(self.network.atoms.decoder.dtype)
 
-    def evaluate(self, x: Tensor, y: Tensor) -> tuple[Tensor, loss.Outcome]:
-        settings = self.settings
-        dead = self.idle[: self.network.shape.n_atoms] >= settings.dead_epochs if settings.revival else None
-        outcome = loss.evaluate(self.network, x, settings.top_down, dead)
-        return loss.total(outcome.terms, y, self.weights), outcome
+    def measured_loss(self, batch: Any, split: str) -> Tensor:
+        x, y = as_batch(batch)
+        x, self.counting = self.features(x), self.diagnostics[split]
+        output = self(x)
+        value = self.loss(x, y, output)
+        self.counting.add_rows(y, output.atoms.code, output.motifs.code)
+        self.counting.add_mean("loss", value, len(y))
+        self.counting = None
+        return value
 
-    def training_step(self, batch: Tensor, batch_idx: int) -> None:
-        if self.step is not None:
-            return self.step(batch)
-        start = time.perf_counter()
-        builders = {"fused": self.fused_step, "graphed": self.graphed_step, "sparse": self.sparse_step}
-        self.step = builders[self.path](batch[:1])
-        self.step(batch[:1])
-        self.compile_seconds = time.perf_counter() - start
-        if len(batch) > 1:
-            self.step(batch[1:])
+    # The steps
 
-    def stepper(self, learn: Callable[[Tensor, Tensor], loss.Outcome]) -> Callable[[Tensor], None]:
-        rows, diagnostics = self.rows["train"], self.train_diagnostics
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if self.stepper.is_fast(self):
+            x, y = as_batch(batch)
+            return self.stepper.run(self, self.features(x), y)
+        return self.measured_loss(batch, "train")
 
-        def step(block: Tensor) -> None:
-            labels = rows.y.take(block)
-            outcomes = [learn(rows.x.index_select(0, batch), y) for batch, y in zip(block, labels, strict=True)]
-            diagnostics.update(loss.joined(outcomes), labels.flatten())
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self.measured_loss(batch, "val")
 
-        return step
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self.measured_loss(batch, "test")
 
-    def sparse_step(self, batch: Tensor) -> Callable[[Tensor], None]:
-        optimizer = self.trainer.optimizers[0]
-        backward = self.manual_backward if self.options.processes > 1 else Tensor.backward
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Output:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
 
-        def learn(x: Tensor, y: Tensor) -> loss.Outcome:
-            optimizer.zero_grad()
-            value, outcome = self.objective(x, y)
-            backward(value)
-            optimizer.step()
+    def configure_optimizers(self) -> Any:
+        settings = replace(self.settings, lr=self.hparams["lr"])  # where Lightning's Tuner leaves its choice
+        optimizer = make_optimizer(settings, [w for w in self.parameters() if w.requires_grad], self.trainer)
+        return {"optimizer": optimizer, "lr_scheduler": make_scheduler(settings, optimizer, self.trainer)}
+
+    def optimizer_step(self, *args: Any, **keywords: Any) -> None:
+        super().optimizer_step(*args, **keywords)
+        if self.step_path == "sparse":  # the fast steps do it themselves
             self.network.normalize()
-            return outcome
 
-        return self.stepper(learn)
+    # Building the network
 
-    def fused_step(self, batch: Tensor) -> Callable[[Tensor], None]:
-        from hhsae_lightning.model.fused import FusedAdam, FusedGradients
+    def build(self, shape: Shape) -> None:
+        self.network = sizing.new_network(self.settings, shape, self.seed)
+        self.register_buffer("idle", torch.zeros(shape.n_atoms + shape.n_motifs))
+        self.describe()
 
-        optimizer, gradients = self.trainer.optimizers[0], FusedGradients(self.network, self.weights)
-        assert isinstance(optimizer, FusedAdam)
+    def describe(self) -> None:
+        """Bring the buffers in line with the network and the class weights."""
+        rare, bridge = (weight or 1.0 for weight in self.class_weights.tolist())
+        rare, bridge = self.settings.rare_weight or rare, self.settings.bridge_weight or bridge
+        weights = loss.coefficients(self.settings, rare, bridge, self.network.atoms.gated)
+        self.register_buffer("weights", weights, persistent=False)
+        self.register_buffer("sizes", torch.tensor(astuple(self.network.shape)[: len(SIZES)]))
+        self.to(self.class_weights.device, self.class_weights.dtype)
 
-        def learn(x: Tensor, y: Tensor) -> loss.Outcome:
-            outcome = gradients(x, y)
-            optimizer.update()
-            return outcome
+    def adapt(self, survey: sizing.Survey) -> None:
+        """Take the sizes, the context and the class weights from the training rows."""
+        if not hasattr(self, "network"):
+            self.build(survey.shape)
+        network = self.network
+        if survey.shape.n_features != network.shape.n_features:
+            raise UserError(f"n_features is {network.shape.n_features}, but the rows have {survey.shape.n_features}.")
+        if survey.shape.context_rank != network.shape.context_rank:
+            network.shape = replace(network.shape, context_rank=survey.shape.context_rank)
+            fresh = sizing.new_network(self.settings, network.shape, self.seed)
+            network.context_encoder, network.context_decoder = fresh.context_encoder, fresh.context_decoder
+        if self.settings.context != "trained":
+            network.fix_context(survey.axes)
+        self.class_weights.copy_(torch.tensor(survey.class_weights))
+        self.describe()
 
-        return self.stepper(learn)
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        ours = hasattr(trainer.datamodule, "encoded")  # type: ignore[attr-defined]
+        if not self.class_weights.any() and (stage == "fit" or ours):  # ours has training rows at every stage
+            # Lightning has no public way to the training loader before the optimiser is made.
+            x, y, _ = collect(trainer.fit_loop._data_source.dataloader(), SURVEYED_ROWS)
+            self.adapt(trainer.strategy.broadcast(sizing.survey(self.settings, x, y)))
 
-    def graphed_step(self, batch: Tensor) -> Callable[[Tensor], None]:
-        if self.options.compile:
-            self.objective = torch.compile(self.evaluate, dynamic=False)
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        if "sizes" in state_dict:
+            sizes = dict(zip(SIZES, state_dict["sizes"].tolist(), strict=True))
+            for name in ("n_atoms", "k_atoms", "n_motifs"):
+                if getattr(self.settings, name) not in (None, sizes[name]):
+                    raise UserError(f"The checkpoint has {name}={sizes[name]}. Use that, or leave {name} out.")
+            shape = Shape(**sizes, gated=self.settings.gated, activation=self.settings.activation)
+            if not hasattr(self, "network") or self.network.shape != shape:
+                self.build(shape)
+        loaded = super().load_state_dict(state_dict, strict, assign)
+        self.describe()
+        return loaded
 
-        def state() -> Iterator[Any]:
-            yield from self.network.parameters()
-            yield from self.train_diagnostics.metric_state.values()
-            for moments in self.trainer.optimizers[0].state.values():
-                yield from moments.values()
-
-        return GraphedStep(self.sparse_step(batch), batch, state)
-
-    def validation_step(self, batch: Tensor, batch_idx: int) -> None:
-        x, y = self.rows["val"]
-        for part in batch[0].split(len(y) if x.is_cuda else VALIDATION_BATCH):
-            self.val_diagnostics.update(self.evaluate(x[part], y[part])[1], y[part])
-
-    def on_train_epoch_end(self) -> None:
-        counts = self.train_diagnostics.compute()
-        values = self.train_diagnostics.summarize(counts, self.weights)
-        if not math.isfinite(values["loss"]):
-            raise UserError(
-                f"The loss became {values['loss']} in epoch {self.current_epoch + 1}. "
-                f"Lower model.lr (now {self.settings.lr:g}), or any loss weight that you raised."
-            )
-        fired = torch.cat([counts["atoms"], counts["motifs"]]).to(self.device) > 0
-        self.idle.add_(1).masked_fill_(fired, 0)
-        dead = (self.idle >= min(self.settings.dead_epochs, self.current_epoch + 1)).float().cpu()
-        for tier, flags in zip(("atoms", "motifs"), dead.tensor_split([len(counts["atoms"])]), strict=True):
-            if len(flags):
-                values[f"{tier}_dead"] = float(flags.mean())
-        record = {f"train/{name}": value for name, value in values.items()}
-        if self.trainer.enable_validation:
-            val = self.val_diagnostics.summarize(self.val_diagnostics.compute(), self.weights)
-            record |= {f"val/{name}": value for name, value in val.items()}
-        self.train_diagnostics.reset()
-        self.val_diagnostics.reset()
-
-        steps = (self.current_epoch + 1) * self.epoch_steps
-        self.history.append({"epoch": self.current_epoch + 1, "step": steps, **record})
-        if self.logger is not None:
-            self.logger.log_metrics({"epoch": self.current_epoch + 1, **record}, step=steps)
-        self.trainer.progress_bar_metrics["loss"] = values["loss"]
-        self.save_when_due()
-
-    def save_when_due(self) -> None:
-        due = time.monotonic() - self.saved_at >= self.options.checkpoint_seconds
-        # Saving is collective under DDP, so every process follows the main one's clock.
-        if self.checkpoint is not None and self.trainer.strategy.broadcast(due):
-            partial = self.checkpoint.with_suffix(".partial")
-            self.trainer.save_checkpoint(partial, weights_only=False)
-            if self.trainer.is_global_zero:
-                partial.replace(self.checkpoint)
-            self.saved_at = time.monotonic()
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, *args: Any, allow_import: bool = False, **keywords: Any
+    ) -> Self:
+        """As Lightning's. A checkpoint that names code from outside the package needs `allow_import`."""
+        keywords.setdefault("weights_only", True)
+        if not allow_import:
+            content = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=keywords["weights_only"])
+            stored = {k: v for k, v in content.get("hyper_parameters", {}).items() if k not in keywords}
+            parts.refuse_imports(*map(stored.get, ("activation", "optimizer", "scheduler")))
+            parts.refuse_imports(*(stored.get("terms") or {}).values())
+        module = super().load_from_checkpoint(checkpoint_path, *args, **keywords)
+        module.asked_epochs = keywords.get("epochs")
+        return module
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["history"] = self.history
+        sums = self.diagnostics["train"].sums if "train" in self.diagnostics and self.trainer.world_size == 1 else {}
+        checkpoint["progress"] = {
+            "history": self.history, "unfinished": sums, "step": [self.step_path, self.step_reason],
+        }  # fmt: skip
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint["history"]
+        progress = checkpoint["progress"]
+        self.history, self.unfinished = progress["history"], progress["unfinished"]
+        self.stepper.path, self.stepper.reason = progress["step"]
+
+    # The epochs
+
+    def on_train_start(self) -> None:
+        trainer, network = self.trainer, self.network
+        if self.asked_epochs not in (None, trainer.max_epochs) and trainer.max_steps < 0:
+            warnings.warn(f"epochs={self.asked_epochs} has no effect: the Trainer's max_epochs decides.", stacklevel=1)
+        wide = network.shape.n_features >= BF16_FROM and trainer.precision == "32-true"
+        network.atoms.bf16 = wide and has_fast_bf16(self.device)
+        if isinstance(trainer.train_dataloader, Batches):
+            trainer.train_dataloader.move(self.device)
+        self.diagnostics["train"] = Diagnostics(network.shape, self.device)
+        if trainer.ckpt_path is not None:
+            self.diagnostics["train"].sums |= {name: sums.to(self.device) for name, sums in self.unfinished.items()}
+        self.stepper.start(self)
+        rank_zero_info(self.stepper.sentence)
+
+    def on_train_epoch_start(self) -> None:
+        self.stepper.checked = False  # a callback may have changed something
+
+    def on_validation_epoch_start(self) -> None:
+        self.stepper.checked = False
+        self.diagnostics["val"] = Diagnostics(self.shape, self.device)
+
+    def on_test_epoch_start(self) -> None:
+        self.diagnostics["test"] = Diagnostics(self.shape, self.device)
+
+    def on_validation_epoch_end(self) -> None:
+        values, trainer = self.summary("val")[0], self.trainer
+        if trainer.state.fn != "fit":
+            self.log_dict(values)
+        elif not trainer.sanity_checking:
+            self.publish(values)
+            if trainer.is_last_batch:
+                self.validated = values  # the loggers get one line an epoch
+            else:
+                self.write(values)
+
+    def on_test_epoch_end(self) -> None:
+        self.log_dict(self.summary("test")[0])
+
+    def on_train_epoch_end(self) -> None:
+        values, sums = self.summary("train")
+        if values:
+            if not math.isfinite(values["train/loss"]):
+                raise UserError(
+                    f"The loss became {values['train/loss']} in epoch {self.current_epoch + 1}. Lower model.lr "
+                    f"(now {self.settings.lr:g}) or any loss weight that you raised, and check the rows for NaN."
+                )
+            values |= self.dead_shares(sums)
+        self.publish(values)
+        values, self.validated = values | self.validated, {}
+        self.history.append({"epoch": self.current_epoch + 1, "step": self.global_step, **values})
+        self.write(values)
+
+    def teardown(self, stage: str) -> None:
+        self.stepper.stop()
+
+    def summary(self, split: str) -> tuple[dict[str, float], dict[str, Tensor]]:
+        """The figures of all processes since the last call, and the sums behind them."""
+        counted = self.diagnostics[split]
+        sums = counted.drain(lambda value: self.trainer.strategy.reduce(value, reduce_op="sum"))
+        return {f"{split}/{name}": value for name, value in counted.summarize(sums).items()}, sums
+
+    def dead_shares(self, sums: dict[str, Tensor]) -> dict[str, float]:
+        fired = torch.cat([sums["atoms"], sums["motifs"]]).to(self.device) > 0
+        self.idle.add_(1).masked_fill_(fired, 0)
+        dead = (self.idle >= min(self.settings.dead_epochs, self.current_epoch + 1)).float().cpu()
+        tiers = zip(("atoms", "motifs"), dead.tensor_split([len(sums["atoms"])]), strict=True)
+        return {f"train/{tier}_dead": float(flags.mean()) for tier, flags in tiers if len(flags)}
+
+    def publish(self, values: dict[str, float]) -> None:
+        """For callbacks to monitor. `self.log` takes a tenth of a fused epoch for these, and none needs reducing."""
+        tensors = dict(zip(values, torch.tensor(list(values.values())), strict=True))
+        self.trainer.callback_metrics.update(tensors)
+        self.trainer.logged_metrics.update(tensors)
+        self.trainer.progress_bar_metrics.update({k: v for k, v in values.items() if k.endswith("/loss")})
+
+    def write(self, values: dict[str, float]) -> None:
+        for logger in self.loggers:
+            logger.log_metrics({"epoch": self.current_epoch + 1, **values}, step=self.global_step)

@@ -1,8 +1,12 @@
 """The defaults here are `model=auto`. A size left as None is chosen from the training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
+from hhsae_lightning.model.parts import as_spec
+
+PRECISIONS = ["32-true", "bf16-mixed", "16-mixed", "bf16-true", "64-true", "32", "64", "16", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,7 @@ class ModelSettings:
     k_motifs: int | None = None
 
     context: str = "principal"  # principal (of the negatives, fixed), trained, or none
-    gated: bool = True
+    gated: bool = True  # False turns the gated top-k into the plain one
     top_down: float = 0.0  # share of the denoised atoms in the reconstruction
     one_hot: bool = True  # else categories are label-encoded
     missing_flags: bool = True
@@ -39,7 +43,22 @@ class ModelSettings:
     epochs: int = 20
     epoch_steps: int | None = 100  # None: one pass over the training rows
 
+    # Parts to swap, each a dict with a `_target_`: see parts.py.
+    activation: Any = None  # None: the gated top-k
+    terms: dict[str, Any] = field(default_factory=dict)  # extra loss terms, by name
+    optimizer: Any = None  # None: Adam
+    scheduler: Any = None  # None: the decay to `lr_end`
+
     def __post_init__(self) -> None:
+        for name in ("activation", "optimizer", "scheduler"):
+            object.__setattr__(self, name, as_spec(getattr(self, name), f"model.{name}"))
+        terms = {name: as_spec(term, f"model.terms.{name}") for name, term in (self.terms or {}).items()}
+        object.__setattr__(self, "terms", {name: term for name, term in terms.items() if term is not None})
+        if callable(self.activation):
+            raise UserError(
+                "Each tier builds its own activation. Give model.activation a subclass of hhsae_lightning.Activation, "
+                "or functools.partial(that class, keyword=value), and not an instance."
+            )
         check_choice("model.context", self.context, ["principal", "trained", "none"])
         counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs epoch_steps"
         check_range(self, "model.", counts, 1)
@@ -59,15 +78,24 @@ class TrainerSettings:
     accelerator: str = "auto"  # auto takes a CUDA GPU if there is one
     devices: int = 1  # processes per node; more than one process in all means DDP
     nodes: int = 1
-    fused: bool = True  # the numba step on a CPU, a CUDA graph on a GPU
+    fused: bool | None = None  # the fast steps; None skips them where compiling would cost more than it saves
     compile: bool = False  # torch.compile the GPU step first: a slower start, a faster step
     progress_bar: bool = True
     checkpoint_seconds: float = 30.0  # save at the end of the first epoch after this long
 
+    # As in Lightning's Trainer.
+    max_steps: int | None = None  # replaces model.epochs
+    precision: str = "32-true"
+    gradient_clip_val: float | None = None
+    gradient_clip_algorithm: str = "norm"
+    accumulate_grad_batches: int = 1
+
     def __post_init__(self) -> None:
         check_choice("trainer.accelerator", self.accelerator, ["auto", "cpu", "gpu"])
-        check_range(self, "trainer.", "devices nodes", 1)
-        check_range(self, "trainer.", "checkpoint_seconds", 0)
+        check_range(self, "trainer.", "devices nodes max_steps accumulate_grad_batches", 1)
+        check_range(self, "trainer.", "checkpoint_seconds gradient_clip_val", 0)
+        check_choice("trainer.precision", str(self.precision), PRECISIONS)
+        check_choice("trainer.gradient_clip_algorithm", self.gradient_clip_algorithm, ["norm", "value"])
 
     @property
     def processes(self) -> int:

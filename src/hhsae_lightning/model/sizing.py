@@ -1,10 +1,13 @@
 """Choose what `model=auto` leaves open, from the training rows."""
 
 import math
+import sys
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings
 
@@ -38,22 +41,40 @@ def class_weights(settings: ModelSettings, y: Tensor) -> tuple[float, float]:
     return settings.rare_weight or min(balance, 5.0), settings.bridge_weight or 4 * balance
 
 
-def build_network(settings: ModelSettings, x: Tensor, y: Tensor, seed: int) -> Network:
-    """An untrained network for training rows `x` (rows, n_features) with labels `y` (rows,)."""
-    width = x.shape[1]
-    negatives = (y == 0).nonzero()[:, 0]
-    variances, axes = principal_axes(x[negatives[:: math.ceil(len(negatives) / PRINCIPAL_ROWS)]])
-    rank = settings.context_rank or background_rank(variances)
+def choose_shape(settings: ModelSettings, width: int, rank: int = 1, n_rows: int = sys.maxsize) -> Shape:
+    """The sizes for `n_rows` training rows of `width` features, whose background has that `rank`."""
+    rank = settings.context_rank or rank
     rank = {"none": 0, "principal": min(rank, width - 1), "trained": rank}[settings.context]
-
-    n_atoms = settings.n_atoms or max(min(3 * width, max(192, width), 1024, len(x) // 4), 16, settings.k_atoms or 0)
+    n_atoms = settings.n_atoms or max(min(3 * width, max(192, width), 1024, n_rows // 4), 16, settings.k_atoms or 0)
     k_atoms = settings.k_atoms or min(max(width // 6, 2), 16, n_atoms)
     n_motifs = settings.n_motifs
     if n_motifs is None:
         n_motifs = max(min(n_atoms // 2, 40), settings.k_motifs or 0, 4)
     k_motifs = min(settings.k_motifs or 2, n_motifs)
+    return Shape(width, rank, n_atoms, k_atoms, n_motifs, k_motifs, settings.gated, settings.activation)
 
-    network = Network(Shape(width, rank, n_atoms, k_atoms, n_motifs, k_motifs, settings.gated), seed)
+
+class Survey(NamedTuple):
+    """What a new network takes from its training rows."""
+
+    shape: Shape
+    axes: Tensor  # (context_rank, n_features): the principal axes of the negatives
+    class_weights: tuple[float, float]
+
+
+def survey(settings: ModelSettings, x: Tensor, y: Tensor) -> Survey:
+    """Of training rows `x` (rows, n_features) with labels `y` (rows,)."""
+    negatives = (y == 0).nonzero()[:, 0]
+    if not len(negatives):
+        raise UserError("No training row has the label 0. The rare event is 1, and every other row must be 0.")
+    variances, axes = principal_axes(x[negatives[:: math.ceil(len(negatives) / PRINCIPAL_ROWS)]].cpu())
+    shape = choose_shape(settings, x.shape[1], background_rank(variances), len(x))
+    return Survey(shape, axes[: shape.context_rank].contiguous(), class_weights(settings, y))
+
+
+def new_network(settings: ModelSettings, shape: Shape, seed: int, axes: Tensor | None = None) -> Network:
+    """An untrained network. A context that is not trained lies on `axes`, once those are known."""
+    network = Network(shape, seed, allow_import=True)
     if settings.context != "trained":
-        network.fix_context(axes[:rank])
+        network.fix_context(network.context_encoder.detach() if axes is None else axes)
     return network

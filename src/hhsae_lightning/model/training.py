@@ -1,43 +1,61 @@
-"""Run Lightning's Trainer on resident rows: devices, DDP, checkpoints and resuming."""
+"""The Trainer that the command line and the estimators use: devices, DDP, checkpoints and resuming."""
 
 import logging
+import os
+import pickle
+import signal
 import sys
+import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm import tqdm
 
+from hhsae_lightning.data.batches import Batches, OrderedBatches, Rows, ShuffledBatches
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.module import HHSAEModule, Rows
+from hhsae_lightning.model.devices import choose_accelerator
+from hhsae_lightning.model.module import HHSAEModule
 from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.optimizers import planned_epochs
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import build_network
+
+Loggers = Logger | Sequence[Logger] | None
 
 
 @dataclass(frozen=True)
 class Trained:
-    network: Network
+    network: Network  # on the CPU, and frozen
     history: list[dict[str, float]]  # a record per epoch
     path: str  # which step ran
     compile_seconds: float
+    reason: str = ""  # why that was the plain step
+
+    @classmethod
+    def of(cls, module: HHSAEModule) -> "Trained":
+        """A copy, so that `module` can go on training."""
+        network = deepcopy(module.network).to("cpu", torch.float32).eval().requires_grad_(False)
+        history = deepcopy(module.history)
+        return cls(network, history, module.step_path, module.stepper.compile_seconds, module.step_reason)
 
 
 class EpochBar(Callback):
-    """A bar that moves once an epoch. Lightning's own would cost a tenth of each step."""
+    """A bar that moves once an epoch."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        done, hidden = trainer.current_epoch, not trainer.is_global_zero
+        done, total, hidden = trainer.current_epoch, planned_epochs(trainer), not trainer.is_global_zero
         interval = 0.1 if sys.stderr.isatty() else 10
-        self.bar = tqdm(
-            desc="Training", total=trainer.max_epochs, initial=done, unit="epoch", disable=hidden, mininterval=interval
-        )
+        self.bar = tqdm(desc="Training", total=total, initial=done, unit="epoch", disable=hidden, mininterval=interval)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
@@ -47,13 +65,59 @@ class EpochBar(Callback):
         self.bar.close()
 
 
-def choose_accelerator(options: TrainerSettings) -> str:
-    gpus = torch.cuda.device_count() if options.accelerator != "cpu" else 0
-    if options.accelerator == "gpu" and not gpus:
-        raise UserError("trainer=gpu needs a CUDA GPU, and torch sees none. Use trainer=cpu.")
-    if 0 < gpus < options.devices:
-        raise UserError(f"trainer.devices is {options.devices}, but torch sees {gpus} GPU(s). Lower it.")
-    return "cuda" if gpus else "cpu"
+class Resumable(Checkpoint):
+    """Keeps one checkpoint current: every so many seconds, on SIGTERM, and when training ends."""
+
+    def __init__(self, path: Path, seconds: float) -> None:
+        self.path, self.seconds, self.saved_at = path, seconds, time.monotonic()
+
+    def save(self, trainer: Trainer) -> None:
+        partial = self.path.with_suffix(".partial")
+        trainer.save_checkpoint(partial, weights_only=False)
+        if trainer.is_global_zero:
+            partial.replace(self.path)
+        self.saved_at = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        agrees = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
+        if not trainer.strategy.reduce_boolean_decision(agrees):
+            raise UserError(f"Not every process can read {self.path}. Put the run folder where all of them see it.")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Saving is collective under DDP, so every process follows the main one's clock.
+        if trainer.strategy.broadcast(time.monotonic() - self.saved_at >= self.seconds):
+            self.save(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.save(trainer)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, SIGTERMException) and trainer.world_size == 1:  # other processes may be gone
+            self.save(trainer)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["stopped_early"] = trainer.should_stop
+
+
+def read_checkpoint(path: Path | None) -> dict[str, Any] | None:
+    """None if there is nothing to resume."""
+    if path is None or not path.exists():
+        return None
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        step, _ = content["global_step"], content["progress"]
+    except (RuntimeError, EOFError, OSError, KeyError, IndexError, TypeError, ValueError, pickle.UnpicklingError):
+        print(f"The checkpoint {path} is cut short or damaged, so training starts again.", flush=True)
+        return None
+    print(f"Resuming from {path}, at step {step:,}", flush=True)
+    return content
+
+
+def is_finished(content: dict[str, Any], settings: ModelSettings, options: TrainerSettings) -> bool:
+    history = content["progress"]["history"]
+    if options.max_steps is not None:
+        return content["stopped_early"] or (bool(history) and history[-1]["step"] >= options.max_steps)
+    return content["stopped_early"] or len(history) >= settings.epochs
 
 
 @contextmanager
@@ -72,47 +136,94 @@ def quiet_lightning() -> Iterator[None]:
             log.setLevel(level)
 
 
-def fit(module: HHSAEModule, logger: Logger | None = None, callbacks: tuple[Callback, ...] = ()) -> Trainer:
-    options, resume = module.options, module.checkpoint
-    alone = options.processes == 1
-    with quiet_lightning():
+@contextmanager
+def own_process_group() -> Iterator[None]:
+    """Leave nothing of one DDP training behind, failed or not, or a sweep's next job would join its remains."""
+    environment = dict(os.environ)
+    try:
+        yield
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        for name in set(os.environ) - set(environment):
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def fit(
+    module: HHSAEModule,
+    options: TrainerSettings,
+    train_loader: Iterable,
+    val_loader: Iterable | None = None,
+    logger: Loggers = None,
+    callbacks: Sequence[Callback] = (),
+    checkpoint: Path | None = None,
+    resume: bool = False,
+) -> None:
+    alone, accelerator = options.processes == 1, choose_accelerator(options)
+    callbacks = [*callbacks, *([EpochBar()] if options.progress_bar else [])]
+    if checkpoint is not None:
+        callbacks.append(Resumable(checkpoint, options.checkpoint_seconds))
+    with quiet_lightning(), nullcontext() if alone else own_process_group():
         trainer = Trainer(
-            accelerator=choose_accelerator(options),
+            accelerator=accelerator,
             devices=options.devices,
             num_nodes=options.nodes,
             strategy="auto" if alone else "ddp_find_unused_parameters_true",
             # One process has no use for Slurm's ranks, and submitit does the requeueing.
             plugins=[LightningEnvironment()] if alone else None,
-            max_epochs=module.settings.epochs,
-            limit_val_batches=1 if len(module.rows["val"].y) >= options.processes else 0,
+            max_epochs=-1 if options.max_steps else module.settings.epochs,
+            max_steps=options.max_steps or -1,
+            precision=options.precision,  # type: ignore[arg-type]
+            gradient_clip_val=options.gradient_clip_val,
+            gradient_clip_algorithm=options.gradient_clip_algorithm,
+            accumulate_grad_batches=options.accumulate_grad_batches,
             num_sanity_val_steps=0,
             logger=logger or False,
-            callbacks=[*callbacks, *([EpochBar()] if options.progress_bar else [])],
-            enable_checkpointing=False,
-            enable_progress_bar=False,
+            callbacks=callbacks,
+            default_root_dir=checkpoint and checkpoint.parent,
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
             enable_model_summary=False,
-            use_distributed_sampler=False,
+            enable_autolog_hparams=False,
         )
-        trainer.fit(module, ckpt_path=resume if resume and resume.exists() else None, weights_only=True)
-    return trainer
+        with suppress(SIGTERMException):  # which would exit with status 0
+            trainer.fit(module, train_loader, val_loader, ckpt_path=checkpoint if resume else None, weights_only=True)
+            trainer.strategy.barrier()
+            if not trainer.received_sigterm:
+                return
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 def train(
     settings: ModelSettings,
     options: TrainerSettings,
-    train_rows: Rows,
+    train_rows: Rows | Iterable,
     val_rows: Rows,
     seed: int,
-    logger: Logger | None = None,
+    logger: Loggers = None,
     checkpoint: Path | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Trained:
-    """Build and train a network. With `checkpoint`, resume from that file and keep it current."""
-    network = build_network(settings, *train_rows, seed)
-    module = HHSAEModule(network, settings, options, train_rows, val_rows, seed, checkpoint)
-    trainer = fit(module, logger)
-    if options.processes > 1:
-        trainer.strategy.barrier()
-        torch.distributed.destroy_process_group()
-    network.zero_grad()
-    network.cpu().eval().requires_grad_(False)
-    return Trained(network, module.history, module.path, module.compile_seconds)
+    """Train a new network on rows, or on a loader. With `checkpoint`, resume from that file and keep it current."""
+    module = HHSAEModule(seed=seed, fused=options.fused, **vars(settings))
+    module.stepper.compile = options.compile
+    earlier = read_checkpoint(checkpoint)
+    if earlier is not None and is_finished(earlier, settings, options):
+        module.on_load_checkpoint(earlier)
+        module.load_state_dict(earlier["state_dict"])
+        return Trained.of(module)
+
+    own: list[Batches] = []
+    if isinstance(train_rows, Rows):
+        own.append(train_rows := ShuffledBatches(train_rows, settings.batch_size, settings.epoch_steps, seed))
+    val = OrderedBatches(val_rows)
+    try:
+        enough = len(val_rows.y) >= options.processes
+        fit(module, options, train_rows, val if enough else None, logger, callbacks, checkpoint, earlier is not None)
+        return Trained.of(module)
+    finally:
+        # Lightning's objects refer to each other, so they linger. They must not keep the table or a CUDA graph.
+        module.stepper.stop()
+        for loader in (*own, val):
+            del loader.rows

@@ -1,17 +1,20 @@
 """Train a network on a data set. Apart from `fitted.py`, so that using a model never imports Lightning."""
 
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from lightning.pytorch.loggers import Logger
+from lightning import Callback, LightningDataModule
 
-from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.module import DataModule, rows_of
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.module import Rows
+from hhsae_lightning.model.module import HHSAEModule
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.training import Trained, train
+from hhsae_lightning.model.training import Loggers, Trained, train
 
-VALIDATION_ROWS = 2048  # for the training curves only
+VALIDATION_ROWS = 2048  # for the training curves, and for callbacks that monitor them
 
 
 def fit_network(
@@ -19,12 +22,35 @@ def fit_network(
     settings: ModelSettings,
     options: TrainerSettings,
     seed: int,
-    logger: Logger | None = None,
+    logger: Loggers = None,
     checkpoint: Path | None = None,
+    callbacks: Sequence[Callback] = (),
+    datamodule: LightningDataModule | None = None,
 ) -> tuple[Fitted, Trained]:
-    def rows(part: Part) -> Rows:
-        return Rows(torch.from_numpy(part.x), torch.tensor(part.y))
-
-    val = data.val.sample(VALIDATION_ROWS, seed)
-    trained = train(settings, options, rows(data.train), rows(val), seed, logger, checkpoint)
+    """`datamodule` is where `data` came from. If it is a subclass of ours, it may draw the training batches itself."""
+    draws = isinstance(datamodule, DataModule) and type(datamodule).train_dataloader is not DataModule.train_dataloader
+    batches = datamodule.train_dataloader() if datamodule is not None and draws else rows_of(data.train)
+    val = rows_of(data.val.sample(VALIDATION_ROWS, seed))
+    trained = train(settings, options, batches, val, seed, logger, checkpoint, callbacks)
     return Fitted(data.preprocessor, trained.network), trained
+
+
+def from_module(module: HHSAEModule, datamodule: DataModule) -> tuple[Dataset, Trained]:
+    """What the later stages take, from a module that the user trained. The module itself is left as it is."""
+    if not isinstance(module, HHSAEModule) or not isinstance(datamodule, DataModule):
+        raise UserError(
+            "The later stages need an HHSAEModule, and the DataModule of this package that it was trained on, "
+            "which knows the columns. For rows in memory, train on TableDataModule(frame=..., label=...)."
+        )
+    if not module.class_weights.any():
+        raise UserError("The module has not been trained. Call Trainer().fit(module, datamodule=data) first.")
+    data = datamodule.encoded(module.settings.one_hot, module.settings.missing_flags)
+    ours, theirs = len(data.preprocessor.features), module.network.shape.n_features
+    if ours != theirs:
+        raise UserError(
+            f"The module was trained on {theirs} features, and this DataModule gives {ours}. "
+            "Pass one with the file, settings and seed that the module was trained on."
+        )
+    if type(module).forward is not HHSAEModule.forward:
+        warnings.warn(f"The later stages use the network alone, not {type(module).__name__}.forward.", stacklevel=2)
+    return data, Trained.of(module)

@@ -1,5 +1,9 @@
 """What the numba kernels do to one row: products, the top k, and Adam."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 from numba import njit, prange
 
@@ -7,11 +11,21 @@ Array = np.ndarray
 f32, i32, unsigned = np.float32, np.int32, np.uint64
 # Reassociation vectorises the sums. NaNs keep their meaning, so that divergence is seen.
 FAST = {"reassoc", "contract", "nsz", "arcp"}
+# Only kernels call these, and a wrapper for Python would take longer to compile than the function itself.
+INNER: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+allocating = njit(**INNER)
 # Counting references to the arrays in every call would take longer than the sums. So these may not allocate.
-serial = njit(fastmath=FAST, cache=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
-threaded = njit(fastmath=FAST, cache=True, error_model="numpy", parallel=True)
+serial = njit(fastmath=FAST, _nrt=False, **INNER)  # type: ignore[call-overload]
 LANES = 256
 OCTAVE = 1 << 23  # between the bits of a float32 and those of its double
+
+
+def threaded(function: Callable) -> Any:
+    """A kernel that Python calls. It is kept on disk, if numba finds a folder that it may write to."""
+    kernel = njit(fastmath=FAST, error_model="numpy", parallel=True, no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel
 
 
 @serial

@@ -7,13 +7,13 @@ does not depend on the number of threads.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-from hhsae_lightning.model.loss import EPS
-from hhsae_lightning.model.vectors import (
+from hhsae_lightning.model.fast.vectors import (
     Array,
     add_rows,
     add_scaled,
+    allocating,
     choose,
     dot,
     f32,
@@ -22,6 +22,7 @@ from hhsae_lightning.model.vectors import (
     serial,
     threaded,
 )
+from hhsae_lightning.model.loss import EPS
 
 Index = int | np.int64
 FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE, GATE_L1 = range(9)
@@ -191,7 +192,7 @@ def add_motif_gradients(
         add_rows(grad.decoder[first + place], partners[place], tier.decoder)
 
 
-@njit(cache=True)
+@allocating
 def by_unit(indices: Array, n_units: int) -> tuple[Array, Array]:
     """Every (row, slot), sorted by unit so that gradients are written front to back; and where each unit starts."""
     starts, order = np.zeros(n_units + 2, np.int64), np.empty((indices.size, 2), np.int64)
@@ -204,7 +205,7 @@ def by_unit(indices: Array, n_units: int) -> tuple[Array, Array]:
     return order, starts
 
 
-@njit(cache=True)
+@allocating
 def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> Scratch:
     spare = np.empty((3, max(n_atoms, n_motifs)), np.int32)
     products, gram = np.empty((3, k_motifs), f32), np.empty((k_motifs, k_motifs), f32)

@@ -1,0 +1,142 @@
+"""Batches `(x, y)` cut from one resident tensor, since a DataLoader would cost as much as a training step."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hhsae_lightning.errors import UserError
+
+ORDERED_BATCH = 512
+
+
+class Rows(NamedTuple):
+    x: Tensor  # (rows, n_features), float32
+    y: Tensor  # (rows,), int64; 1 is the rare class
+    weights: np.ndarray | None = None  # (rows,): how many rows each one stands for
+
+
+def as_batch(batch: Any) -> tuple[Tensor, Tensor]:
+    """Any loader's batch as `x` (batch, n_features) and `y` (batch,), int64."""
+    if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(isinstance(part, Tensor) for part in batch)):
+        raise UserError("A batch must be a pair of tensors (x, y), as a DataLoader of TensorDataset(x, y) gives.")
+    x, y = batch
+    if x.dim() != 2 or y.numel() != len(x):
+        raise UserError(f"x must be (rows, features) and y (rows,), but they are {[*x.shape]} and {[*y.shape]}.")
+    if y.is_cpu and ((y != 0) & (y != 1)).any():  # on a GPU, looking would stall it
+        raise UserError(f"y must be 1 for the rare event and 0 otherwise, but it holds {y.unique()[:6].tolist()}.")
+    return x, y.reshape(-1).long()
+
+
+def collect(loader: Iterable, most: float = math.inf) -> Rows:
+    """The rows of any loader, up to about `most`."""
+    if isinstance(loader, Batches):
+        return loader.rows
+    if isinstance(loader, Iterator):
+        raise UserError("The batches are read more than once, so they cannot be an iterator. Use a DataLoader.")
+    xs, ys, count = [], [], 0
+    with torch.random.fork_rng(devices=[]):  # a look at a shuffled loader must not change its later order
+        for x, y in map(as_batch, loader):
+            xs.append(x.detach().cpu().float())
+            ys.append(y.cpu())
+            if (count := count + len(y)) >= most:
+                break
+    if not count:
+        raise UserError("The DataLoader gave no rows. Check its data set, and its drop_last.")
+    return Rows(torch.cat(xs), torch.cat(ys))
+
+
+def place() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+class Batches:
+    def __init__(self, rows: Rows, batch_size: int) -> None:
+        self.rows, self.batch_size = rows, batch_size
+
+    def move(self, device: torch.device) -> None:
+        """Keep the rows on `device`, so that no batch has to be copied there."""
+        self.rows = Rows(self.rows.x.to(device), self.rows.y.to(device), self.rows.weights)
+
+
+class OrderedBatches(Batches):
+    """Every row once, in order. Under DDP the processes share them out, in equally many batches."""
+
+    def __init__(self, rows: Rows, batch_size: int = ORDERED_BATCH) -> None:
+        super().__init__(rows, batch_size)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows.y) / (self.batch_size * place()[1]))
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        rank, processes = place()
+        if len(self):
+            x, y = (part[rank::processes].tensor_split(len(self)) for part in (self.rows.x, self.rows.y))
+            yield from zip(x, y, strict=True)
+
+
+class ShuffledBatches(Batches):
+    """`steps` equal batches an epoch. They depend on the seed and epoch alone, so a resumed run repeats them.
+
+    Under DDP each process takes its own slice of the batch that one process would have had.
+    """
+
+    def __init__(self, rows: Rows, batch_size: int, steps: int | None, seed: int) -> None:
+        super().__init__(rows, batch_size)
+        self.steps, self.seed = steps or math.ceil(len(rows.y) / batch_size), seed
+        self.chances = chances(rows)
+        self.epoch, self.done, self.resumed = 0, 0, (0, 0)
+
+    def __len__(self) -> int:
+        return self.steps
+
+    @property
+    def sampler(self) -> "ShuffledBatches":
+        """Lightning tells a loader's sampler the epoch."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def state_dict(self) -> dict[str, int]:
+        return {"epoch": self.epoch, "done": self.done}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.resumed = state["epoch"], state["done"] % self.steps
+
+    def order(self, rank: int, processes: int) -> np.ndarray:
+        """This epoch's row numbers -> (steps, batch)."""
+        random, n_rows = np.random.default_rng([self.seed, self.epoch]), len(self.rows.y)
+        size = min(self.batch_size, n_rows)
+        size = max(size - size % processes, processes)
+        needed = self.steps * size
+        if self.chances is not None:
+            drawn = random.choice(n_rows, needed, p=self.chances)
+        else:
+            passes = range(math.ceil(needed / n_rows))
+            drawn = np.concatenate([random.choice(n_rows, min(needed, n_rows), replace=False) for _ in passes])
+        return drawn[:needed].reshape(self.steps, size)[:, rank::processes]
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        x, y, _ = self.rows
+        order = torch.from_numpy(self.order(*place()).copy()).to(x.device)
+        (epoch, done), self.resumed = self.resumed, (0, 0)
+        self.done = done if epoch == self.epoch else 0
+        for batch, labels in zip(order[self.done :], y.take(order[self.done :]), strict=True):
+            self.done += 1
+            yield x.index_select(0, batch), labels
+
+
+def chances(rows: Rows) -> np.ndarray | None:
+    """Each row's chance of a draw (rows,): by its weight within its class. None where all are equal."""
+    if rows.weights is None:
+        return None
+    y = rows.y.cpu().numpy()
+    relative = rows.weights * np.bincount(y)[y] / np.bincount(y, rows.weights)[y]
+    return None if np.allclose(relative, 1) else relative / relative.sum()
