@@ -20,7 +20,7 @@ ROWS = Rows(torch.randn(600, 12, generator=torch.Generator().manual_seed(0)), (t
 
 
 def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted):
-    model, data, truth = planted
+    model, _, truth = planted
     untrained = Network(model.fitted.network.shape)
     assert model.fitted.network.shape.context_rank == len(truth.context)
     assert atoms_recovered(model.fitted, truth) >= 0.95
