@@ -14,7 +14,7 @@ from torch import Tensor
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.fast import kernels, vectors
 from hhsae_lightning.model.loss import TERMS, Outcome
-from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.sparse import SparseCode
 from hhsae_lightning.model.tiers import Tier
 
@@ -26,7 +26,9 @@ TRIAL_ROWS = 32
 
 @cache
 def is_compiled() -> bool:
-    """Whether the kernels are on disk. Asked once, so that one process gives one result for a seed."""
+    """Whether the kernels are at hand. Remembered, so that another process cannot change it between two trainings."""
+    if kernels.forward_backward.signatures and vectors.adam.signatures:
+        return True
     for kernel, file in ((kernels.forward_backward, kernels), (vectors.adam, vectors)):
         source, folder = Path(str(file.__file__)), kernel.stats.cache_path
         indexes = Path(folder).glob(f"{source.stem}.{kernel.__name__}-*.nbi") if folder else ()
@@ -88,9 +90,9 @@ class FusedAdam:
     """Steps a torch Adam on its own state. In the same sweep it clears `grads` and rescales the decoders' rows."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, network: Network, grads: dict) -> None:
-        self.optimizer, self.threads, views = optimizer, share_threads(), []
+        self.optimizer, self.threads = optimizer, share_threads()
+        self.arrays: list[tuple] = []
         decoders, weights = set(network.decoders()), optimizer.param_groups[0]["params"]
-        self.unit_rows = np.array([weight in decoders for weight in weights])
         for weight in weights:
             state = optimizer.state[weight]
             if not state:
@@ -99,12 +101,9 @@ class FusedAdam:
             # Long rows vectorise best, and only a decoder cares where its rows end.
             rows = len(weight) if weight in decoders else math.gcd(weight.numel(), 32)
             tensors = (weight.detach(), grads[weight], state["exp_avg"], state["exp_avg_sq"])
-            views.append([tensor.view(rows, -1).numpy() for tensor in tensors])
-        # numba compiles anew for each length of a tuple, so the frozen weights' places are filled and never read.
-        self.arrays = list(zip(*views, *[views[0]] * (len(grads) - len(views)), strict=True))
+            self.arrays.append((*(tensor.view(rows, -1).numpy() for tensor in tensors), weight in decoders))
         self.counts = [optimizer.state[weight]["step"] for weight in weights]
         self.count = int(self.counts[0])
-        vectors.adam(*self.arrays, self.unit_rows[:0], np.zeros(6, np.float32), self.threads)  # compiles, on no weight
 
     def step(self) -> None:
         self.count += 1
@@ -112,7 +111,8 @@ class FusedAdam:
         beta1, beta2 = group["betas"]
         corrected = [group["lr"] / (1 - beta1**self.count), (1 - beta2**self.count) ** -0.5]
         rates = np.array([*corrected, group["weight_decay"], beta1, beta2, group["eps"]], np.float32)
-        vectors.adam(*self.arrays, self.unit_rows, rates, self.threads)
+        for arrays in self.arrays:
+            vectors.adam(*arrays, rates, self.threads)
 
     def write_count(self) -> None:
         for count in self.counts:
@@ -137,6 +137,15 @@ class FusedStep:
         value = loss.total(outcome.terms, y, self.weights)
         self.diagnostics.add(outcome, y, value)
         return value
+
+
+def compile_kernels() -> None:
+    """Compile them, or load them from disk, by one step of a tiny network."""
+    network = Network(Shape(4, 1, 4, 2, 4, 2))
+    gradients = FusedGradients(network, torch.ones(2, len(TERMS)))
+    gradients(torch.ones(2, 4), torch.arange(2))
+    FusedAdam(torch.optim.Adam(network.parameters()), network, gradients.grads).step()
+    is_compiled.cache_clear()
 
 
 def agrees_with_plain_step(module: "HHSAEModule") -> bool:

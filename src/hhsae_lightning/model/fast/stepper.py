@@ -83,10 +83,12 @@ class Stepper:
         steps = min(steps, trainer.max_steps if trainer.max_steps >= 0 else math.inf)
         if self.fused is None and steps * max(size, SMALLEST) < WORTH_COMPILING and not fused.is_compiled():
             self.reason = "compiling the fused step would take longer than it saves (trainer.fused=true compiles it)"
-        elif not fused.agrees_with_plain_step(module):
-            self.reason = "the loss is no longer the one that the fused step computes"
-        else:
+            return
+        fused.compile_kernels()
+        if fused.agrees_with_plain_step(module):
             self.path, self.step = "fused", fused.FusedStep(module)
+        else:
+            self.reason = "the loss is no longer the one that the fused step computes"
 
     def is_fast(self, module: "HHSAEModule") -> bool:
         if self.step is not None and not self.checked:

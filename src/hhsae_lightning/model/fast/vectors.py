@@ -146,15 +146,11 @@ def adam_span(weight: Array, grad: Array, mean: Array, square: Array, rates: Arr
 
 
 @threaded
-def adam(
-    weights: tuple, grads: tuple, means: tuple, squares: tuple, unit_rows: Array, rates: Array, threads: int
-) -> None:
-    """Update 2-D `weights` and clear `grads` in one sweep. Where `unit_rows` says so, rows are rescaled to norm 1."""
+def adam(weight: Array, grad: Array, mean: Array, square: Array, unit_rows: bool, rates: Array, threads: int) -> None:
+    """Update a 2-D `weight` and clear `grad` in one sweep. With `unit_rows`, rows are rescaled to norm 1."""
     for thread in prange(threads):
         t = np.int64(thread)
-        for w in range(len(unit_rows)):
-            weight, grad, mean, square = weights[w], grads[w], means[w], squares[w]
-            for row in range(t * len(weight) // threads, (t + 1) * len(weight) // threads):
-                adam_span(weight[row], grad[row], mean[row], square[row], rates)
-                if unit_rows[w]:
-                    rescale(weight[row], f32(1) / np.sqrt(dot(weight[row], weight[row])))
+        for row in range(t * len(weight) // threads, (t + 1) * len(weight) // threads):
+            adam_span(weight[row], grad[row], mean[row], square[row], rates)
+            if unit_rows:
+                rescale(weight[row], f32(1) / np.sqrt(dot(weight[row], weight[row])))
