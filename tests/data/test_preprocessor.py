@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import claims
 
+from hhsae_lightning.data.inference import infer
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.settings import ReadSettings
-from hhsae_lightning.data.table import infer_frame
 from hhsae_lightning.errors import UserError
 
 
 def fit(frame, **options):
-    return Preprocessor.fit(infer_frame((frame[name] for name in frame), ReadSettings())[0], **options)
+    return Preprocessor.fit(pd.DataFrame({n: infer(frame[n], ReadSettings()).values for n in frame}), **options)
 
 
 @pytest.mark.parametrize("one_hot", [True, False])

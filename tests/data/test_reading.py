@@ -1,15 +1,19 @@
 """The same table, saved as people save it, reads the same or names the cause."""
 
+import errno
 import gzip
+import os
+import shutil
 
 import arff
+import duckdb
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from support import claims
 
-from hhsae_lightning.data.cells import as_numbers, infer, plain_numbers
+from hhsae_lightning.data import formats
+from hhsae_lightning.data.database import connect
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.data.reading import read_batches
 from hhsae_lightning.data.settings import ReadSettings
@@ -22,7 +26,7 @@ COMMAS = "," * (FRAME.shape[1] - 1)
 
 def read(path, **settings):
     data = TableDataModule(TableSettings(path=str(path), **{"label": "fraud", "id": "claim"} | settings)).setup()
-    return data.preprocessor.to_json(), data.train.x.tolist(), data.table.y.tolist(), list(data.test.ids)
+    return data.preprocessor.features, data.train.x.tolist(), data.table.y.tolist(), list(data.test.ids)
 
 
 def respelled(**columns):
@@ -45,6 +49,7 @@ SAME = {
     "tab": (FRAME.to_csv(index=False, sep="\t"), {}),
     "pipe": (FRAME.to_csv(index=False, sep="|"), {"sep": "pipe"}),
     "decimal comma": (FRAME.to_csv(index=False, sep=";", decimal=","), {"decimal": "comma"}),
+    "decimal comma, unasked": (FRAME.to_csv(index=False, sep=";", decimal=","), {}),
     "thousands": (respelled(amount=FRAME["amount"].map("{:,.2f}".format)), {"decimal": "point"}),
     "byte-order mark": ("\ufeff" + TEXT, {}),
     "mixed line ends": (TEXT.replace("\n", "\r\n", 9), {}),
@@ -97,6 +102,11 @@ FORMATS = {
         FRAME.assign(day=pd.to_datetime(FRAME["day"])).set_axis(FRAME.index[::-1] ** 2).to_parquet(path)
     ),
     "t.arff": save_arff,
+    "t.csv.zst": lambda path: FRAME.to_csv(path, index=False),
+    "t.csv.zip": lambda path: FRAME.to_csv(path, index=False),
+    "t.feather": FRAME.to_feather,
+    "t.json": lambda path: FRAME.to_json(path, orient="records"),
+    "t.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
 }
 
 
@@ -121,7 +131,7 @@ def test_a_file_with_no_header_keeps_its_first_row(clean, tmp_path):
 
 
 REFUSED = {
-    "data.decimal": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "data.decimal": respelled(amount=(1000 + FRAME.index).map("{:,}".format)),
     "data.encoding": TEXT.encode("cp1252"),
     "data.header": FRAME.to_csv(index=False, header=False),
     "data.date_format": respelled(day=np.resize(["01/02/2024", "03/04/2024"], len(FRAME))),
@@ -142,7 +152,10 @@ def test_what_cannot_be_settled_names_its_cause(cause, content, tmp_path):
         read(tmp_path / "t.csv")
 
 
-@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.arff", "t.csv.gz"])
+OTHERS = ["t.zip", "t.csv.zst", "t.feather", "t.jsonl", "t.dta", "t.xpt", "t.sas7bdat"]
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.arff", "t.csv.gz", *OTHERS])
 def test_a_damaged_file_is_a_user_error(name, tmp_path):
     (tmp_path / name).write_text("not what its name says")
     with pytest.raises(UserError, match=name):
@@ -156,24 +169,59 @@ def test_repeated_names_late_quotes_and_hash_signs_lose_nothing(tmp_path):
     assert (len(rows), rows.iloc[-1].tolist()) == (30_001, ["#2", "y,z", "4"])
 
 
-def test_stray_text_among_numbers_is_never_silent():
-    column = pd.Series(["1.5", "2.5", "<0.1", "4"], name="lab")
-    typed, warning = infer(column, ReadSettings())
-    assert typed.dtype == "category"
-    assert "'<0.1'" in warning
-    assert "'0 kg'" in infer(pd.Series([f"{n} kg" for n in range(50)], name="weight"), ReadSettings())[1]
-    assert infer(column, ReadSettings(numeric=["lab"]))[0].isna().tolist() == [False, False, True, False]
+def test_a_zip_a_folder_and_a_pattern_are_one_table(clean, tmp_path):
+    (tmp_path / "parts").mkdir()
+    FRAME[:100].to_csv(tmp_path / "parts/part-2.csv", index=False)
+    FRAME[:0].to_csv(tmp_path / "parts/part-3.csv", index=False)
+    FRAME[100:][FRAME.columns[::-1]].to_parquet(tmp_path / "parts/part-10.parquet")
+    for name in ("_SUCCESS", ".part-2.csv.crc", "README.md"):
+        (tmp_path / "parts" / name).write_text("no part")
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "parts")
+    for path in (tmp_path / "parts", tmp_path / "parts/part-*", tmp_path / "**/part-*", archive):
+        assert read(path) == clean
+    (tmp_path / "parts/shops.csv").write_text("shop,town\na,b\n")
+    with pytest.raises(UserError, match=r"part-2\.csv and shops\.csv are not parts of one table"):
+        read(tmp_path / "parts")
 
 
-def test_too_many_levels_are_refused():
-    with pytest.raises(UserError, match="the limit is 50,000"):
-        infer(pd.Series([f"user{n}" for n in range(50_001)], name="who"), ReadSettings())
+def test_hive_folders_give_their_column(tmp_path):
+    frame = FRAME.assign(shop=FRAME["shop"].mask(FRAME.index % 9 == 0))
+    frame.to_parquet(tmp_path / "t", partition_cols=["shop", "zip"])
+    rows = pd.concat(read_batches(tmp_path / "t", ReadSettings())).sort_values("claim")
+    assert rows[["shop", "zip"]].fillna("").to_numpy().tolist() == frame[["shop", "zip"]].fillna("").to_numpy().tolist()
 
 
-@pytest.mark.parametrize("decimal", [None, "point", "comma"])
-@pytest.mark.parametrize("odd", ["1e-3", "NaN", "-inf", "1.234", " 7 ", "?", "(5)"])
-def test_the_short_cut_for_plain_numbers_changes_no_value(odd, decimal):
-    cells, settings = ["2", None, "-40", odd], ReadSettings(decimal=decimal)
-    from_file, by_hand = pd.Series(cells, dtype=pd.ArrowDtype(pa.string())), pd.Series(cells, dtype=object)
-    assert (plain_numbers(from_file) is None) == (odd in (" 7 ", "?", "(5)"))
-    np.testing.assert_array_equal(as_numbers(from_file, settings), as_numbers(by_hand, settings))
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), "disk is full"),
+        (MemoryError(), "not enough memory"),
+        (duckdb.OutOfMemoryException("failed to allocate"), "not enough memory"),
+    ],
+)
+def test_a_full_disk_or_memory_is_not_blamed_on_the_file(error, cause, tmp_path, monkeypatch):
+    def fail(*_):
+        raise error
+
+    (tmp_path / "t.csv").write_text(TEXT)
+    monkeypatch.setattr(formats, "tidy_text", fail)
+    with pytest.raises(UserError, match=cause) as raised:
+        read(tmp_path / "t.csv")
+    assert "data.sep" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.csv", "t.jsonl"])
+@pytest.mark.parametrize("orient", ["columns", "split"])
+def test_no_message_quotes_much_of_a_file(name, orient, tmp_path):
+    FRAME[:100].to_json(tmp_path / name, orient=orient)
+    with pytest.raises(UserError) as raised:
+        read(tmp_path / name)
+    assert len(str(raised.value)) < 1000
+
+
+def test_a_wide_file_is_read_on_a_machine_with_32_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    with connect(gigabytes=1) as database:
+        assert database.sql("SELECT current_setting('threads')").fetchall() == [(2,)]
+    (tmp_path / "t.csv").write_text(",".join(f"c{n}" for n in range(2000)) + ("\n" + ",".join(["1.25"] * 2000)) * 50)
+    assert sum(map(len, read_batches(tmp_path / "t.csv", ReadSettings(), ["c0"]))) == 50

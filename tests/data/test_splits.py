@@ -63,3 +63,36 @@ def test_ids_leaks_and_duplicates_are_warned_of(load):
     assert "'serial' looks like an id" in warnings
     assert "'refund' alone nearly gives the label away" in warnings
     assert "duplicates of training rows" in " ".join(load(pd.concat([FRAME, FRAME[:200]])).warnings)
+
+
+def test_sources_and_targets_may_be_lists(load):
+    data = load(domain="hour", source=[0, 1, "2"], target=[3, 4])
+    assert set(FRAME["hour"][data.test.places]) == {3, 4}
+    assert set(FRAME["hour"][data.train.places]) == {0, 1, 2}
+    assert set(FRAME["zip"][load(domain="zip", target=501).test.places]) == {"00501"}
+    with pytest.raises(UserError, match="is 99"):
+        load(domain="hour", target=[3, 99])
+
+
+@pytest.mark.parametrize("test_from", ["2021-06-03", "03/06/2021"])
+def test_a_date_cuts_off_the_test_rows(test_from, load):
+    frame = FRAME.assign(day=pd.to_datetime(FRAME["day"]).dt.strftime("%d/%m/%Y"))
+    data = load(frame, time="day", test_from=test_from)
+    assert list(data.test.places) == list(FRAME.index[FRAME["day"] >= "2021-06-03"])
+    assert FRAME["day"][data.train.places].max() < FRAME["day"][data.val.places].min()
+    for wrong, cause in (("2030-01-01", "leaves no row"), ("soon", "must be a date")):
+        with pytest.raises(UserError, match=cause):
+            load(time="day", test_from=wrong)
+
+
+def test_a_column_may_mark_the_splits(load):
+    marks = np.resize(["Train", "train", "validation", "TEST", None], len(FRAME))
+    data = load(FRAME.assign(fold=marks), split="fold")
+    assert [set(part.places % 5) for part in data.parts.values()] == [{0, 1}, {2}, {3}]
+    assert "fold" not in data.table.features
+    data = load(FRAME.assign(fold=np.resize(["train", "test"], len(FRAME))), split="fold")
+    assert [(len(part), set(part.places % 2)) for part in data.parts.values()] == [(800, {0}), (200, {0}), (1000, {1})]
+    with pytest.raises(UserError, match="'hour' in different splits"):
+        load(FRAME.assign(fold=marks), split="fold", group="hour")
+    with pytest.raises(UserError, match="must say train, val or test"):
+        load(split="zip")

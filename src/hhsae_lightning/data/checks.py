@@ -42,7 +42,11 @@ def describe_columns(preprocessor: Preprocessor, extremes: bool = True) -> pd.Da
 
 def looks_like_id(column: pd.Series) -> bool:
     values = column.dropna()
-    if len(values) < 30 or values.nunique() < 0.98 * len(values) or values.dtype.kind == "M":
+    if (
+        len(values) < 30
+        or values.nunique() < 0.98 * len(values)
+        or not (values.dtype == "category" or values.dtype.kind in "iuf")
+    ):
         return False
     return values.dtype == "category" or bool((values % 1 == 0).all())
 

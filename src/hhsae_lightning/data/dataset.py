@@ -32,7 +32,7 @@ class Part:
     @cached_property
     def cells(self) -> np.ndarray:
         """Cells (rows, n_columns)."""
-        return self.preprocessor.read(self.table.features.iloc[self.rows])
+        return self.preprocessor.read(self.table.features.iloc[self.rows], quiet=True)
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -99,7 +99,9 @@ class Dataset:
     @classmethod
     def prepare(cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True) -> "Dataset":
         train = table.features.iloc[split.train]
-        fitted = Preprocessor.fit(train, one_hot, missing_flags, table.titles, table.logged, table.clipped)
+        fitted = Preprocessor.fit(
+            train, one_hot, missing_flags, table.titles, table.logged, table.clipped, table.spellings
+        )
         return cls(table, fitted, *(Part(table, rows, fitted) for rows in split))
 
     @property

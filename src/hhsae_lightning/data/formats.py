@@ -104,7 +104,9 @@ def open_json(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     tidy = literal_path(tidy_text(path, settings, stack)[0])
     database = stack.enter_context(connect(gigabytes=1))
     layout: dict = {"records": "true", "hive_partitioning": False}
-    found = database.read_json(tidy, sample_size=-1, map_inference_threshold=-1, field_appearance_threshold=0, **layout)
+    found = database.read_json(
+        tidy, sample_size=-1, map_inference_threshold=-1, field_appearance_threshold=0.0, **layout
+    )
     kinds = dict(zip(found.columns, map(str, found.types), strict=True))
     if all(kind.startswith(("STRUCT", "MAP")) or kind.endswith("[]") for kind in kinds.values()):
         raise UserError(f"{path.name} holds nested JSON. Save it with one object for each row.")

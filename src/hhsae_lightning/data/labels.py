@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import as_levels, level_key
-from hhsae_lightning.errors import UserError, listing
-
-YES = {"1", "true", "yes", "t", "y"}
-NO = {"0", "false", "no", "f", "n"}
+from hhsae_lightning.data.cells import TRUTHS, as_levels, level_key
+from hhsae_lightning.data.notices import quote
+from hhsae_lightning.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Label:
 
 def label_key(value: object) -> str:
     key = level_key(str(value).replace(",", "."))
-    return "1" if key in YES else "0" if key in NO else key
+    return str(TRUTHS.get(key, key))
 
 
 def read_label(column: pd.Series, positive: str | None) -> tuple[np.ndarray, Label]:
@@ -36,11 +34,13 @@ def read_label(column: pd.Series, positive: str | None) -> tuple[np.ndarray, Lab
         found = f"only {values[0]!r}" if values else "no values"
         raise UserError(f"The label {name!r} has {found}: one class at most. Check data.label, or add rows of both.")
     if positive is None and (len(set(keys)) > 2 or not any(hits)):
+        lone_last = len(set(keys)) == 3 and codes[-1] >= 0 and (codes == codes[-1]).sum() == 1
         raise UserError(
-            f"The label {name!r} has {len(values):,} values: {listing(values)}. "
-            "Say which is the rare event with data.positive=VALUE."
+            f"The label {name!r} has {len(values):,} values: {quote(values, 12)}. "
+            + ("Only the last row has the last of them: if it is a row of totals, delete it. " if lone_last else "")
+            + "Say which is the rare event with data.positive=VALUE."
         )
     if not any(hits):
-        raise UserError(f"data.positive={positive} never occurs in {name!r}, which has {listing(values)}.")
+        raise UserError(f"data.positive={positive} never occurs in {name!r}, which has {quote(values, 12)}.")
     spelling = values[hits.index(True)]
     return np.array([*hits, -1], np.int64)[codes], Label(name, 1 if level_key(spelling) == "1" else spelling)

@@ -1,7 +1,8 @@
 """Raw rows <-> cells <-> the network's features. Fitted on training rows, and saved as JSON."""
 
+import warnings
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +11,30 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
-from hhsae_lightning.data.cells import fold
+from hhsae_lightning.data.cells import as_levels, fold
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
 from hhsae_lightning.data.frames import named_frame
+from hhsae_lightning.data.notices import DataWarning, quote
+from hhsae_lightning.data.numerals import file_decimal
 from hhsae_lightning.data.reading import LAYOUT_HINT
 from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError, listing
 
 MAX_FEATURES = 4096
 CHUNK_ROWS = 8192
 PLAIN = ReadSettings()
+
+
+def warn_of_unseen(column: CategoryColumn, given: pd.Series, cells: np.ndarray) -> None:
+    """New levels are no surprise in a column, such as free text, that was mostly such in training."""
+    unseen, filled = cells == len(column.levels), int((~np.isnan(cells)).sum())
+    if 2 * unseen.sum() > filled and column.known_share > 0.5:
+        message = (
+            f"Column {column.name!r} has levels that the model does not know in {unseen.sum():,} of {filled:,} rows: "
+            f"{quote(as_levels(given[unseen])[1], 5)}. It knows {quote(column.levels, 5)}. Check their spelling."
+        )
+        warnings.warn(DataWarning(message, column.name), stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -35,15 +50,19 @@ class Preprocessor:
         titles: Mapping[str, str] | None = None,
         logged: Collection[str] = (),
         clipped: Collection[str] = (),
+        spellings: Mapping[str, Spelling] | None = None,
     ) -> "Preprocessor":
-        """`frame` holds typed training rows: floats, dates and categories."""
+        """`frame` holds typed training rows: numbers, dates, times, durations and categories."""
         columns: list[Column] = []
         for name, column in frame.items():
             title = (titles or {}).get(name, name)
             if isinstance(column.dtype, types.CategoricalDtype):
                 columns.append(CategoryColumn.fit(column, title, one_hot))
             else:
-                columns.append(NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped))
+                spelling = (spellings or {}).get(name, Spelling())
+                columns.append(
+                    NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped, spelling)
+                )
         fitted = cls(tuple(columns))
         if not fitted.features:
             raise UserError("No column varies among the training rows, so there is nothing to learn from.")
@@ -92,13 +111,31 @@ class Preprocessor:
             raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
 
-    def read(self, frame: Any, settings: ReadSettings = PLAIN) -> np.ndarray:
-        """Raw rows, in pandas, Polars or Arrow -> cells (rows, n_columns). Each column's kind is the fitted one."""
+    def read(self, frame: Any, settings: ReadSettings = PLAIN, quiet: bool = False) -> np.ndarray:
+        """Raw rows, in pandas, Polars or Arrow -> cells (rows, n_columns). Each column's kind is the fitted one.
+
+        Unless `quiet`, a column whose levels are mostly unknown gives a `DataWarning`.
+        """
         frame = frame if isinstance(frame, pd.DataFrame) else named_frame(frame)
+        found = zip(self.locate(frame), self.spans, strict=True)
+        given = {place: frame[name] for place, (name, span) in enumerate(found) if span.stop > span.start}
+        settings = self.for_file(given, settings)
         cells = np.empty((len(frame), len(self.columns)), order="F")
-        for place, (column, name, span) in enumerate(zip(self.columns, self.locate(frame), self.spans, strict=True)):
-            cells[:, place] = column.read(frame[name], settings) if span.stop > span.start else column.usual
+        for place, column in enumerate(self.columns):
+            cells[:, place] = column.read(given[place], settings) if place in given else column.usual
+            if not quiet and place in given and isinstance(column, CategoryColumn):
+                warn_of_unseen(column, given[place], cells[:, place])
         return cells
+
+    def for_file(self, given: dict[int, pd.Series], settings: ReadSettings) -> ReadSettings:
+        """The settings, with the file's decimal mark if it plainly has another than the training file had."""
+        typed = [
+            (text, column.decimal)
+            for place, text in given.items()
+            if isinstance(column := self.columns[place], NumberColumn) and column.kind == "number"
+        ]
+        mark = None if settings.decimal else file_decimal([text for text, _ in typed], [mark for _, mark in typed])
+        return replace(settings, decimal=mark) if mark else settings
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Cells -> features (rows, n_features), float32."""
@@ -115,7 +152,7 @@ class Preprocessor:
         """The features of some rows of `frame`, a few million cells at a time."""
         size = 8_000_000 // len(self.features)
         for start in range(0, len(rows), size):
-            yield self.expand(self.read(frame.iloc[rows[start : start + size]]))
+            yield self.expand(self.read(frame.iloc[rows[start : start + size]], quiet=True))
 
     def transform(self, frame: pd.DataFrame, rows: np.ndarray | None = None) -> np.ndarray:
         rows = np.arange(len(frame)) if rows is None else rows

@@ -8,7 +8,7 @@ from hhsae_lightning.errors import UserError, check_choice, check_range
 
 # Names, because Hydra's grammar makes these characters awkward to type.
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
-DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+DECIMALS = {"point": "point", "comma": "comma", ".": "point", ",": "comma"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,17 @@ class ReadSettings:
             codecs.lookup(self.encoding)
         except LookupError:
             raise UserError(f"data.encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+        if self.date_format not in (None, "dayfirst", "monthfirst", "ISO8601", "mixed") and "%" not in str(
+            self.date_format
+        ):
+            raise UserError(
+                f"data.date_format={self.date_format} must be dayfirst, monthfirst, or a format like '%d.%m.%y'."
+            )
+
+    @property
+    def mark(self) -> str | None:
+        """`decimal` as point or comma."""
+        return DECIMALS.get(self.decimal or "")
 
 
 @dataclass(frozen=True)

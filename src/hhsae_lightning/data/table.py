@@ -7,10 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import fold, id_text, infer
+from hhsae_lightning.data.cells import fold, id_text
+from hhsae_lightning.data.inference import infer
 from hhsae_lightning.data.labels import Label
+from hhsae_lightning.data.numerals import file_decimal
 from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError
 
 TRAIN, VAL, TEST = 0, 1, 2
@@ -19,7 +22,7 @@ TRAIN, VAL, TEST = 0, 1, 2
 @dataclass(frozen=True)
 class Table:
     name: str
-    features: pd.DataFrame  # floats, dates and categories
+    features: pd.DataFrame  # numbers, dates, times, durations and categories
     y: np.ndarray  # (rows,), 1 for the rare event
     label: Label
     hidden: pd.DataFrame  # columns that the model never sees; the next three name some of them
@@ -40,6 +43,23 @@ class Table:
     lines: np.ndarray | None = None  # (rows,): each row's line in its file; None where there is no file
     files: np.ndarray | None = None  # (rows,): the name of that file, in a table of several parts
     assigned: np.ndarray | None = None  # (rows,): the split that the user chose: TRAIN, VAL or TEST
+    spellings: dict[str, Spelling] = field(default_factory=dict)  # how the file typed its numbers and dates
+
+    @classmethod
+    def from_cells(
+        cls, name: str, raw: pd.DataFrame, y: np.ndarray, label: Label, hidden: pd.DataFrame, settings: ReadSettings
+    ) -> "Table":
+        """Type the columns of `raw`, which is emptied on the way so that the table is not held twice."""
+        names = [column for column in raw if column not in settings.categorical]
+        mark = settings.decimal or file_decimal([raw[column] for column in names], [None] * len(names))
+        typed = {column: infer(raw.pop(column), replace(settings, decimal=mark)) for column in list(raw)}
+        features = pd.DataFrame({column: found.values for column, found in typed.items()}, raw.index, copy=False)
+        return cls(
+            name, features, y, label, hidden,
+            notes=tuple(found.note for found in typed.values() if found.note),
+            warnings=tuple(found.warning for found in typed.values() if found.warning),
+            spellings={column: found.spelling for column, found in typed.items() if found.spelling},
+        )  # fmt: skip
 
     def take(self, rows: np.ndarray) -> "Table":
         def of(values: np.ndarray | None) -> np.ndarray | None:
@@ -98,5 +118,5 @@ def digest(*arrays: np.ndarray) -> str:
 def infer_frame(columns: Iterable[pd.Series], settings: ReadSettings) -> tuple[pd.DataFrame, list[str]]:
     """Type each column, and collect the warnings."""
     typed = {column.name: infer(column, settings) for column in columns}
-    frame = pd.DataFrame({name: column for name, (column, _) in typed.items()}, copy=False)
-    return frame, [warning for _, warning in typed.values() if warning]
+    frame = pd.DataFrame({name: found.values for name, found in typed.items()}, copy=False)
+    return frame, [found.warning for found in typed.values() if found.warning]

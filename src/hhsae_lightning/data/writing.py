@@ -46,12 +46,21 @@ def defuse(text: pa.Array) -> pa.Array:
     return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
+def hours_text(seconds: float) -> str:
+    """A duration as spreadsheets read it, such as 26:00:01.5."""
+    minutes, micros = divmod(round(abs(seconds) * 1e6), 60_000_000)
+    return "-" * (seconds < 0) + f"{minutes // 60}:{minutes % 60:02}:{micros / 1e6:09.6f}".rstrip("0").rstrip(".")
+
+
 def for_spreadsheets(table: pa.Table) -> pa.Table:
     def convert(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         if pa.types.is_timestamp(column.type):
             return pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+        if pa.types.is_duration(column.type):  # Arrow would write a bare count of some unit
+            seconds = column.cast(pa.duration("us"), safe=False).cast(pa.int64()).to_numpy() / 1e6
+            return pa.chunked_array([[None if s != s else hours_text(s) for s in seconds.tolist()]], pa.string())
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
         return defuse(column) if is_text else column
 

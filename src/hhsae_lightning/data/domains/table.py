@@ -7,18 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from hhsae_lightning.data import sampling
-from hhsae_lightning.data.cells import as_levels, as_numbers, id_text, infer, level_key
+from hhsae_lightning.data.cells import as_levels, id_text, level_key
 from hhsae_lightning.data.frames import batch_rows, named_frame
+from hhsae_lightning.data.inference import Typed, infer
 from hhsae_lightning.data.labels import label_key, read_label
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.notices import quote
 from hhsae_lightning.data.reading import Batch, find_column, read_parts
+from hhsae_lightning.data.scales import Scale
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
-from hhsae_lightning.data.table import Table, infer_frame
+from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.totals import totals_rows
 from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer, domain_rows
+from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError
 
 __all__ = ["TableDataModule", "TableSettings", "TransferSettings", "as_transfer"]
@@ -56,27 +60,33 @@ def strata_of(rows: pd.DataFrame, settings: TableSettings) -> np.ndarray:
 
 
 def read_weights(column: pd.Series, settings: TableSettings) -> np.ndarray:
-    weights = as_numbers(column, replace(settings, numeric=[column.name]))
+    typed = infer(column, replace(settings, categorical=[], numeric=[column.name])).values
+    weights = typed.to_numpy(float, na_value=np.nan) if is_numeric_dtype(typed) else np.full(len(typed), np.nan)
     if (bad := ~(weights >= 0)).any() or not weights.any():
         found = f"{bad.sum():,} rows have {quote(column[bad].unique())}" if bad.any() else "all are 0"
         raise UserError(f"data.weight={column.name} needs a number of 0 or more in every row, but {found}.")
     return weights
 
 
-def read_times(column: pd.Series, settings: TableSettings) -> pd.Series:
-    times, _ = infer(column, settings)
-    if times.dtype == "category":
-        times = infer(pd.to_datetime(column, format="ISO8601", errors="coerce"), settings)[0]
-    if times.isna().any():
+def read_times(column: pd.Series, settings: TableSettings) -> Typed:
+    times = infer(column, replace(settings, categorical=[], numeric=[column.name]))
+    if (unread := times.values.isna()).any():
         raise UserError(
-            f"data.time={column.name} needs a date or a number in every row, but {times.isna().sum():,} rows "
-            f"have neither, such as {column[times.isna()].iloc[0]!r}. Correct them, or split another way."
+            f"data.time={column.name} needs a date or a number in every row, but {unread.sum():,} rows "
+            f"have neither, such as {quote(column[unread].unique())}. Correct them, or split another way."
         )
     return times
 
 
-def from_on(times: pd.Series, settings: TableSettings) -> np.ndarray:
-    return (times >= (pd.Timestamp if times.dtype.kind == "M" else float)(settings.test_from)).to_numpy()
+def from_on(times: pd.Series, spelling: Spelling | None, test_from: object) -> np.ndarray:
+    """Which `times` are at or after `test_from` -> (rows,). It may be typed as in the file."""
+    scale = replace(Scale.of(times, ""), date_format=spelling and spelling.date_format)
+    try:
+        [start] = scale.read(pd.Series([test_from], dtype=object))
+    except UserError:
+        wanted = "date, such as 2024-07-01" if scale.kind == "date" else scale.kind
+        raise UserError(f"data.test_from={test_from} must be a {wanted}, as data.time={times.name} is.") from None
+    return scale.read(times) >= start
 
 
 class TableDataModule(DataModule):
@@ -108,26 +118,31 @@ class TableDataModule(DataModule):
         weights = facts["weight"].to_numpy()
         if settings.weight is not None:
             weights = weights * read_weights(raw[settings.weight], settings)
-        times = {} if settings.time is None else {settings.time: read_times(raw[settings.time], settings)}
+        times = None if settings.time is None else read_times(raw[settings.time], settings)
         aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *self.derived}
-        hidden = {name: id_text(raw.pop(name)) for name in list(raw) if name in aside} | times
-        features, doubts = infer_frame((raw.pop(name) for name in list(raw)), settings)
-        table = Table(
-            self.table_name(), features, y, label, pd.DataFrame(hidden, index=raw.index),
-            settings.id, settings.group, settings.time,
-            notes=tuple(notes),
-            warnings=(*warnings, *doubts),
+        hidden = pd.DataFrame({name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
+        if times is not None:
+            hidden[settings.time] = times.values
+        table = Table.from_cells(self.table_name(), raw, y, label, hidden, settings)
+        table = replace(
+            table,
+            id=settings.id,
+            group=settings.group,
+            time=settings.time,
+            notes=(*notes, *table.notes),
+            warnings=(*warnings, *table.warnings),
             weights=None if (weights == 1).all() else weights,
             places=facts["place"].to_numpy(),
             lines=None if settings.path is None else facts["line"].to_numpy(),
             files=facts["file"].to_numpy() if first.file else None,
-        )  # fmt: skip
+        )
         if unweighted := int((weights == 0).sum()):
             table = table.take(np.flatnonzero(weights)).noted(f"{unweighted:,} rows have weight 0 and are left out.")
         if settings.domain is not None:
             return as_transfer(table, settings.domain, settings)
-        if settings.test_from is not None:
-            return as_cut(table, from_on(table.hidden[settings.time], settings), settings.test_from)
+        if times is not None and settings.test_from is not None:
+            late = from_on(table.hidden[settings.time], times.spelling, settings.test_from)
+            return as_cut(table, late, settings.test_from)
         return table if settings.split is None else as_marked(table, settings.split)
 
     def batches(self) -> Iterator[Batch]:

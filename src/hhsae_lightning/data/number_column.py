@@ -1,0 +1,205 @@
+"""What is learned about a column of numbers, dates or durations, and how it turns into features and back."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from hhsae_lightning.data.features import FLAG, REACH, Feature, gap_feature
+from hhsae_lightning.data.scales import Scale
+from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.data.values import Spelling, truth_cells
+
+SCORES = np.linspace(-3.5, 3.5, 57)  # the normal scores at which quantiles are kept
+GRID_VALUES = 24
+FAR_VALUES = 3  # at each end, as in 997, 998 and 999
+DIRECTIONS = {
+    "number": ("high", "low"),
+    "date": ("late", "early"),
+    "time": ("late", "early"),
+    "duration": ("long", "short"),
+}
+
+
+def far_count(distinct: np.ndarray, counts: np.ndarray) -> int:
+    """How many of the first `distinct` values are repeated, and lie far from all the others. Either order will do."""
+    for size in range(1, min(FAR_VALUES, len(distinct) - 2) + 1):
+        if counts[size - 1] < 2:
+            break
+        rest, weights = distinct[size:], counts[size:]
+        gap, width = abs(rest[0] - distinct[size - 1]), abs(rest[-1] - rest[0])
+        if len(rest) <= GRID_VALUES:  # uneven steps are usual in a short scale
+            width *= 5
+        elif counts[:size].sum() >= max(0.01 * counts.sum(), 5):  # a large mass is not hidden by a long tail
+            width = min(width, np.ptp(rest[np.searchsorted(np.cumsum(weights) / weights.sum(), [0.05, 0.95])]) or width)
+        if gap > width:
+            return size
+    return 0
+
+
+def far_values(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which of the sorted `distinct` values are point masses such as -999 or 9999-12-31 -> (distinct,)."""
+    size = len(distinct)
+    if size > 2 * FAR_VALUES + GRID_VALUES:  # a mass at one end must not hide a mass at the other
+        low = far_count(distinct[:-FAR_VALUES], counts[:-FAR_VALUES])
+        high = far_count(distinct[low:][::-1], counts[low:][::-1])
+    else:
+        high = far_count(distinct[::-1], counts[::-1])
+    low = far_count(distinct[: size - high], counts[: size - high])
+    high = max(high, far_count(distinct[low:][::-1], counts[low:][::-1]))
+    return (np.arange(size) < low) | (np.arange(size) >= size - high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberColumn(Scale):
+    """Its features are the value, then an indicator for each `far` value, then one for gaps."""
+
+    gaps: float  # share of the training rows
+    flagged: bool = False  # has a "was missing" feature
+    varies: bool = False  # has a value feature
+    typical: float | None = None  # the median, without the far values
+    far: tuple[float, ...] = ()  # point masses apart from the rest, which the value feature takes for gaps
+    far_shares: tuple[float, ...] = ()
+    span: tuple[float, ...] = ()  # where there are some: the lowest and highest of the rest
+    grid: tuple[float, ...] = ()  # every value, where there are few
+    quantiles: tuple[float, ...] = ()  # at SCORES
+    curve: Literal["none", "log1p", "asinh"] = "none"
+    spread: float = 1.0
+    clipped: bool = False
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(
+        cls, column: pd.Series, title: str, flags: bool, logged: bool, clipped: bool, spelling: Spelling
+    ) -> "NumberColumn":
+        start = cls(**asdict(Scale.of(column, title)) | asdict(spelling), gaps=1.0)
+        cells = start.read(column)
+        seen = np.sort(cells[~np.isnan(cells)])
+        if not len(seen):
+            return start
+        if clipped:
+            seen = seen.clip(*np.quantile(seen, [0.001, 0.999], method="nearest"))
+        firsts = np.flatnonzero(np.r_[True, seen[1:] != seen[:-1]])
+        distinct, counts = seen[firsts], np.diff(firsts, append=len(seen))
+        far = far_values(distinct, counts) & (not clipped)
+        rest = seen[~far.repeat(counts)] if far.any() else seen
+        fitted = replace(
+            start.with_precision(distinct[~far] if start.kind != "number" else distinct),
+            gaps=1 - len(seen) / len(cells),
+            flagged=flags and len(seen) < len(cells),
+            varies=len(distinct) > 1,
+            low=float(seen[0]),
+            high=float(seen[-1]),
+            typical=float(rest[len(rest) // 2]),
+            far=tuple(distinct[far].tolist()),
+            far_shares=tuple((counts[far] / len(cells)).tolist()),
+            span=(float(rest[0]), float(rest[-1])) if far.any() else (),
+            grid=tuple(distinct.tolist()) if len(distinct) <= min(GRID_VALUES, max(len(seen) // 5, 2)) else (),
+            quantiles=tuple(np.quantile(seen, special.ndtr(SCORES)).tolist()),
+            clipped=clipped,
+        )
+        if (~far).sum() <= 2:
+            return replace(fitted, mean=float(fitted.filled(cells).mean()), scale=float(np.ptp(rest) / FLAG) or 1.0)
+        return fitted.standardised(cells, rest, logged)
+
+    def standardised(self, cells: np.ndarray, rest: np.ndarray, logged: bool) -> "NumberColumn":
+        """Choose the curve, mean and scale. `rest` is the sorted `cells` without gaps and far values."""
+        fitted, away = self, rest - self.typical
+        spread = 1.5 * float(np.median(np.abs(away[away != 0])))
+        sample = (away[:: len(away) // 50_000 + 1] / spread).clip(-1e9, 1e9)
+        if logged and rest[0] >= 0:
+            fitted = replace(self, curve="log1p")
+        elif np.abs(away).max() > 100 * spread or (np.ptp(sample) > 0 and abs(stats.skew(sample)) > 2):
+            fitted = replace(self, curve="asinh", spread=spread)
+        curved = fitted.bend(rest)
+        mean = float(fitted.bend(self.filled(cells)).mean())
+        return replace(fitted, mean=mean, scale=float(max(curved.std(), np.abs(curved - mean).max() / REACH)))
+
+    @property
+    def is_binary(self) -> bool:
+        return self.kind == "number" and self.decimals == 0 and not self.origin and self.low >= 0 and self.high <= 1
+
+    @property
+    def features(self) -> list[Feature]:
+        title, (up, down) = self.title, DIRECTIONS[self.kind]
+        value = Feature(title, f"{title} {up}", f"{title} {down}", False)
+        if self.kind == "number" and len(self.grid) == 2:
+            high, low = (f"{title} = {self.literal(cell)}" for cell in (self.high, self.low))
+            value = Feature(high, high, low, True)
+        words = self.show(np.array(self.far)) if self.far else []
+        far = [Feature(f"{title} = {word}", f"{title} = {word}", f"{title} not {word}", True) for word in words]
+        return [value] * self.varies + far + [gap_feature(title)] * self.flagged
+
+    @property
+    def usual(self) -> float:
+        """The cell of an ordinary row."""
+        if self.far and max(self.far_shares) > 0.5:
+            return self.far[int(np.argmax(self.far_shares))]
+        return np.nan if self.typical is None or self.gaps > 0.5 else self.typical
+
+    def filled(self, cells: np.ndarray) -> np.ndarray:
+        """The typical value in place of gaps and far values."""
+        absent = np.isnan(cells) | np.isin(cells, self.far) if self.far else np.isnan(cells)
+        return np.where(absent, self.typical or 0.0, cells)
+
+    def bend(self, cells: np.ndarray) -> np.ndarray:
+        cells = cells.clip(self.low, self.high) if self.clipped else cells
+        if self.curve == "asinh":
+            return np.arcsinh((cells - self.typical) / self.spread)
+        return np.log1p(np.maximum(cells, 0)) if self.curve == "log1p" else cells
+
+    def to_units(self, cells: np.ndarray) -> np.ndarray:
+        return (self.bend(cells) - self.mean) / self.scale
+
+    def from_units(self, units: np.ndarray) -> np.ndarray:
+        curved = units.clip(-2 * REACH, 2 * REACH).astype(np.float64) * self.scale + self.mean
+        if self.curve == "asinh":
+            return np.sinh(curved) * self.spread + (self.typical or 0.0)
+        return np.expm1(curved) if self.curve == "log1p" else curved
+
+    def read(self, column: pd.Series, settings: ReadSettings | None = None) -> np.ndarray:
+        """A column of 0 and 1 may also come as words for no and yes."""
+        truths = truth_cells(column) if self.varies and self.is_binary else None
+        return super().read(column, settings) if truths is None else truths
+
+    def expand(self, cells: np.ndarray, out: np.ndarray) -> None:
+        """Write the features of `cells` (rows,) to `out` (features, rows)."""
+        if self.varies:
+            out[0] = self.to_units(self.filled(cells)).clip(-REACH - 2, REACH + 2)
+        for place, (value, share) in enumerate(zip(self.far, self.far_shares, strict=True), start=1):
+            out[place] = ((cells == value) - share) * FLAG
+        if self.flagged:
+            out[-1] = (np.isnan(cells) - self.gaps) * FLAG
+
+    def legal(self, cells: np.ndarray, dither: np.ndarray | float = 0.5) -> np.ndarray:
+        """Into the range, and onto a value that the column can hold. A uniform `dither` rounds without bias."""
+        low, high = self.span or (self.low, self.high)
+        near = cells.clip(low, high)
+        if self.grid:
+            place = np.interp(near, self.grid, np.arange(len(self.grid))) + dither
+            near = np.where(np.isnan(cells), np.nan, np.take(self.grid, np.nan_to_num(place).astype(int), mode="clip"))
+        elif self.step:
+            # Midnight in a time zone is no whole day in UTC.
+            start, steps = low if self.zone else 0.0, round(1 / self.step)
+            near = (start + np.floor(((near - start) * steps).round(6) + dither) / steps).clip(low, high)
+        for value in self.far:
+            near = np.where(np.abs(cells - value) < np.abs(cells - near), value, near)
+        return near
+
+    def snap(self, features: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """The nearest legal cells (rows,) to `features` (features, rows)."""
+        rows, bounds = features.shape[1], self.span or (self.low, self.high)
+        cells = self.legal(self.from_units(features[0]).clip(*bounds)) if self.varies else np.full(rows, self.low)
+        for place, (value, share) in enumerate(zip(self.far, self.far_shares, strict=True), start=1):
+            cells = np.where(features[place] / FLAG + share > 0.5, value, cells)
+        gap = features[-1] / FLAG + self.gaps > 0.5 if self.flagged else random.random(rows) < self.gaps
+        return np.where(gap, np.nan, cells)
+
+    def at_scores(self, scores: np.ndarray) -> np.ndarray:
+        """Legal cells with the column's own distribution, from standard normal `scores`."""
+        place = (scores.clip(SCORES[0], SCORES[-1]) - SCORES[0]) / (SCORES[1] - SCORES[0])
+        below, table = place.astype(int), np.array([*self.quantiles, self.quantiles[-1]])
+        return self.legal(table[below] + (place - below) * np.diff(table)[below])
