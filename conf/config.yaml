@@ -5,6 +5,10 @@ defaults:
   - task: run
   - data: table
   - model: auto
+  - model/activation: gated_top_k
+  - optimizer: adam
+  - scheduler: exponential
+  - callbacks: none
   - trainer: auto
   - logger: wandb
   - synthesis: steered

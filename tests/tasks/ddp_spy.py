@@ -11,8 +11,8 @@ batches, step = [], HHSAEModule.training_step
 
 
 def training_step(self, batch, batch_idx):
-    batches.extend(batch.tolist())
-    step(self, batch, batch_idx)
+    batches.append(batch[0].sum(1).tolist())
+    return step(self, batch, batch_idx)
 
 
 def on_train_end(self):

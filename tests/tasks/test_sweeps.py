@@ -15,6 +15,7 @@ from support import QUICK, cli, results, shell, table_arguments, weights
 from hhsae_lightning.storage.runs import find_runs
 from hhsae_lightning.tasks import publish
 
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 SWEEP = [
     "-m",
     "data=planted,ieee",
@@ -162,11 +163,10 @@ def test_two_ddp_processes_match_one(claims_file, tmp_path):
     ]
     assert cli(*arguments, f"hydra.run.dir={tmp_path / 'one'}").status == 0
     # Every process of the run starts with this, and leaves what it saw.
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     spy = Path(__file__).parent / "ddp_spy.py"
     done = subprocess.run(
         [sys.executable, spy, *arguments, "trainer=ddp", "logger=wandb", f"hydra.run.dir={tmp_path / 'two'}"],
-        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | loopback,
+        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | LOOPBACK,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
@@ -181,6 +181,25 @@ def test_two_ddp_processes_match_one(claims_file, tmp_path):
     one, two = (load(weights(tmp_path / name))["network.atoms.decoder"] for name in ("one", "two"))
     assert abs(one - two).mean() < 1e-4
     assert (done.stdout.count("Run folder"), len(list(tmp_path.rglob("*.wandb")))) == (1, 1)
+
+
+def test_a_restarted_ddp_sweep_resumes_in_every_process_with_the_users_config_folder(claims_file, tmp_path):
+    (tmp_path / "trainer").mkdir()
+    (marker := tmp_path / "marker").touch()
+    arguments = ["--config-dir", tmp_path, "-m", *table_arguments(claims_file), *QUICK, "stages=[]", "trainer=mine"]
+    arguments += ["+callbacks.stop._target_=tests.tasks.own_parts.StopIf", f"+callbacks.stop.marker={marker}"]
+    arguments += ["model.epochs=4", "model.lr=0.001"]
+    (tmp_path / "trainer/mine.yaml").write_text("{accelerator: cpu, fused: false}")
+    assert cli(*arguments, f"hydra.sweep.dir={tmp_path / 'two'}").status == 143
+    assert cli(*arguments, f"hydra.sweep.dir={tmp_path / 'one'}").status == 0
+
+    (tmp_path / "trainer/mine.yaml").write_text("{accelerator: cpu, devices: 2}")
+    paths = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | LOOPBACK | {"PYTHONPATH": paths}
+    done = shell(*arguments, f"hydra.sweep.dir={tmp_path / 'two'}", cwd=tmp_path, env=environment)
+    assert (done.status, "Resuming" in done.out, (tmp_path / "outputs").exists()) == (0, True, False), done.err
+    one, two = (load(weights(find_runs(tmp_path / name)[0][0].folder)) for name in ("one", "two"))
+    assert abs(one["network.atoms.decoder"] - two["network.atoms.decoder"]).mean() < 1e-3
 
 
 def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(claims_file, tmp_path):

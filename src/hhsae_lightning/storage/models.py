@@ -103,7 +103,8 @@ def find(folder: Path) -> Path:
     raise UserError(f"There is no {INDEX} in {folder}. Give the `model` folder of a finished run.")
 
 
-def load(folder: Path) -> Model:
+def load(folder: Path, allow_import: bool = False) -> Model:
+    """A model whose activation is a user's class names it, and is refused unless `allow_import`."""
     folder = find(folder)
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
@@ -115,7 +116,7 @@ def load(folder: Path) -> Model:
         content = (folder / Path(index["weights"]).name).read_bytes()
         if weights_name(content) != index["weights"]:
             raise ValueError("the weights do not match their checksum")
-        return assemble(index, safetensors.load(content))
+        return assemble(index, safetensors.load(content), allow_import)
     except UserError:
         raise
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
@@ -140,10 +141,10 @@ def from_format_1(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[
     }
 
 
-def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
+def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import: bool) -> Model:
     index = from_format_1(index, arrays) if index["format"] == 1 else index
     census, risk, kinds, blueprint = (restore_arrays(index[name], arrays) for name in PARTS)
-    network = Network(Shape(**index["shape"])).eval().requires_grad_(False)
+    network = Network(Shape(**index["shape"]), allow_import=allow_import).eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
     return Model(
         Fitted(Preprocessor.from_json(index["columns"]), network),

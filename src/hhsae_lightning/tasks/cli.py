@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -48,10 +48,10 @@ def run_job(tree: DictConfig) -> float | None:
     task = job.config.task
     set_threads(job.config.threads)
     try:
-        with ExitStack() as stack:
-            if task == "check":
-                stack.enter_context(check_folder(job.folder))
-            outcome = import_module(f"hhsae_lightning.tasks.{task}").main(job)
+        with check_folder(job.folder) if task == "check" else nullcontext():
+            main = import_module(f"hhsae_lightning.tasks.{task}").main
+            with terminal.plain_data_warnings():
+                outcome = main(job)
     except (UserError, OSError) as error:
         if job.sweep is not None:
             raise
@@ -94,7 +94,7 @@ def launch() -> int:
     try:
         return dispatch()
     except SystemExit as stop:
-        return stop.code if isinstance(stop.code, int) else 128 + signal.SIGTERM  # Lightning's has no code
+        return stop.code if isinstance(stop.code, int) else 1
 
 
 def dispatch() -> int:
@@ -112,9 +112,7 @@ def dispatch() -> int:
     for warning in plan.warnings:
         terminal.warn(warning)
     sys.argv[1:] = [*(["--config-dir", folder] if folder else []), *["-m"] * plan.multirun, *flags.overrides]
-    with ExitStack() as stack:
-        if not plan.trains_here:
-            stack.enter_context(tidy_on_sigterm())
+    with nullcontext() if plan.trains_here else tidy_on_sigterm():
         if not plan.multirun or plan.task != "run":
             entry()
             return 0

@@ -18,6 +18,11 @@ from hhsae_lightning.pipeline.budget import Budget
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.tasks.catalogue import TASKS
 
+TOP_LEVEL_PARTS = (
+    "optimizer",
+    "scheduler",
+)  # groups of their own on the command line, and the model's settings in code
+
 
 @dataclass(frozen=True)
 class LoggerSettings:
@@ -41,6 +46,7 @@ class Config(Recipe):
     swept: list[str] = field(default_factory=list)  # set by a multirun: the keys that differ between its jobs
 
     data: Any = None
+    callbacks: dict[str, Any] = field(default_factory=dict)  # Lightning's, by name, each with a `_target_`
     logger: LoggerSettings = field(default_factory=LoggerSettings)
 
     # The other tasks
@@ -118,8 +124,10 @@ def register(every_domain: bool = True) -> None:
     """Tell Hydra the settings classes. Those of the built-in domains cost the import of Lightning."""
     store = ConfigStore.instance()
     schema = unfrozen(Config)
-    with open_dict(schema):
+    with open_dict(schema), open_dict(schema.model):
         del schema["own_data"], schema["own_logger"]
+        for part in TOP_LEVEL_PARTS:
+            schema[part] = schema.model.pop(part)
     OmegaConf.set_struct(schema.logger, False)  # any logger's arguments may stand here; `to_config` finds the typos
     store.store("schema", schema)
     store.store("table_schema", unfrozen(TableSettings), "data")
@@ -156,10 +164,13 @@ def split_logger(tree: DictConfig) -> dict[str, Any]:
 def to_config(tree: DictConfig) -> Config:
     """Runs every settings class's own checks."""
     tree = copy.deepcopy(tree)
-    with open_dict(tree):
+    with open_dict(tree), open_dict(tree.model):
         tree.pop("hydra", None)
         OmegaConf.resolve(tree)
         own_data, own_logger = split_data(tree), split_logger(tree)
+        for part in TOP_LEVEL_PARTS:
+            spec = tree.pop(part)
+            tree.model[part] = None if spec == {"_target_": None} else spec
     config = OmegaConf.to_object(tree)
     assert isinstance(config, Config)
     return replace(config, own_data=own_data, own_logger=own_logger)

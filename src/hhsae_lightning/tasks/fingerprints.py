@@ -20,7 +20,7 @@ from hhsae_lightning.tasks import PACKAGE
 from hhsae_lightning.tasks.config import Config
 
 LIBRARIES = ("torch", "lightning", "numpy", "pandas", "scikit-learn", "lightgbm", "numba")
-TRAINING = ("seed", "model", "optimizer", "scheduler", "callbacks", "trainer")
+TRAINING = ("seed", "model", "callbacks", "trainer")
 ANALYSIS = ("stages", "probes", "discovery", "subtypes", "risk", "synthesis", "report")
 # These change where and how fast a network trains. A run may resume on another machine.
 HOW = ("accelerator", "devices", "nodes", "fused", "compile", "progress_bar", "checkpoint_seconds")
@@ -58,7 +58,7 @@ def short_hash(*facts: object) -> str:
 def of_training(config: Config, data: Dataset) -> str:
     """Names a checkpoint. It leaves our source out, so that mending a later stage does not cost the training."""
     record = config.record()
-    settings = {key: record.get(key) for key in TRAINING}
+    settings = {key: record[key] for key in TRAINING}
     settings["trainer"] = {key: value for key, value in record["trainer"].items() if key not in HOW}
     split = [digest(part.rows, part.weights) for part in (data.train, data.val)]
     code = [__version__, sources(named_classes(settings))]

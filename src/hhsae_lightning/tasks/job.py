@@ -5,11 +5,10 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.tasks import terminal
-from hhsae_lightning.tasks.config import Config, domain
+from hhsae_lightning.tasks.config import Config
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,6 @@ class Job:
         own = [override for override in self.overrides if override.split("=")[0].lstrip("+") in self.config.swept]
         return " ".join(own) or self.folder.name
 
-    def load(self) -> Dataset:
-        config = self.config
-        return domain(config.data.kind)(config.data, config.seed).setup(
-            config.model.one_hot, config.model.missing_flags
-        )
-
     def model(self) -> Model:
         return load_model(self.config)
 
@@ -46,7 +39,7 @@ class Job:
 def load_model(config: Config) -> Model:
     """The model of `model_dir`."""
     folder = models.find(Path(str(config.model_dir)))
-    model = models.load(folder)
+    model = models.load(folder, config.allow_import)
     if model.simulated:
         print(terminal.SIMULATED)
     if runs.is_unfinished(folder):

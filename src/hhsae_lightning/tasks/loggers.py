@@ -14,7 +14,7 @@ from hhsae_lightning.storage.runs import Run
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import LoggerSettings
 from hhsae_lightning.tasks.job import Job
-from hhsae_lightning.tasks.targets import build
+from hhsae_lightning.tasks.parts import build
 
 # Summaries only. No data row and no checkpoint is sent.
 SENT_TABLES = ("tiers", "contrasts", "modules", "invisible", "subtypes", "risk", "synthesis", "fidelity")

@@ -51,6 +51,7 @@ def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[st
         "network": asdict(trained.network.shape),
         "steps": trained.history[-1]["step"],
         "step_path": trained.path,
+        "step_reason": trained.reason,
         "metrics": found.metrics(),
         "statements": found.statements(),
         "seconds": seconds,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.writing import write_text
@@ -25,6 +26,7 @@ from hhsae_lightning.storage import models, runs
 from hhsae_lightning.tasks import fingerprints, ranks, terminal
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.loggers import log_results, open_logger
+from hhsae_lightning.tasks.parts import Parts
 from hhsae_lightning.tasks.records import describe_run, run_warnings
 
 CHECKPOINTS = "checkpoint-*"
@@ -49,13 +51,16 @@ def timed(seconds: dict[str, float], step: str) -> Iterator[None]:
     seconds[step] = time.perf_counter() - start
 
 
-def train(job: Job, data: Dataset, logger: Logger | None) -> Trained:
-    config = job.config
+def train(job: Job, parts: Parts, logger: Logger | None) -> Trained:
+    config, data = job.config, parts.data
     checkpoint = job.folder / f"checkpoint-{fingerprints.of_training(config, data)}.ckpt"
-    if checkpoint.exists():
-        print(f"Resuming from {checkpoint}")
-    with ranks.as_single_run(job):
-        return fit_network(data, config.model, config.trainer, config.seed, logger, checkpoint)[1]
+    try:
+        with ranks.as_single_run(job):
+            return fit_network(
+                data, config.model, config.trainer, config.seed, logger, checkpoint, parts.callbacks, parts.data_module
+            )[1]
+    except MisconfigurationException as error:
+        raise UserError(f"Lightning refuses these settings: {error}") from error
 
 
 def analyse(job: Job, data: Dataset, trained: Trained, logger: Logger | None, seconds: dict[str, float]) -> runs.Run:
@@ -88,7 +93,8 @@ def attempt(job: Job) -> dict[str, Any]:
     """Returns the run's metrics."""
     config, seconds = job.config, {"imports": time.perf_counter() - job.started}
     with timed(seconds, "load"):
-        data = job.load()
+        parts = Parts.build(config)
+        data = parts.data
         check_recipe(data, config)
     if is_done(job, data):
         print(f"Job {job.name} is already finished: skipped.")
@@ -102,7 +108,9 @@ def attempt(job: Job) -> dict[str, Any]:
         with timed(seconds, "logging"):
             logger = stack.enter_context(open_logger(job, data))
         with timed(seconds, "train"):
-            trained = train(job, data, logger)
+            trained = train(job, parts, logger)
+        if trained.reason:
+            print(f"Training took the plain step, because {trained.reason}.")
         seconds |= {"compile": trained.compile_seconds, "train": seconds["train"] - trained.compile_seconds}
         return analyse(job, data, trained, logger, seconds).results["metrics"]
 
@@ -124,8 +132,9 @@ def objective(job: Job, metrics: dict[str, Any]) -> float | None:
 def help_to_train(job: Job) -> None:
     # The first process meets the same mistake and reports it. A failing exit here would make Lightning kill that one.
     with suppress(UserError):
-        if not is_done(job, data := job.load()):
-            train(job, data, None)
+        parts = Parts.build(job.config)
+        if not is_done(job, parts.data):
+            train(job, parts, None)
 
 
 def main(job: Job) -> float | None:

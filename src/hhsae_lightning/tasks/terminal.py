@@ -2,11 +2,16 @@
 
 import sys
 import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
 from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.storage.runs import REPORT, Run
 
 SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
@@ -22,7 +27,24 @@ def warn(message: str) -> None:
     print(f"Warning: {message}", file=sys.stderr)
 
 
-def show_data(data: Dataset, warnings: list[str], most: int | None = MOST_WARNINGS) -> None:
+@contextmanager
+def plain_data_warnings() -> Iterator[None]:
+    """Word a DataWarning as our own, and once for each column, though every batch of a file repeats it."""
+    shown, show_other = set(), warnings.showwarning
+
+    def show_once(message: Warning | str, *where: Any) -> None:
+        if not isinstance(message, DataWarning):
+            show_other(message, *where)
+        elif (subject := message.column or str(message)) not in shown:
+            shown.add(subject)
+            warn(str(message))
+
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        warnings.showwarning = show_once  # type: ignore[assignment]
+        yield
+
+
+def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNINGS) -> None:
     table, features = data.table, len(data.preprocessor.features)
     print(f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {features} features")
     splits = ", ".join(f"{name} {int(part.y.sum())} of {len(part)}" for name, part in data.parts.items())
@@ -32,9 +54,9 @@ def show_data(data: Dataset, warnings: list[str], most: int | None = MOST_WARNIN
     if table.flow is not None:
         show("Cohort", table.flow.astype("string").fillna(""))
     sys.stdout.flush()
-    for warning in warnings[:most]:
-        warn(warning)
-    if left := len(warnings) - len(warnings[:most]):
+    for concern in concerns[:most]:
+        warn(concern)
+    if left := len(concerns) - len(concerns[:most]):
         warn(f"... and {left} more. task=inspect and the report list them all.")
 
 

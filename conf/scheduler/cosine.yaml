@@ -1,0 +1,4 @@
+_target_: torch.optim.lr_scheduler.CosineAnnealingLR
+T_max: null  # the training's length
+eta_min: 0.0
+interval: epoch  # or step
