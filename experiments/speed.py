@@ -1,17 +1,24 @@
-"""Training speed at the paper's sizes, through Lightning, on random rows. Needs only torch and lightning.
+"""Training speed through Lightning, on random rows. On a CPU the clock is CPU time divided by the threads.
 
-python -m experiments.speed steps      ours against the dense twin, sparsify and the floor, interleaved
-python -m experiments.speed clinical   the paper's clinical training, and one epoch of full IEEE size
-python -m experiments.speed scaling    time and memory at ten times the rows, and the atoms
+python -m experiments.speed steps                  ours against the plain step, the dense twin, sparsify and the floor
+python -m experiments.speed earlier --source DIR   against another version, whose package lies in DIR
+python -m experiments.speed clinical               the paper's clinical training, and one epoch of full IEEE size
+python -m experiments.speed scaling                time and memory at ten times the rows, and the atoms
 """
 
 import argparse
+import json
+import os
 import resource
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 
@@ -20,75 +27,100 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from experiments.dense_twin import dense_terms
+from hhsae_lightning import HHSAEModule, PlantedDataModule
+from hhsae_lightning.data.batches import Rows
 from hhsae_lightning.model import loss
-from hhsae_lightning.model.module import HHSAEModule, Rows
+from hhsae_lightning.model.devices import choose_accelerator
+from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import build_network
-from hhsae_lightning.model.training import fit
+from hhsae_lightning.model.training import quiet_lightning, train
 
-PAPER = ModelSettings(
-    32, 2048, 12, 128, 4, context="trained", bridge_weight=1.0, weighted_l1=False, gate_l1=0.0, lr=3e-4,
-    weight_decay=1e-5, epochs=150, epoch_steps=None,
-)  # fmt: skip
-Step = Callable[[Tensor], None]
+PAPER = {
+    "context_rank": 32, "n_atoms": 2048, "k_atoms": 12, "n_motifs": 128, "k_motifs": 4, "context": "trained",
+    "bridge_weight": 1.0, "weighted_l1": False, "gate_l1": 0.0, "lr": 3e-4, "weight_decay": 1e-5,
+}  # fmt: skip
+ROWS, STEPS = 25_265, 100
+Step = Callable[[Tensor, Tensor], None]
 
+# Runs under either version. For each line it reads, it trains and prints the CPU time of the whole call.
+WORKER = """
+import json, sys, time, torch
+from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.model.training import Rows, train
 
-class Rival(HHSAEModule):
-    """The same loop and batches, with another step and no diagnostics."""
-
-    def on_train_epoch_end(self) -> None:
-        pass
-
-    def stepping(self, objective: Callable[[Tensor, Tensor], Tensor], after: Callable[[], None]) -> Step:
-        optimizer, (x, y) = self.trainer.optimizers[0], self.rows["train"]
-
-        def step(block: Tensor) -> None:
-            for batch in block:
-                optimizer.zero_grad()
-                objective(x[batch], y[batch]).backward()
-                optimizer.step()
-                after()
-
-        return step
+for line in sys.stdin:
+    settings, fused, rows, width = json.loads(line)
+    torch.manual_seed(0)
+    x, y = torch.randn(rows, width), (torch.rand(rows) < 0.01).long()
+    options, start = TrainerSettings("cpu", fused=fused, progress_bar=False), time.process_time()
+    train(ModelSettings(**settings), options, Rows(x, y), Rows(x[:512], y[:512]), 0)
+    print((time.process_time() - start) / torch.get_num_threads(), flush=True)
+"""
 
 
-class Dense(Rival):
-    def sparse_step(self, batch: Tensor) -> Step:
-        return self.stepping(
-            lambda x, y: loss.total(dense_terms(self.network, x), y, self.weights), self.network.normalize
-        )
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        return time.perf_counter()
+    return time.process_time() / torch.get_num_threads()
 
 
-class Floor(Rival):
+def random_rows(rows: int, width: int) -> Rows:
+    torch.manual_seed(0)
+    return Rows(torch.randn(rows, width), (torch.rand(rows) < 0.01).long())
+
+
+def descend(optimizer: torch.optim.Optimizer, objective: Callable, after: Callable[[], None]) -> Step:
+    def step(x: Tensor, y: Tensor) -> None:
+        optimizer.zero_grad()
+        objective(x, y).backward()
+        optimizer.step()
+        after()
+
+    return step
+
+
+def adam(network: torch.nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam(network.parameters(), PAPER["lr"], weight_decay=PAPER["weight_decay"], fused=True)
+
+
+def dense(network: Network) -> Step:
+    weights = loss.coefficients(ModelSettings(**PAPER), 5.0, 1.0).to(network.atoms.decoder.device)
+    return descend(adam(network), lambda x, y: loss.total(dense_terms(network, x), y, weights), network.normalize)
+
+
+def floor(network: Network) -> Step:
     """One encoder product, torch's top-k, and torch's fused Adam over all the weights."""
+    optimizer, atoms = adam(network), network.atoms
+    for weight in network.parameters():
+        weight.grad = 1e-3 * torch.randn_like(weight)
 
-    def sparse_step(self, batch: Tensor) -> Step:
-        for weight in self.network.parameters():
-            weight.grad = 1e-3 * torch.randn_like(weight)
-        optimizer, atoms, x = self.trainer.optimizers[0], self.network.atoms, self.rows["train"].x
+    def step(x: Tensor, y: Tensor) -> None:
+        (x @ atoms.encoder.detach().T).topk(atoms.k, sorted=False)
+        optimizer.step()
 
-        def step(block: Tensor) -> None:
-            for batch in block:
-                (x[batch] @ atoms.encoder.detach().T).topk(atoms.k, sorted=False)
-                optimizer.step()
-
-        return step
+    return step
 
 
-class Sparsify(Rival):
+def sparsify(network: Network) -> Step:
     """EleutherAI's top-k autoencoder, at the size of the atom tier alone."""
+    from sparsify import SparseCoder, SparseCoderConfig
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        from sparsify import SparseCoder, SparseCoderConfig
+    shape, device = network.shape, network.atoms.decoder.device
+    coder = SparseCoder(shape.n_features, SparseCoderConfig(num_latents=shape.n_atoms, k=shape.k_atoms), device)
+    return descend(adam(coder), lambda x, y: coder(x).fvu, coder.set_decoder_norm_to_unit_norm)
 
-        shape = self.network.shape
-        self.coder = SparseCoder(
-            shape.n_features, SparseCoderConfig(num_latents=shape.n_atoms, k=shape.k_atoms), self.device
-        )
-        return torch.optim.Adam(self.coder.parameters(), self.settings.lr, fused=True)
 
-    def sparse_step(self, batch: Tensor) -> Step:
-        return self.stepping(lambda x, y: self.coder(x).fvu, self.coder.set_decoder_norm_to_unit_norm)
+def rival_seconds(make: Callable[[Network], Step], options: TrainerSettings, width: int, count: int = STEPS) -> float:
+    """Of one step, in a bare loop with no Lightning and no diagnostics."""
+    device = choose_accelerator(options)
+    x, y = (part.to(device) for part in random_rows(ROWS, width)[:2])
+    step, marks = make(Network(Shape(width, *list(PAPER.values())[:5])).to(device)), []
+    for steps_now in (3, count):  # the first few warm up
+        for batch in torch.randint(ROWS, (steps_now, 256), device=device):
+            step(x.index_select(0, batch), y[batch])
+        marks.append(now())
+    return (marks[1] - marks[0]) / count
 
 
 class Clock(Callback):
@@ -98,84 +130,116 @@ class Clock(Callback):
         self.marks: list[float] = []
 
     def mark(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if pl_module.device.type == "cuda":
-            torch.cuda.synchronize()
-        self.marks.append(time.perf_counter())
+        self.marks.append(now())
 
     on_train_epoch_start = on_train_end = mark
 
 
-def epoch_seconds(
-    kind: type[HHSAEModule], settings: ModelSettings, options: TrainerSettings, rows: int, width: int
-) -> list[float]:
-    torch.manual_seed(0)
-    train = Rows(torch.randn(rows, width), (torch.rand(rows) < 0.01).long())
-    network, clock = build_network(settings, *train, seed=0), Clock()
-    fit(kind(network, settings, options, train, Rows(train.x[:0], train.y[:0]), seed=0), callbacks=(clock,))
+def epoch_seconds(options: TrainerSettings, rows: int, width: int, **changes: int | None) -> list[float]:
+    data, clock = random_rows(rows, width), Clock()
+    settings = ModelSettings(**PAPER | {"epochs": 2, "epoch_steps": None} | changes)
+    train(settings, options, data, Rows(data.x[:0], data.y[:0]), seed=0, callbacks=[clock])
     return torch.tensor(clock.marks, dtype=torch.float64).diff().tolist()
+
+
+def our_seconds(options: TrainerSettings, width: int) -> float:
+    return epoch_seconds(options, ROWS, width, epoch_steps=STEPS)[1] / STEPS
 
 
 def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
-def steps(options: TrainerSettings, rounds: int) -> None:
-    plain = replace(options, fused=False)
-    contenders = {
-        "ours": (HHSAEModule, options),
-        "sparse PyTorch": (HHSAEModule, plain),
-        "dense twin": (Dense, plain),
-        "floor": (Floor, plain),
-    }
-    if find_spec("sparsify"):
-        contenders["sparsify"] = (Sparsify, plain)
-    else:
-        print("sparsify is left out: install the benchmarks extra.")
-    settings = replace(PAPER, epochs=2, epoch_steps=50)  # the first epoch warms up
-    print("| features | contender | ms a step | times ours |\n|---|---|---|---|")
+def race(title: object, contenders: dict[str, Callable[[], float]], rounds: int) -> None:
+    """Interleaved rounds. A ratio is to the first contender, within each round."""
+    times = list(zip(*([1000 * run() for run in contenders.values()] for _ in range(rounds)), strict=True))
+    for name, own in zip(contenders, times, strict=True):
+        ratios = [ours / first for ours, first in zip(own, times[0], strict=True)]
+        print(f"| {title} | {name} | {spread(list(own))} | {spread(ratios)} |", flush=True)
+
+
+def steps(options: TrainerSettings, given: argparse.Namespace) -> None:
+    print("| features | contender | ms a step | times the floor |\n|---|---|---|---|")
     for width in (29, 392):
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(rounds):
-            for name, (kind, chosen) in contenders.items():
-                times[name].append(epoch_seconds(kind, settings, chosen, 25_265, width)[1] / 50 * 1000)
-        for name, own in times.items():
-            ratios = [theirs / ours for theirs, ours in zip(own, times["ours"], strict=True)]
-            print(f"| {width} | {name} | {spread(own)} | {spread(ratios)} |", flush=True)
+        contenders = {
+            "floor": partial(rival_seconds, floor, options, width),
+            "ours": partial(our_seconds, options, width),
+            "ours, plain": partial(our_seconds, replace(options, fused=False), width),
+            "dense twin": partial(rival_seconds, dense, options, width, 10),
+        }
+        if find_spec("sparsify"):  # from the benchmarks extra
+            contenders["sparsify"] = partial(rival_seconds, sparsify, options, width)
+        race(width, contenders, given.rounds)
 
 
-def clinical(options: TrainerSettings, rounds: int) -> None:
-    epochs = epoch_seconds(HHSAEModule, PAPER, options, 25_265, 29)
-    print(f"25,265 x 29, 150 epochs: {sum(epochs):.1f} s, of which the first epoch, with compiling, {epochs[0]:.1f} s")
-    epochs = epoch_seconds(HHSAEModule, replace(PAPER, epochs=2), options, 590_540, 392)
-    print(f"590,540 x 392: {epochs[1]:.2f} s an epoch; the first {epochs[0]:.2f} s")
+def users_seconds(data: PlantedDataModule, settings: dict, fused: bool) -> float:
+    """Of a whole `fit` under a Trainer with Lightning's progress bar."""
+    start = now()
+    with quiet_lightning(), open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        trainer = Trainer(max_epochs=settings["epochs"], accelerator="cpu", logger=False, enable_checkpointing=False)
+        trainer.fit(HHSAEModule(fused=fused, **settings), datamodule=data)
+    return now() - start
+
+
+def earlier(options: TrainerSettings, given: argparse.Namespace) -> None:
+    """Whole trainings, with start-up and about 500 validation rows an epoch, divided by their steps."""
+    start = partial(subprocess.Popen, [sys.executable, "-c", WORKER], stdin=-1, stdout=-1, text=True, bufsize=1)
+    print("| sizes, features | step | ms a step | times the earlier version |\n|---|---|---|---|")
+    with start(env=os.environ | {"PYTHONPATH": given.source}) as theirs, start() as ours:
+
+        def ask(worker: subprocess.Popen, settings: dict, fused: bool, width: int) -> float:
+            print(json.dumps([settings, fused, ROWS, width]), file=worker.stdin)
+            return float(worker.stdout.readline())
+
+        for worker in (theirs, ours):
+            for sizes in ({}, PAPER):  # the earlier kernels may compile for each
+                ask(worker, sizes | {"epochs": 1, "epoch_steps": 2}, True, 40)
+        for name, sizes, width, epochs in (("default", {}, 40, 5), ("paper", PAPER, 29, 2), ("paper", PAPER, 392, 1)):
+            data = PlantedDataModule(rows=ROWS, features=width, val_share=0.02, test_share=0.0)
+            settings = sizes | {"epochs": epochs, "epoch_steps": STEPS}
+            data.prepare().train.x  # noqa: B018  (reading is not what is timed)
+            for fused, step in ((True, "fused"), (False, "plain")):
+                runs = {
+                    f"{step}, earlier": partial(ask, theirs, settings, fused, width),
+                    f"{step}, our Trainer": partial(ask, ours, settings, fused, width),
+                    f"{step}, a user's Trainer": partial(users_seconds, data, settings, fused),
+                }
+                each = {title: lambda run=run, count=epochs * STEPS: run() / count for title, run in runs.items()}
+                race(f"{name}, {width}", each, given.rounds)
+
+
+def clinical(options: TrainerSettings, given: argparse.Namespace) -> None:
+    print(f"25,265 x 29, 150 epochs: {sum(epoch_seconds(options, ROWS, 29, epochs=150)):.1f} s")
+    print(f"590,540 x 392: {epoch_seconds(options, 590_540, 392)[1]:.2f} s an epoch")
 
 
 def one_size(options: TrainerSettings, rows: int, n_atoms: int) -> tuple[float, float]:
-    seconds = epoch_seconds(HHSAEModule, replace(PAPER, epochs=2, n_atoms=n_atoms), options, rows, 29)[1]
+    seconds = epoch_seconds(options, rows, 29, n_atoms=n_atoms)[1]
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def scaling(options: TrainerSettings, rounds: int) -> None:
+def scaling(options: TrainerSettings, given: argparse.Namespace) -> None:
     print("| rows x 29 | atoms | s an epoch | peak host MB |\n|---|---|---|---|")
-    for rows, n_atoms in ((25_265, 2048), (252_650, 2048), (25_265, 20_480)):
+    for rows, n_atoms in ((ROWS, 2048), (10 * ROWS, 2048), (ROWS, 20_480)):
         with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:  # "spawn" would inherit our peak memory
             seconds, memory = fresh.submit(one_size, options, rows, n_atoms).result()
         print(f"| {rows:,} | {n_atoms:,} | {seconds:.2f} | {memory:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {"steps": steps, "clinical": clinical, "scaling": scaling}
+    parts = {"steps": steps, "earlier": earlier, "clinical": clinical, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--accelerator", default="auto")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--source", help="the folder that holds the other version's hhsae_lightning")
     given = parser.parse_args()
-    chosen = TrainerSettings(given.accelerator, compile=given.compile, progress_bar=False)
-    on_gpu = torch.cuda.is_available() and given.accelerator != "cpu"
-    print(
-        f"torch {torch.__version__}, "
-        + (torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU thread(s)")
-    )
+    if "earlier" in given.parts and not given.source:
+        parser.error("earlier needs --source")
+    chosen = TrainerSettings(given.accelerator, fused=True, compile=given.compile, progress_bar=False)
+    on_gpu = choose_accelerator(chosen) == "cuda"
+    machine = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU thread(s)"
+    print(f"torch {torch.__version__}, {machine}")
     for part in given.parts:
-        parts[part](chosen, given.rounds)
+        parts[part](chosen, given)

@@ -9,12 +9,11 @@ from lightning import Callback
 from torch.testing import assert_close
 
 from experiments.dense_twin import dense_terms
+from hhsae_lightning.data.batches import Rows
 from hhsae_lightning.model import loss
-from hhsae_lightning.model.module import HHSAEModule, Rows
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.sizing import build_network
-from hhsae_lightning.model.training import fit, train
+from hhsae_lightning.model.training import train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 SETTINGS = ModelSettings(n_atoms=64, k_atoms=4, n_motifs=8, epochs=2, epoch_steps=4, lr=1e-3, batch_size=32)
@@ -59,9 +58,10 @@ def test_mixed_precision_trains_as_well():
     assert mixed.history[-1]["val/fidelity"] == pytest.approx(plain.history[-1]["val/fidelity"], rel=0.02)
 
 
-def test_resuming_on_a_gpu_continues_the_same_run(tmp_path):
+@pytest.mark.parametrize("first", [GPU, replace(GPU, accelerator="cpu", fused=False)])
+def test_resuming_on_a_gpu_continues_the_same_run(tmp_path, first):
     data, settings = rows(), replace(SETTINGS, lr_end=1.0)
-    train(replace(settings, epochs=1), GPU, data, data, 0, checkpoint=tmp_path / "last.ckpt")
+    train(replace(settings, epochs=1), first, data, data, 0, checkpoint=tmp_path / "last.ckpt")
     resumed = train(settings, GPU, data, data, 0, checkpoint=tmp_path / "last.ckpt")
     assert_close(
         resumed.network.state_dict(), train(settings, GPU, data, data, 0).network.state_dict(), rtol=0, atol=1e-4
@@ -70,13 +70,12 @@ def test_resuming_on_a_gpu_continues_the_same_run(tmp_path):
 
 def test_no_step_waits_for_the_gpu():
     class Strict(Callback):
-        def on_train_batch_start(self, trainer, module, batch, index):
-            torch.cuda.set_sync_debug_mode("error" if module.step else "default")
+        def on_train_epoch_end(self, trainer, module):
+            step, batch = module.stepper.step, next(iter(trainer.train_dataloader))
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                step(iter([batch]))
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
 
-        def on_train_batch_end(self, *_):
-            torch.cuda.set_sync_debug_mode("default")
-
-    data = rows()
-    module = HHSAEModule(build_network(SETTINGS, *data, 0), SETTINGS, GPU, data, data, 0)
-    fit(module, callbacks=(Strict(),))
-    assert len(module.history) == SETTINGS.epochs
+    assert train(SETTINGS, GPU, rows(), rows(), 0, callbacks=[Strict()]).path == "graphed"

@@ -1,21 +1,29 @@
+import gc
+import os
+import signal
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping
 from torch.testing import assert_close
 
 from experiments.planted import atoms_recovered
 from hhsae_lightning.data.batches import Rows, ShuffledBatches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.model import devices
+from hhsae_lightning.model.fast import fused as kernels
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.training import train
 
 SETTINGS = ModelSettings(n_atoms=48, k_atoms=4, n_motifs=8, epochs=3, epoch_steps=5, lr=1e-3, context="trained")
-CPU = TrainerSettings("cpu", progress_bar=False)
+CPU = TrainerSettings("cpu", fused=True, progress_bar=False)
 ROWS = Rows(torch.randn(600, 12, generator=torch.Generator().manual_seed(0)), (torch.arange(600) % 10 == 0).long())
 
 
@@ -60,6 +68,97 @@ def test_processes_share_out_the_batches_of_one():
     whole, first, second = (torch.tensor(batches.order(*place)) for place in ((0, 1), (0, 2), (1, 2)))
     assert not np.intersect1d(first, second).size
     assert_close(torch.cat([first, second], 1).sort().values, whole.sort().values)
+
+
+def test_a_single_motif_trains():
+    last = train(replace(SETTINGS, n_motifs=1), CPU, ROWS, ROWS, 0).history[-1]
+    assert last["val/motifs_ever_active"] == 1
+
+
+def test_a_truncated_checkpoint_is_named_and_training_starts_again(tmp_path, capsys):
+    whole = train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=(path := tmp_path / "last.ckpt"))
+    content = path.read_bytes()
+    for size in (0, 10, len(content) // 2):
+        path.write_bytes(content[:size])
+        assert train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=path).history == whole.history
+        assert "training starts again" in capsys.readouterr().out
+
+
+def test_a_training_that_had_stopped_early_is_not_taken_up_again(tmp_path):
+    def run(*callbacks):
+        return train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=tmp_path / "last.ckpt", callbacks=callbacks)
+
+    first, again = run(EarlyStopping("val/loss", min_delta=1e6, patience=1)), run()
+    assert (len(again.history), again.history, again.path) == (2, first.history, "fused")
+    assert_close(again.network.state_dict(), first.network.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("hook", ["on_train_epoch_start", "on_validation_end", "on_train_end"])
+def test_sigterm_fails_and_loses_no_step(tmp_path, hook):
+    def send(self, trainer, module):
+        if trainer.current_epoch >= 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    path, stop = tmp_path / "last.ckpt", type("Stop", (Callback,), {hook: send})()
+    with pytest.raises(SystemExit) as stopped:
+        train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=path, callbacks=[stop])
+    assert stopped.value.code == 143
+    assert torch.load(path)["global_step"] > SETTINGS.epoch_steps
+    resumed, whole = train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=path), train(SETTINGS, CPU, ROWS, ROWS, 0)
+    assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+    assert resumed.history == whole.history
+
+
+def test_a_gpu_that_is_listed_but_cannot_run_is_passed_over(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", fail)
+    with pytest.warns(UserWarning, match="no kernel image"):
+        assert devices.choose_accelerator(TrainerSettings("auto")) == "cpu"
+    with pytest.raises(UserError, match="trainer=cpu"):
+        devices.choose_accelerator(TrainerSettings("gpu"))
+
+
+def test_the_step_and_the_table_are_freed_without_the_garbage_collector():
+    class Watch(Callback):
+        def on_train_end(self, trainer, module):
+            held.extend([weakref.ref(module.stepper.step), weakref.ref(trainer.train_dataloader.rows.x)])
+
+    held = []
+    gc.disable()
+    try:
+        train(SETTINGS, CPU, Rows(ROWS.x.clone(), ROWS.y), ROWS, 0, callbacks=[Watch()])
+        assert [reference() for reference in held] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_only_a_long_training_waits_for_the_kernels(monkeypatch):
+    class Stop(Callback):
+        def on_train_start(self, trainer, module):
+            trainer.should_stop = True
+
+    monkeypatch.setattr(kernels, "is_compiled", lambda: False)
+    monkeypatch.setattr(kernels, "compile_kernels", lambda: None)
+    short, default = (
+        train(settings, replace(CPU, fused=None), ROWS, ROWS, 0, callbacks=[Stop()])
+        for settings in (SETTINGS, ModelSettings())
+    )
+    assert (short.path, default.path) == ("sparse", "fused")
+    assert "compiling" in short.reason
+
+
+def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
+    from numba.core import caching
+
+    def refuse(self):
+        raise PermissionError
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+    kernel = kernels.vectors.threaded(kernels.vectors.dot.py_func)
+    assert (kernel.stats.cache_path, kernel(np.float32([1, 2]), np.float32([3, 4]))) == (None, 11)
 
 
 def test_the_model_package_needs_only_torch_and_lightning():

@@ -1,6 +1,6 @@
 """The LightningModule: the network and its loss, for any Trainer and any `(x, y)` batches."""
 
-import math
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from lightning import LightningModule
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
@@ -19,8 +18,9 @@ from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model import diagnostics, loss, parts, sizing
 from hhsae_lightning.model.devices import BF16_FROM, has_fast_bf16
 from hhsae_lightning.model.diagnostics import Diagnostics
+from hhsae_lightning.model.epochs import EpochReports
 from hhsae_lightning.model.fast.stepper import Stepper
-from hhsae_lightning.model.network import Network, Output, Shape
+from hhsae_lightning.model.network import Output, Shape
 from hhsae_lightning.model.optimizers import make_optimizer, make_scheduler
 from hhsae_lightning.model.settings import ModelSettings
 
@@ -28,7 +28,7 @@ SURVEYED_ROWS = 200_000  # of a DataLoader, to size the network by
 SIZES = [field.name for field in fields(Shape)][:6]
 
 
-class HHSAEModule(LightningModule):
+class HHSAEModule(EpochReports):
     """The HH-SAE and its four-part loss. A batch is `(x, y)`: scaled rows, and 1 for the rare event.
 
     The keywords are the `model.*` settings. Sizes that are left out follow the training rows, so `network` exists
@@ -37,11 +37,9 @@ class HHSAEModule(LightningModule):
     `history` has a record for each epoch.
     """
 
-    network: Network
     sizes: Tensor  # the network's SIZES, so that a state dict is enough to rebuild it
     class_weights: Tensor  # (2,): of a positive row for the atoms and the motifs; zero until rows have been seen
     weights: Tensor  # (2, len(TERMS)): the loss's coefficients
-    idle: Tensor  # (n_atoms + n_motifs,): epochs since each unit last fired
 
     def __init__(
         self, n_features: int | None = None, *, seed: int | None = None, fused: bool | None = None, **settings: Any
@@ -60,23 +58,15 @@ class HHSAEModule(LightningModule):
         # Only plain values, so that a checkpoint loads with weights_only.
         kept = {name: value for name, value in vars(self.settings).items() if parts.is_storable(value)}
         kept["terms"] = {name: spec for name, spec in self.settings.terms.items() if parts.is_storable(spec)}
-        self.save_hyperparameters({"n_features": n_features, "seed": self.seed, "fused": fused, **kept})
+        kept |= {"n_features": n_features, "seed": self.seed, "fused": fused}
+        # Left to find the frame itself, Lightning makes a cycle that keeps every caller's locals alive.
+        self.save_hyperparameters(kept, frame=inspect.currentframe())
 
         self.stepper = Stepper(fused)
-        self.history: list[dict[str, float]] = []
-        self.diagnostics: dict[str, Diagnostics] = {}
         self.counting: Diagnostics | None = None  # where `loss` leaves its parts
-        self.validated: dict[str, float] = {}  # the figures of a validation at the epoch's end
-        self.unfinished: dict[str, Tensor] = {}  # the sums of an epoch that a checkpoint cut short
         self.register_buffer("class_weights", torch.zeros(2))
         if n_features is not None:
             self.build(sizing.choose_shape(self.settings, n_features))
-
-    @property
-    def shape(self) -> Shape:
-        if not hasattr(self, "network"):
-            raise UserError("The network's sizes follow the data. Fit the module first, or give it n_features.")
-        return self.network.shape
 
     @property
     def step_path(self) -> str:
@@ -224,20 +214,10 @@ class HHSAEModule(LightningModule):
         module.asked_epochs = keywords.get("epochs")
         return module
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        sums = self.diagnostics["train"].sums if "train" in self.diagnostics and self.trainer.world_size == 1 else {}
-        checkpoint["progress"] = {
-            "history": self.history, "unfinished": sums, "step": [self.step_path, self.step_reason],
-        }  # fmt: skip
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        progress = checkpoint["progress"]
-        self.history, self.unfinished = progress["history"], progress["unfinished"]
-        self.stepper.path, self.stepper.reason = progress["step"]
-
-    # The epochs
+    # Choosing the step
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         trainer, network = self.trainer, self.network
         if self.asked_epochs not in (None, trainer.max_epochs) and trainer.max_steps < 0:
             warnings.warn(f"epochs={self.asked_epochs} has no effect: the Trainer's max_epochs decides.", stacklevel=1)
@@ -245,73 +225,22 @@ class HHSAEModule(LightningModule):
         network.atoms.bf16 = wide and has_fast_bf16(self.device)
         if isinstance(trainer.train_dataloader, Batches):
             trainer.train_dataloader.move(self.device)
-        self.diagnostics["train"] = Diagnostics(network.shape, self.device)
-        if trainer.ckpt_path is not None:
-            self.diagnostics["train"].sums |= {name: sums.to(self.device) for name, sums in self.unfinished.items()}
         self.stepper.start(self)
         rank_zero_info(self.stepper.sentence)
 
     def on_train_epoch_start(self) -> None:
         self.stepper.checked = False  # a callback may have changed something
 
-    def on_validation_epoch_start(self) -> None:
+    def on_validation_start(self) -> None:
         self.stepper.checked = False
-        self.diagnostics["val"] = Diagnostics(self.shape, self.device)
-
-    def on_test_epoch_start(self) -> None:
-        self.diagnostics["test"] = Diagnostics(self.shape, self.device)
-
-    def on_validation_epoch_end(self) -> None:
-        values, trainer = self.summary("val")[0], self.trainer
-        if trainer.state.fn != "fit":
-            self.log_dict(values)
-        elif not trainer.sanity_checking:
-            self.publish(values)
-            if trainer.is_last_batch:
-                self.validated = values  # the loggers get one line an epoch
-            else:
-                self.write(values)
-
-    def on_test_epoch_end(self) -> None:
-        self.log_dict(self.summary("test")[0])
-
-    def on_train_epoch_end(self) -> None:
-        values, sums = self.summary("train")
-        if values:
-            if not math.isfinite(values["train/loss"]):
-                raise UserError(
-                    f"The loss became {values['train/loss']} in epoch {self.current_epoch + 1}. Lower model.lr "
-                    f"(now {self.settings.lr:g}) or any loss weight that you raised, and check the rows for NaN."
-                )
-            values |= self.dead_shares(sums)
-        self.publish(values)
-        values, self.validated = values | self.validated, {}
-        self.history.append({"epoch": self.current_epoch + 1, "step": self.global_step, **values})
-        self.write(values)
 
     def teardown(self, stage: str) -> None:
         self.stepper.stop()
 
-    def summary(self, split: str) -> tuple[dict[str, float], dict[str, Tensor]]:
-        """The figures of all processes since the last call, and the sums behind them."""
-        counted = self.diagnostics[split]
-        sums = counted.drain(lambda value: self.trainer.strategy.reduce(value, reduce_op="sum"))
-        return {f"{split}/{name}": value for name, value in counted.summarize(sums).items()}, sums
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["progress"]["step"] = [self.step_path, self.step_reason]
 
-    def dead_shares(self, sums: dict[str, Tensor]) -> dict[str, float]:
-        fired = torch.cat([sums["atoms"], sums["motifs"]]).to(self.device) > 0
-        self.idle.add_(1).masked_fill_(fired, 0)
-        dead = (self.idle >= min(self.settings.dead_epochs, self.current_epoch + 1)).float().cpu()
-        tiers = zip(("atoms", "motifs"), dead.tensor_split([len(sums["atoms"])]), strict=True)
-        return {f"train/{tier}_dead": float(flags.mean()) for tier, flags in tiers if len(flags)}
-
-    def publish(self, values: dict[str, float]) -> None:
-        """For callbacks to monitor. `self.log` takes a tenth of a fused epoch for these, and none needs reducing."""
-        tensors = dict(zip(values, torch.tensor(list(values.values())), strict=True))
-        self.trainer.callback_metrics.update(tensors)
-        self.trainer.logged_metrics.update(tensors)
-        self.trainer.progress_bar_metrics.update({k: v for k, v in values.items() if k.endswith("/loss")})
-
-    def write(self, values: dict[str, float]) -> None:
-        for logger in self.loggers:
-            logger.log_metrics({"epoch": self.current_epoch + 1, **values}, step=self.global_step)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.stepper.path, self.stepper.reason = checkpoint["progress"]["step"]

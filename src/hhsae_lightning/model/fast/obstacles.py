@@ -129,8 +129,8 @@ def in_kernels(module: "HHSAEModule") -> Iterator[str]:
 
 def obstacles(module: "HHSAEModule") -> Iterator[str]:
     """Each reason to take the plain step, as the end of a sentence that starts with "because"."""
-    yield from in_module(module)
     yield from in_trainer(module.trainer)
+    yield from in_module(module)
     yield from in_optimizer(module.trainer, module.network)
     if module.device.type != "cuda":
         yield from in_kernels(module)
