@@ -1,6 +1,10 @@
 """Time and peak memory of whole commands. Large inputs are SIMULATED.
 
 python -m experiments.scale table     1,000,000 x 100 from file to report, and a tenth of it
+python -m experiments.scale read      reading alone, of a clean 1,000,000 x 100 CSV file, in CPU seconds
+python -m experiments.scale huge      100,000,000 x 30 in Parquet parts at 0.05% cases, from file to report
+python -m experiments.scale large     a twentieth of that, sampled on request
+python -m experiments.scale sampling  what keeping a sample of the other rows costs in AUPRC, at 1,000,000 rows
 python -m experiments.scale mimic     50 million events in MIMIC's layout, a fifth of that, and a cached start
 python -m experiments.scale ieee      files of the size and layout of Kaggle's
 python -m experiments.scale use       scoring and sampling with a loaded model, at 60 columns
@@ -15,27 +19,36 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.special import ndtri
+from sklearn.metrics import average_precision_score
 
 from hhsae_lightning.data.domains.ieee import standin as ieee
 from hhsae_lightning.data.domains.mimic import MimicSettings
 from hhsae_lightning.data.domains.mimic import standin as mimic
 from hhsae_lightning.data.domains.planted import PlantedSettings, simulate
+from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.writing import write_batches
 
+PART_ROWS = 1_000_000
 # A process starts with the peak memory of its parent, so a small one in between starts and measures the command.
 METER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_maxrss, used.ru_utime + used.ru_stime)"""
 
 
 def command(title: str, *arguments: str) -> None:
     start = time.perf_counter()
     line = [sys.executable, "-c", METER, sys.executable, "-m", "hhsae_lightning", *arguments]
-    peak = int(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
-    print(f"{title}: {time.perf_counter() - start:.1f} s, {peak / 2**20:.2f} GB", flush=True)
+    peak, cpu = map(float, subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split())
+    print(f"{title}: {time.perf_counter() - start:.1f} s ({cpu:.1f} s of CPU), {peak / 2**20:.2f} GB", flush=True)
 
 
 def planted_rows(rows: int, features: int) -> pd.DataFrame:
@@ -48,6 +61,63 @@ def table(folder: Path) -> None:
     for rows in (100_000, 1_000_000):
         write_batches(folder / "t.csv", (frame[start : start + 50_000] for start in range(0, rows, 50_000)))
         command(f"{rows:,} x 100", f"data.path={folder}/t.csv", "data.label=label", f"hydra.run.dir={folder}/run")
+
+
+def read(folder: Path) -> None:
+    frame = planted_rows(50_000, 100)
+    write_batches(folder / "t.csv", [frame] * 20)
+    start = time.process_time()
+    TableDataModule(path=folder / "t.csv", label="label").read()
+    print(f"1,000,000 x 100: {time.process_time() - start:.1f} s of CPU")
+
+
+def rare_rows(rows: int, seed: int, prevalence: float = 0.0005) -> pa.Table:
+    """30 columns, each a draw from 256 values, which is cheap to make and small on disk.
+
+    Each of three kinds of case raises three columns. Other rows reach those values too, so no kind is certain.
+    """
+    random, values = np.random.default_rng([seed, 3]), ndtri((np.arange(256) + 0.5) / 256).round(3)
+    codes = random.integers(256, size=(30, rows), dtype=np.uint8)
+    label = random.random(rows) < prevalence
+    cases = np.flatnonzero(label)
+    kinds = random.integers(3, size=len(cases))
+    for step in range(3):
+        codes[3 * kinds + step, cases] = 256 - random.geometric(0.12, len(cases)).clip(max=256)
+    columns = {f"x{place}": values[column] for place, column in enumerate(codes)}
+    return pa.table(columns | {"label": label.astype(np.int8)})
+
+
+def fresh_risks(model_dir: Path, rows: int, prevalence: float = 0.0005) -> tuple[np.ndarray, np.ndarray]:
+    """The labels and risks of rows that the model has not seen."""
+    from hhsae_lightning import HHSAEClassifier
+
+    model = HHSAEClassifier.load(model_dir)
+    parts = (rare_rows(PART_ROWS, 10_000 + number, prevalence) for number in range(rows // PART_ROWS))
+    labels, risks = zip(*((part["label"].to_numpy(), model.predict_proba(part)[:, 1]) for part in parts), strict=True)
+    return np.concatenate(labels), np.concatenate(risks)
+
+
+def past_memory(folder: Path, rows: int, *settings: str) -> None:
+    (folder / "parts").mkdir()
+    for number in range(rows // PART_ROWS):
+        pq.write_table(rare_rows(PART_ROWS, number), folder / f"parts/part-{number}.parquet", write_statistics=False)
+    arguments = [f"data.path={folder}/parts", "data.label=label", f"hydra.run.dir={folder}/run", "logger=none"]
+    command(f"{rows:,} x 30", *arguments, *settings)
+    labels, risks = fresh_risks(folder / "run/model", 4_000_000)
+    print(f"{len(labels):,} fresh rows hold {labels.sum():,} cases, and their risks sum to {risks.sum():,.0f}")
+
+
+def sampling(folder: Path) -> None:
+    """A twentieth of the other rows is kept, and both models are scored on the same fresh rows."""
+    prevalence = 0.002
+    for seed in range(3):
+        pq.write_table(rare_rows(1_000_000, seed, prevalence), folder / "t.parquet")
+        for title, settings in (("all rows", []), ("sampled", ["data.max_others=50000"])):
+            arguments = [f"data.path={folder}/t.parquet", "data.label=label", "stages=[risk]", "logger=none"]
+            command(f"seed {seed}, {title}", *arguments, *settings, f"seed={seed}", f"hydra.run.dir={folder}/run")
+            labels, risks = fresh_risks(folder / "run/model", 1_000_000, prevalence)
+            auprc = average_precision_score(labels, risks)
+            print(f"  AUPRC {auprc:.4f}; risks sum to {risks.sum():,.0f} for {labels.sum():,} cases", flush=True)
 
 
 def mimic_files(folder: Path) -> None:
@@ -105,7 +175,17 @@ def sweep(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"table": table, "mimic": mimic_files, "ieee": ieee_files, "use": use, "sweep": sweep}
+    parts: dict[str, Callable[[Path], None]] = {
+        "table": table,
+        "read": read,
+        "huge": partial(past_memory, rows=100_000_000),
+        "large": lambda folder: past_memory(folder, 5_000_000, "data.max_others=250000"),
+        "sampling": sampling,
+        "mimic": mimic_files,
+        "ieee": ieee_files,
+        "use": use,
+        "sweep": sweep,
+    }
     if not sys.argv[1:] or set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for part in sys.argv[1:]:

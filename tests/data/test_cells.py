@@ -129,7 +129,7 @@ def test_what_looks_like_values_and_is_levels_gets_advice_that_works(cells, quot
     assert f"data.{next(iter(advice))}" in warning
     assert quoted in warning
     assert quoted not in without_cells(table.warnings)[0]
-    assert read(fit(cells, **advice), cells)[-1] == last  # the model remembers the setting
+    assert read(fit(cells, **advice), cells[-1:]) == last  # the model remembers the setting
     assert typed(cells, categorical=["v"]).warnings == ()
 
 
@@ -286,3 +286,14 @@ def test_columns_can_be_described_without_their_extremes():
     fitted = fit([1234.0, 2000, 4321])
     assert "1234 to 4321" in describe_columns(fitted)["reading"][0]
     assert not {"1234", "4321"} & set(describe_columns(fitted, extremes=False).to_string().replace(",", "").split())
+
+
+def test_a_spreadsheets_day_numbers_are_dates_where_dates_are_due():
+    fitted = fit(["2022-12-25", "2022-08-01"])
+    assert_array_equal(read(fitted, [44920, 44774.25]), CHRISTMAS + np.array([0, 0.25]))
+    with pytest.raises(UserError, match="should hold dates"):
+        read(fitted, [19205])
+
+
+def test_padded_codes_stay_codes():
+    assert typed([" 00501", " 01001"]).features["v"].tolist() == ["00501", "01001"]

@@ -11,7 +11,8 @@ from support import claims
 from hhsae_lightning.data import frames, sampling
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
-from hhsae_lightning.data.reading import read_parts
+from hhsae_lightning.data.notices import DataWarning
+from hhsae_lightning.data.reading import read_batches, read_parts
 from hhsae_lightning.errors import UserError
 
 FRAME = claims(2000)
@@ -132,3 +133,20 @@ def test_a_totals_row_is_named_and_left_out(first, positive, saved):
     data = load(saved(pd.concat([FRAME, totals])), positive=positive)
     assert len(data.table.y) == 2000
     assert "(line 2002) looks like a row of totals" in data.warnings[0]
+    with pytest.warns(DataWarning, match="row of totals"):
+        list(read_batches(saved(pd.concat([FRAME, totals.assign(claim="Total")])), TableSettings()))
+
+
+def test_a_row_of_units_is_named(saved):
+    with pytest.raises(UserError, match="first row holds units"):
+        load(saved(pd.concat([pd.DataFrame([{"amount": "$", "fraud": "0/1"}]), FRAME])))
+
+
+def test_a_frame_is_read_as_its_file_is_and_left_as_it_was(saved):
+    frame = FRAME.set_axis(FRAME.index[::-1])
+    data = TableDataModule(frame=frame, label="fraud", drop="claim").prepare()
+    assert_array_equal(data.train.x, load(saved()).train.x)
+    assert_array_equal(data.train.ids, data.train.rows)
+    assert frame.reset_index(drop=True).equals(FRAME)
+    flipped = TableDataModule(frame=pl.from_pandas(FRAME), label="fraud", positive=0).read()
+    assert_array_equal(flipped.y, 1 - FRAME["fraud"])

@@ -87,6 +87,6 @@ def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
                 f"{repeats:,} {name} rows are duplicates of training rows, which flatters the results. "
                 "If they are the same case, remove them or set data.group."
             )
-    if table.y[split.train].mean() > 0.5:
+    if np.average(table.y[split.train], weights=table.row_weights()[split.train]) > 0.5:
         warnings.append("Most rows are positive. The positive class should be the rare one: see data.positive.")
     return warnings

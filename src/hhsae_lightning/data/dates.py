@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from hhsae_lightning.data.cells import to_arrow
+from hhsae_lightning.data.cells import matches, to_arrow
 from hhsae_lightning.errors import UserError
 
 MICROS = 86_400_000_000  # in a day
@@ -32,6 +33,10 @@ ANY_UNIT = rf"{AMOUNT}({LONG_UNIT}|[dms]),? ?"
 ISO_SPAN = r"P(\d+D|(\d+D)?T([\d.]+[HMS])+)"
 # Alone, 5m or 20s could as well be metres or an age.
 DURATION = rf"(?i)^((-?\d+ days?,? )?{HOURS}|-?{AMOUNT}({LONG_UNIT})|-?({ANY_UNIT}){{2,}}|{ISO_SPAN})$"
+SPAN = f"{DURATION}|{CLOCK.removeprefix('(?i)')}|^{ANY_UNIT}$"
+NOON = pd.Timedelta(hours=12)
+# Up to three fields of a date, each a whole run of digits or of letters, and then a time.
+FIELDS = r"(\d++|[a-z]++)(\W*+)(\d++|[a-z]++)(?:(\W*+)(\d{4}|\d\d))?(?:(,? |[t:])(\d+:.*))?"
 OFFSET = r"(?i):\d\d.*?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
 ORDERS = ("dayfirst", "monthfirst")
 MOST_FORMATS = 12  # in one column
@@ -48,46 +53,60 @@ def in_format(words: pd.Series, form: str) -> np.ndarray:
         dates = pd.to_datetime(text, format=form, errors="coerce", utc=True)
         return dates.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
 
-    dates = read(words)
+    try:
+        dates = read(words)
+    except (ValueError, re.error):  # no valid format
+        return np.full(len(words), np.datetime64("NaT", "us"))
+    if not np.isnat(dates).any():
+        return dates
     # Before pandas 3, only the years 1678 to 2261 are read. The calendar repeats every 400 years.
-    years = words[np.isnat(dates)].str.extract(r"(\d{4})", expand=False).dropna().astype(int)
-    for year in years[(years > 0) & ~years.between(1678, 2261)].unique()[:MOST_FORMATS]:
-        own, cycles = words.index.isin(years.index[years == year]), (year - 1800) // 400
-        near = words[own].str.replace(f"{year:04}", str(year - 400 * cycles), n=1)
-        dates[own] = read(near) + np.timedelta64(146_097 * cycles, "D")
+    found = [re.search(r"\d{4}", word) if gap else None for word, gap in zip(words, np.isnat(dates), strict=True)]
+    years = np.array([int(year[0]) if year else 0 for year in found])
+    for year in np.unique(years[(years > 0) & ((years < 1678) | (years > 2261))])[-MOST_FORMATS:].tolist():
+        cycles = (year - 1800) // 400
+        near = words[years == year].str.replace(f"{year:04}", str(year - 400 * cycles), n=1)
+        dates[years == year] = read(near) + np.timedelta64(146_097 * cycles, "D")
     return dates
 
 
 def formats_of(word: str, order: str) -> list[str]:
     """The strptime formats that `word` may be in. Numbers for day and month stand in the given `order`."""
-    fields = re.fullmatch(r"(\d+|[a-z]+)(\W*?)(\d+|[a-z]+)(?:(\W*?)(\d{4}|\d\d))?(?:(,? |[t:])(\d+:.*))?", word, re.I)
-    forms = []
-    if fields:
-        first, mark, second, second_mark, year, gap, time = fields.groups()
-        names = {True: "%b", False: "%B"}
-        if first.isalpha():
-            start = [names[len(first) == 3], "%d" if year else "%Y"]
-        elif second.isalpha():
-            start = ["%Y" if len(first) == 4 else "%d", names[len(second) == 3]]
-        else:
-            start = ["%m", "%Y"] if not year else ["%d", "%m"] if order == "dayfirst" else ["%m", "%d"]
-        last = "" if not year else "%d" if len(first) == 4 and first.isdigit() else "%Y" if len(year) == 4 else "%y"
-        date = mark.join(start) + (second_mark or "") + last
-        clocks = [f"{hour}:%M{rest}" for hour in ("%H", "%I") for rest in ("", ":%S", ":%S.%f")]
-        clocks = [clock + end for clock in clocks for end in (("", "%z", " %z") if "H" in clock else (" %p", "%p"))]
-        forms = [f"{date}{gap}{clock}" for clock in clocks] if time else [date]
     with warnings.catch_warnings(action="ignore"):
         guess = guess_datetime_format(re.sub(r"\d{4}", "2000", word, count=1), dayfirst=order == "dayfirst") or ""
     # The guess falls back on the other order, and no one writes the year, then the day, then the month.
     wrong = r"%Y.%d|%m.%d.%Y" if order == "dayfirst" else r"%Y.%d|%d.%m.%Y"
-    return forms + [guess] * bool(guess and "%Y" in guess and not re.match(wrong, guess))
+    guesses = [guess] if "%Y" in guess and not re.match(wrong, guess) else []
+    if not (fields := re.fullmatch(FIELDS, word, re.IGNORECASE)):
+        return guesses
+    first, mark, second, second_mark, third, gap, time = fields.groups("")
+    month = "%b" if any(len(field) == 3 and field.isalpha() for field in (first, second)) else "%B"
+    year = "%Y" if len(third) == 4 else "%y"
+    if first.isalpha():
+        day = [month, "%d", year] if third else [month, "%Y", ""]
+    elif second.isalpha():
+        day = ["%Y", month, "%d"] if len(first) == 4 else ["%d", month, year]
+    elif third:
+        day = ["%d", "%m", year] if order == "dayfirst" else ["%m", "%d", year]
+    else:
+        day = ["%m", "%Y", ""]
+    return [f"{day[0]}{mark}{day[1]}{second_mark}{day[2]}{gap}{clock_format(time)}", *guesses]
+
+
+def clock_format(time: str) -> str:
+    if not (fields := re.fullmatch(r"\d+:\d+(:\d+)?(\.\d+)?( ?)([ap]m)?(z|[+-][\d:]+)?", time, re.IGNORECASE)):
+        return ""
+    seconds, fraction, space, half, offset = fields.groups()
+    clock = ("%I:%M" if half else "%H:%M") + ":%S" * bool(seconds) + ".%f" * bool(fraction)
+    return clock + space + "%p" * bool(half) + "%z" * bool(offset)
 
 
 def in_order(words: pd.Series, known: np.ndarray, order: str) -> np.ndarray:
     """Fill the gaps of `known`, with a format for each shape of word."""
     dates = known.copy()
-    shapes = words.str.replace(r"\d\d?", "9", regex=True).str.replace(r"[A-Za-z]{4,}", "a", regex=True)
-    shapes = shapes.str.replace(r"[A-Za-z]{3}", "b", regex=True)
+    outline = pa.array(words, pa.string())
+    for pattern, stand_in in ((r"\d\d?", "9"), ("[A-Za-z]{4,}", "a"), ("[A-Za-z]{3}", "b"), ("[AaPp][Mm]", "p")):
+        outline = pc.replace_substring_regex(outline, pattern, stand_in)
+    shapes = pd.Series(outline.dictionary_encode().indices)
     for shape in shapes[np.isnat(dates)].value_counts().index[:MOST_FORMATS]:
         own = (shapes == shape).to_numpy() & np.isnat(dates)
         some = words[own].iloc[:: own.sum() // 8 + 1]
@@ -100,7 +119,7 @@ def in_order(words: pd.Series, known: np.ndarray, order: str) -> np.ndarray:
 def parse_dates(spellings: list[str], name: object, preferred: str | None) -> Dates:
     """Where the words show the order of day and month, that holds. `preferred` settles the rest, or is a format."""
     words = pd.Series(spellings, dtype=object)
-    words = words.where(words.str.contains(r"\d"), "?")  # pandas would read "today"
+    words = words.where(matches(pa.array(spellings, pa.string()), r"\d"), "?")  # pandas would read "today"
     known = in_format(words, "ISO8601")
     if preferred is not None and preferred not in ORDERS and np.isnat(known).any():
         given = in_format(words, preferred)
@@ -134,8 +153,15 @@ def parse_dates(spellings: list[str], name: object, preferred: str | None) -> Da
     return Dates(dates, preferred if preferred and preferred not in ORDERS else order)
 
 
+def from_serials(spellings: list[str]) -> np.ndarray:
+    """A spreadsheet's day numbers, for 1982 to 2064, where they cannot be another program's count of days."""
+    days = pd.to_numeric(pd.Series(spellings, dtype=object), errors="coerce").to_numpy(float)
+    millis = np.where((days >= 30_000) & (days < 60_000), (days * 86_400_000).round(), np.nan)
+    return np.datetime64("1899-12-30", "us") + millis.astype("timedelta64[ms]")
+
+
 def has_offset(spellings: list[str]) -> np.ndarray:
-    return pd.Series(spellings, dtype=object).str.contains(OFFSET).to_numpy(bool)
+    return matches(pa.array(spellings, pa.string()), OFFSET)
 
 
 def wall_to_utc(dates: np.ndarray, zone: str) -> np.ndarray:
@@ -144,26 +170,24 @@ def wall_to_utc(dates: np.ndarray, zone: str) -> np.ndarray:
     return local.tz_convert(None).to_numpy("datetime64[us]")
 
 
+def parse_span(word: str) -> pd.Timedelta | None:
+    if not re.match(SPAN, word):
+        return None
+    half = re.search(r"(?i) ?([ap])\.?m\.?$", word)
+    word = re.sub(r"(?<![\d:])(\d+:\d\d)$", r"\1:00", word[: half.start()] if half else word)
+    word = re.sub(r"^(-\d+) days?, ", r"\1 days +", word)  # Python's own spelling
+    if not word.startswith("P"):  # units as pandas spells them
+        word = re.sub(r"(?<=\d) ?d\b", " days", re.sub(r"(hr|min|sec)s", r"\1", word.lower()))
+    try:
+        span = pd.Timedelta(word)
+    except (ValueError, OverflowError):
+        return None
+    return span % NOON + NOON * int(half[1].lower() == "p") if half else span
+
+
 def parse_spans(spellings: list[str]) -> np.ndarray:
     """Durations, or times of day as the time since midnight -> (words,) timedelta64[us]; NaT for what is neither."""
-    words = pd.Series(spellings, dtype=object)
-    valid = pd.Series([bool(re.match(f"{DURATION}|^{CLOCK[5:]}|^{ANY_UNIT}$", word)) for word in spellings], dtype=bool)
-    half = words.str.extract(r"(?i)([ap])\.?m\.?$", expand=False).fillna("").astype(object).str.lower().to_numpy()
-    words = words.str.replace(r"(?i) ?[ap]\.?m\.?$", "", regex=True).str.replace(
-        r"(?<![\d:])(\d+:\d\d)$", r"\1:00", regex=True
-    )
-    words = words.str.replace(r"^(-\d+) days?, ", r"\1 days +", regex=True)  # Python's own spelling
-    words = words.where(
-        words.str.startswith("P"), words.str.lower().str.replace(r"(?<=hr|in|ec)s|(?<=\d)\s*d\b", units, regex=True)
-    )
-    spans = pd.to_timedelta(words.where(valid), errors="coerce").to_numpy("timedelta64[us]")
-    noon = np.timedelta64(12, "h")
-    return np.where(half == "", spans, spans % noon + noon * (half == "p").astype(int))
-
-
-def units(found: re.Match) -> str:
-    """Units as pandas spells them."""
-    return "" if found[0] == "s" else " days"
+    return pd.TimedeltaIndex(list(map(parse_span, spellings))).to_numpy("timedelta64[us]")
 
 
 def temporal(column: pd.Series) -> pa.Array | None:

@@ -101,7 +101,10 @@ def open_text(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
 
 def open_json(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     """An object per line, or an array of objects."""
-    tidy = literal_path(tidy_text(path, settings, stack)[0])
+    copy, empty = tidy_text(path, settings, stack)
+    if copy.stat().st_size == len(empty):
+        return Source(iter([]))
+    tidy = literal_path(copy)
     database = stack.enter_context(connect(gigabytes=1))
     layout: dict = {"records": "true", "hive_partitioning": False}
     found = database.read_json(

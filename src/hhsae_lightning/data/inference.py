@@ -38,7 +38,7 @@ def typed_as(column: pd.Series, values: object) -> pd.Series:
 
 def as_levels_with(column: pd.Series, finding: str, cells: pa.Array, advice: str) -> Typed:
     """Categories, and a warning that the column looked like something else."""
-    said = f"Column {column.name!r} is read as categories, though it {finding}"
+    said = f"Column {column.name!r} is read as categories. It {finding}"
     warning = notice(column.name, said, cells[:PROBE].unique().to_pylist(), advice)
     return Typed(as_category(column, cause=warning), warning=warning)
 
@@ -90,20 +90,22 @@ def as_number_column(column: pd.Series, numbers: Numbers, spelling: Spelling) ->
     return Typed(typed_as(column, numbers.values if exact is None else exact), spelling, warning, note)
 
 
-def from_numbers(column: pd.Series, numbers: Numbers) -> Typed:
-    """Every cell is a number, but they may still be codes or bands."""
-    text = arrow_text(column)
-    text = as_text(column) if text is None else text
+def from_numbers(column: pd.Series, text: pa.Array, numbers: Numbers) -> Typed:
+    """Every cell is a number, but they may still be codes or bands. `text` is the trimmed cells."""
     padded = text.filter(pc.starts_with(text, "0"))
     if len(padded := padded.filter(matches(padded, r"^0\d+$"))):
-        advice = f"List it in data.numeric if they are amounts, {AGREE}"
-        codes = as_levels_with(column, "looks numeric, because it has leading zeros", padded, advice)
+        finding, advice = (
+            "looks numeric, but has leading zeros",
+            f"List it in data.numeric if they are amounts, {AGREE}",
+        )
+        codes = as_levels_with(column, finding, padded, advice)
+        if len(codes.values.cat.categories) > FEW_LEVELS:
+            return codes
         # A few codes lose nothing by being levels.
-        few = len(codes.values.cat.categories) <= FEW_LEVELS
-        return Typed(codes.values, note=f"{codes.warning and codes.warning.without_cells}") if few else codes
+        return Typed(codes.values, note=f"Column {column.name!r} has leading zeros, so it is read as categories.")
     if len(numbers.limits) and 2 * len(numbers.limits.unique()) > len(text.drop_null().unique()):
         advice = f"List it in data.numeric to read each as its limit, {AGREE}"
-        return as_levels_with(column, "looks numeric, because it mostly holds limits", numbers.limits, advice)
+        return as_levels_with(column, "looks numeric, but mostly holds limits", numbers.limits, advice)
     return as_number_column(column, numbers, Spelling())
 
 
@@ -137,7 +139,7 @@ def from_temporal_text(column: pd.Series, kind: str, spelling: Spelling) -> Type
             )
         advice = "Set data.date_format to a strptime format that reads them. " * (kind != "span")
         advice += f"List it in data.numeric to read that text as gaps, {AGREE}"
-        return as_levels_with(column, "looks like dates or times, because some cells are not", strays, advice)
+        return as_levels_with(column, "looks like dates or times, but also holds other text", strays, advice)
     values = typed_as(column, by_row(found, codes))
     if kind != "span" and dates.has_offset(words).any():
         values = values.dt.tz_localize("UTC")
@@ -164,16 +166,16 @@ def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typ
     distinct, strays = len(np.unique(numbers.values[counted])), numbers.strays
     if counted.sum() > len(strays) or distinct > max(len(strays.unique()), FEW_LEVELS // 2):
         advice = f"List it in data.numeric to read that text as gaps, {AGREE}"
-        return as_levels_with(column, "looks numeric, because it also holds text", strays, advice)
+        return as_levels_with(column, "looks numeric, but also holds text", strays, advice)
     units = units_of(probe)
     if units.sum() > 0.8 and len(probe.unique()) > FEW_LEVELS:
         several = len(units) > 1 and units.iloc[0] < 0.95 * units.sum()
         advice = "Convert them to one unit. Then list" if several else "List"
         advice += f" it in data.numeric to read the numbers, {AGREE}"
-        return as_levels_with(column, "looks numeric, because its numbers have units", strays, advice)
+        return as_levels_with(column, "looks numeric, but has units", strays, advice)
     if len(probe) and matches(probe, dates.DATE_LIKE).mean() > 0.8:
         advice = "Set data.date_format to a strptime format that reads them, or list it in data.categorical to agree."
-        return as_levels_with(column, "looks like dates, because no known format reads them", probe, advice)
+        return as_levels_with(column, "looks like dates, but in an unknown format", probe, advice)
     return Typed(as_category(column))
 
 
@@ -187,8 +189,9 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
     if (stored := from_stored(column)) is not None:
         return Typed(stored)
     spelling = Spelling(settings.mark, settings.date_format, lenient=lenient)
-    numbers = plain_numbers(arrow_text(column), spelling.decimal)
-    if numbers is None:
+    if (numbers := plain_numbers(arrow_text(column), spelling.decimal)) is not None:
+        text = numbers.plain
+    else:
         text = measured_text(column).drop_null()
         probe = text.take(np.arange(0, len(text), len(text) // PROBE + 1))
         if kind := temporal_kind(probe, settings.date_format):
@@ -198,10 +201,9 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
             spelling = replace(spelling, unit=str(units.index[0]))
         if lenient or 2 * len(numbers.strays) <= len(probe):
             numbers = read_numbers(column, spelling.decimal, spelling.unit)
-        if not lenient and (len(numbers.strays) or not len(text)) and len(as_text(column).drop_null()):
+        only_dashes = not len(text) and len(as_text(column).drop_null())
+        if not lenient and (len(numbers.strays) or only_dashes):
             return from_other_text(column, probe, numbers)
-    return (
-        as_number_column(column, numbers, replace(spelling, date_format=None))
-        if lenient
-        else from_numbers(column, numbers)
-    )
+    if lenient:
+        return as_number_column(column, numbers, replace(spelling, date_format=None))
+    return from_numbers(column, text, numbers)

@@ -21,12 +21,12 @@ def label_key(value: object) -> str:
     return str(TRUTHS.get(key, key))
 
 
-def read_label(column: pd.Series, positive: str | None) -> tuple[np.ndarray, Label]:
+def read_label(column: pd.Series, positive: object) -> tuple[np.ndarray, Label]:
     """Labels (rows,): 1, 0, or -1 where there is none."""
     name = str(column.name)
     codes, values = as_levels(column)
     keys = [label_key(value) for value in values]
-    wanted = label_key(positive or 1)
+    wanted = label_key(1 if positive is None else positive)
     if positive is not None and not set(keys) <= {"0", "1"}:  # among named classes, "T" is not also "Y"
         keys, wanted = [level_key(value) for value in values], level_key(positive)
     hits = [key == wanted for key in keys]
@@ -34,12 +34,13 @@ def read_label(column: pd.Series, positive: str | None) -> tuple[np.ndarray, Lab
         found = f"only {values[0]!r}" if values else "no values"
         raise UserError(f"The label {name!r} has {found}: one class at most. Check data.label, or add rows of both.")
     if positive is None and (len(set(keys)) > 2 or not any(hits)):
-        lone_last = len(set(keys)) == 3 and codes[-1] >= 0 and (codes == codes[-1]).sum() == 1
-        raise UserError(
-            f"The label {name!r} has {len(values):,} values: {quote(values, 12)}. "
-            + ("Only the last row has the last of them: if it is a row of totals, delete it. " if lone_last else "")
-            + "Say which is the rare event with data.positive=VALUE."
-        )
+        advice = "Say which is the rare event with data.positive=VALUE."
+        for place, row in ((0, "first row holds units"), (-1, "last row holds totals")):
+            if len(set(keys)) == 3 and (codes == codes[place]).sum() == 1 and codes[place] >= 0:
+                advice = (
+                    f"{quote([values[codes[place]]])} occurs once: if the {row}, delete that row. Otherwise: {advice}"
+                )
+        raise UserError(f"The label {name!r} has {len(values):,} values: {quote(values, 12)}. {advice}")
     if not any(hits):
         raise UserError(f"data.positive={positive} never occurs in {name!r}, which has {quote(values, 12)}.")
     spelling = values[hits.index(True)]

@@ -5,6 +5,7 @@ import lzma
 import re
 import struct
 import tempfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,14 +22,16 @@ from zstandard import ZstdError
 from hhsae_lightning.data.cells import blank_rows, fold, id_text
 from hhsae_lightning.data.formats import Source, open_text, opener_of
 from hhsae_lightning.data.frames import unique_names
+from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.data.parts import File, each_file
 from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.data.totals import says_total
 from hhsae_lightning.errors import UserError, listing, suggestion
 
 __all__ = ["LAYOUT_HINT", "Batch", "find_column", "id_text", "read_batches", "read_parts"]
 
 TITLE_ROWS = 30  # how far down a header is looked for
-LAYOUT_HINT = "If the file was misread, set data.sep, data.skip, data.header or data.encoding."
+LAYOUT_HINT = "If the file was misread, set data.sep, data.skip, data.header, data.sheet or data.encoding."
 DAMAGE = (ValueError, OSError, EOFError, struct.error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError)
 
 
@@ -61,6 +64,7 @@ def explain(error: BaseException, path: Path, settings: ReadSettings) -> str:
         return f"Cannot read {path}: {error.strerror}."
     lines = re.split(r"Possible (?:fixes|Solution)|The search space", str(error))[0].strip().splitlines()
     cause = " ".join(line[:160] for line in lines[:4] if line.strip())
+    cause = re.sub(r' in file ".*?"', "", cause)  # it is the working copy
     if isinstance(error, UnicodeError) or "invalid unicode" in cause.lower():
         return f"{path} is not {settings.encoding} text. Set data.encoding, such as cp1252 or utf-16."
     hint = LAYOUT_HINT if opener_of(path) is open_text else "It may be damaged, or not what its name says."
@@ -140,4 +144,9 @@ def read_parts(location: str | Path, settings: ReadSettings, expected: Sequence[
 
 def read_batches(file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
     """As `read_parts`, with each batch's rows numbered from 0."""
-    return (batch.rows.reset_index(drop=True) for batch in read_parts(file, settings, expected))
+    rows = pd.DataFrame()
+    for rows, _ in read_parts(file, settings, expected):
+        yield rows.reset_index(drop=True)
+    if len(rows) > 1 and says_total(rows.iloc[-1]) and not says_total(rows.iloc[-2]):
+        message = f"The last row (line {rows.index[-1]}) looks like a row of totals. If it is, delete it."
+        warnings.warn(DataWarning(message), stacklevel=2)

@@ -81,7 +81,9 @@ def collect(
     facts = pd.concat([rows.facts for rows in held], ignore_index=True)
     strata = facts["stratum"].to_numpy()
     facts["weight"] = seen[strata] / np.bincount(strata, minlength=STRATA)[strata]
-    return Rows(pd.concat([rows.cells for rows in held], ignore_index=True), facts), seen
+    whole = pd.concat([rows.cells for rows in held], ignore_index=True)
+    # Batches with different levels lose their type on being joined.
+    return Rows(whole.astype(dict.fromkeys(held[0].cells.select_dtypes("category"), "category")), facts), seen
 
 
 def describe(facts: pd.DataFrame, seen: np.ndarray) -> str | None:

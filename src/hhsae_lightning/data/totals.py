@@ -6,10 +6,16 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import as_levels, fold, spell
+from hhsae_lightning.data.cells import as_levels, fold
 from hhsae_lightning.data.labels import label_key
 
-TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|gesamt|average|mean)\b.{0,20}")
+TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|gesamt)( ?[:(].*| general)?")
+
+
+def says_total(row: pd.Series) -> bool:
+    """Whether a row's first filled cell is such a word as "Total"."""
+    first = next(filter(None, map(fold, row.dropna())), "")
+    return bool(TOTAL.fullmatch(first))
 
 
 def is_totals_row(raw: pd.DataFrame, label: str) -> bool:
@@ -22,7 +28,7 @@ def is_totals_row(raw: pd.DataFrame, label: str) -> bool:
     if last in ("0", "1") or (above == last).any():
         return False
     adds_up = set(above) <= {"0", "1", ""} and last == str((above == "1").sum())
-    return adds_up or any(TOTAL.fullmatch(fold(spell(cell))) for cell in raw.iloc[-1])
+    return adds_up or says_total(raw.iloc[-1])
 
 
 def totals_rows(raw: pd.DataFrame, label: str, files: np.ndarray) -> list[int]:

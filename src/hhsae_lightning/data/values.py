@@ -10,7 +10,7 @@ import pyarrow as pa
 from pandas.api import types
 
 from hhsae_lightning.data import dates
-from hhsae_lightning.data.cells import as_levels, measured_text, to_arrow, truth_of
+from hhsae_lightning.data.cells import as_levels, as_text, measured_text, to_arrow, truth_of
 from hhsae_lightning.data.notices import DataWarning, quote
 from hhsae_lightning.data.numerals import finite, read_numbers
 from hhsae_lightning.errors import UserError
@@ -26,15 +26,19 @@ class Spelling:
     lenient: bool = False  # text that is no value counts as a gap
 
 
-def refuse_strays(name: object, wanted: str, strays: pa.Array, filled: int, spelling: Spelling) -> None:
+def refuse_strays(column: pd.Series, wanted: str, strays: pa.Array, filled: int, spelling: Spelling) -> None:
     if not len(strays):
         return
+    name = column.name
     found = f"Column {name!r} should hold {wanted}, but has {quote(strays[:100].unique().to_pylist())}"
     if not spelling.lenient:
-        other = (
-            "Set data.date_format to a strptime format that reads it, correct it" if wanted == "dates" else "Correct it"
-        )
-        raise UserError(f"{found}. {other}, or set data.numeric=[{name}] to read such text as gaps.")
+        ends = as_text(column.iloc[[0, -1]]).to_pylist()
+        if len(strays) == 1 and len(column) > 2 and strays[0].as_py() in ends:
+            row = "first row holds units" if strays[0].as_py() == ends[0] else "last row holds totals"
+            found += f". If the {row}, delete that row"
+        elif wanted == "dates":
+            found += ". If that is a date, set data.date_format to a strptime format that reads it"
+        raise UserError(f"{found}. Correct it, or set data.numeric=[{name}] to read such text as gaps.")
     if 2 * len(strays) > filled:
         warnings.warn(DataWarning(f"{found} in most of its cells, which count as gaps.", str(name)), stacklevel=2)
 
@@ -55,7 +59,7 @@ def number_cells(column: pd.Series, spelling: Spelling, origin: int = 0) -> np.n
         numbers = read_numbers(column, spelling.decimal, spelling.unit)
         numbers.check(column.name)
         plain, values = numbers.plain, numbers.values
-        refuse_strays(column.name, "numbers", numbers.strays, len(numbers.strays) + np.isfinite(values).sum(), spelling)
+        refuse_strays(column, "numbers", numbers.strays, len(numbers.strays) + np.isfinite(values).sum(), spelling)
         if numbers.currencies and spelling.unit not in (None, *numbers.currencies):
             message = f"Column {column.name!r} is in {numbers.currencies[0]}, but was in {spelling.unit} in training."
             warnings.warn(DataWarning(f"{message} The amounts are not converted.", str(column.name)), stacklevel=2)
@@ -97,7 +101,9 @@ def date_cells(column: pd.Series, spelling: Spelling, zone: str | None = None) -
         return dates.in_days(dates.wall_to_utc(values, zone) if zone and not stored.type.tz else values)
     codes, words = distinct_words(column)
     values = dates.parse_dates(words, column.name, spelling.date_format).values
-    refuse_strays(column.name, "dates", unread(words, values, codes), (codes >= 0).sum(), spelling)
+    if np.isnat(values).any():
+        values = np.where(np.isnat(values), dates.from_serials(words), values)
+    refuse_strays(column, "dates", unread(words, values, codes), (codes >= 0).sum(), spelling)
     if zone and (wall := ~dates.has_offset(words)).any():
         values[wall] = dates.wall_to_utc(values[wall], zone)
     return dates.in_days(by_row(values, codes))
@@ -110,5 +116,5 @@ def span_cells(column: pd.Series, spelling: Spelling) -> np.ndarray:
         return dates.in_days(stored.cast(pa.int64()).cast(pa.duration("us")).to_numpy(zero_copy_only=False))
     codes, words = distinct_words(column)
     values = dates.parse_spans(words)
-    refuse_strays(column.name, "times or durations", unread(words, values, codes), (codes >= 0).sum(), spelling)
+    refuse_strays(column, "times or durations", unread(words, values, codes), (codes >= 0).sum(), spelling)
     return dates.in_days(by_row(values, codes))

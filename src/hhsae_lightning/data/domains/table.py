@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from hhsae_lightning.data import sampling
-from hhsae_lightning.data.cells import as_levels, id_text, level_key
+from hhsae_lightning.data.cells import as_levels, id_text
 from hhsae_lightning.data.frames import batch_rows, named_frame
 from hhsae_lightning.data.inference import Typed, infer
 from hhsae_lightning.data.labels import label_key, read_label
@@ -21,7 +21,7 @@ from hhsae_lightning.data.scales import Scale
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.totals import totals_rows
-from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer, domain_rows
+from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer, domain_rows, listed
 from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError
 
@@ -36,7 +36,7 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
         if (wanted := getattr(settings, role)) is not None:
             changes[role] = find_column(names, wanted, f"data.{role}")
     for role in ("drop", "categorical", "numeric"):
-        changes[role] = [find_column(names, name, f"data.{role}") for name in getattr(settings, role)]
+        changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
     for role in ROLES:
         if changes.get(role) == changes["label"]:
             raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
@@ -47,7 +47,7 @@ def strata_of(rows: pd.DataFrame, settings: TableSettings) -> np.ndarray:
     """Which rows are sampled together, if the table is too large to keep whole -> (rows,)."""
 
     def stratum(value: str) -> int:
-        if label_key(value) == label_key(settings.positive or 1) or level_key(value) == level_key(settings.positive):
+        if label_key(value) == label_key(1 if settings.positive is None else settings.positive):
             return sampling.CASE
         return sampling.OTHER if settings.positive is not None or label_key(value) == "0" else sampling.ODD
 
@@ -146,7 +146,7 @@ class TableDataModule(DataModule):
         return table if settings.split is None else as_marked(table, settings.split)
 
     def batches(self) -> Iterator[Batch]:
-        settings, frame = self.settings, getattr(self, "frame", None)
+        settings, frame = self.settings, self.frame
         if frame is not None and (settings.path is not None or settings.label is None):
             raise UserError("With frame=, give label=COLUMN and no path.")
         if frame is not None:
