@@ -15,9 +15,11 @@ ROWS = claims(1500, seed=1)
 
 def test_the_score_equals_its_plain_twin(model):
     score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(ROWS).astype(float)
+    ramps, logit = score.ramps, score.logit(x)
+    x = np.c_[x, np.clip((x[:, ramps.features] - ramps.start) / (ramps.end - ramps.start), 0, 1)]
     drive = x @ score.encoder.T + score.bias
     kept = drive >= np.sort(drive)[:, [-score.k[0]]]
-    assert_allclose(score.logit(x), score.baseline + x @ score.context + (drive.clip(0) * kept) @ score.head)
+    assert_allclose(logit, score.baseline + x @ score.context + (drive.clip(0) * kept) @ score.head)
 
 
 def test_contributions_sum_to_the_logit_and_name_their_features(model):

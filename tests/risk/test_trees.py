@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hhsae_lightning.evaluation.classifiers import Labelled, fit_booster
-from hhsae_lightning.risk.teacher import BOOSTERS, BOOSTING
-from hhsae_lightning.risk.trees import BLOCK, quick_scorer
+from hhsae_lightning.risk import trees
+from hhsae_lightning.risk.teacher import SHARP, SMOOTH
+from hhsae_lightning.risk.trees import Trees
 
 
 def rows(count, seed):
@@ -15,19 +16,20 @@ def rows(count, seed):
     return Labelled(x, (x[:, 0] * x[:, 3] + 2 * x[:, 6] + random.normal(size=count) > 2).astype(int))
 
 
-@pytest.mark.parametrize("changes", BOOSTERS)
+@pytest.mark.parametrize("changes", [SMOOTH, SHARP, {}])
 @pytest.mark.parametrize("stops_early", [False, True])
-def test_logits_equal_lightgbms(changes, stops_early):
-    booster = fit_booster(rows(2000, 0), rows(300, 1) if stops_early else None, 0, 200, **BOOSTING | changes)
-    x = rows(2 * BLOCK + 7, 2).x
-    assert_array_equal(quick_scorer(booster)(x), booster.predict(x, raw_score=True))
+def test_logits_equal_lightgbms(changes, stops_early, monkeypatch):
+    monkeypatch.setattr(trees, "BLOCK", 500)
+    booster = fit_booster(rows(2000, 0), rows(300, 1) if stops_early else None, 0, 60, **changes)
+    x = rows(1007, 2).x
+    assert_array_equal(Trees(booster)(x), booster.predict(x, raw_score=True))
 
 
 def test_a_booster_with_no_split_gives_its_base_rate():
     train = Labelled(rows(8, 0).x, np.array([1, 1, 0, 0, 0, 0, 0, 0]))
-    assert quick_scorer(fit_booster(train, None))(train.x) == pytest.approx(np.log(2 / 6))
+    assert Trees(fit_booster(train, None))(train.x) == pytest.approx(np.log(2 / 6))
 
 
 def test_too_many_leaves_are_refused():
-    with pytest.raises(ValueError, match="32 leaves"):
-        quick_scorer(fit_booster(rows(5000, 0), None, rounds=3, num_leaves=32))
+    with pytest.raises(ValueError, match="257 leaves"):
+        Trees(fit_booster(rows(5000, 0), None, rounds=1, num_leaves=257, min_data_in_leaf=1, min_sum_hessian_in_leaf=0))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.splits import stratified_places
-from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled
+from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import classification_metrics
 from hhsae_lightning.evaluation.sampling import keep_cases
@@ -99,14 +99,15 @@ def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
 
 
 def probe_scores(
-    sets: dict[str, dict[str, Any]], parts: dict[str, Part], settings: ProbeSettings, seed: int
+    sets: dict[str, dict[str, Any]], parts: dict[str, Part], settings: ProbeSettings, seed: int, raw: dict[str, Scorer]
 ) -> Iterator[tuple[Key, np.ndarray]]:
     folds = {name: fold_numbers(parts[name], FOLDS, seed) for name in ("test", "source") if name in parts}
     pairs = [(features, probe) for probe in settings.kinds for features in sets["train"]]
     for features, probe in dict.fromkeys([*pairs, ("raw", "lightgbm")]):
         rows = {name: Labelled(sets[name][features], part.y, part.weights) for name, part in parts.items()}
         if "train" in settings.fit_on:
-            scorer = CLASSIFIERS[probe](rows["train"], rows["val"], seed)
+            ready = raw.get(probe) if features == "raw" else None
+            scorer = ready or CLASSIFIERS[probe](rows["train"], rows["val"], seed)
             yield from ((Key(features, probe, "train", name), scorer(rows[name].x)) for name in (*folds, "val"))
         for name in folds if "test_cv" in settings.fit_on else ():
             if has_both_classes(rows[name].y, folds[name], FOLDS):
@@ -143,11 +144,22 @@ def tabulate(scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int) -
     return pd.DataFrame(tiers, columns=COLUMNS), pd.DataFrame(contrasts, columns=columns)
 
 
-def run_probes(fitted: Fitted, data: Dataset, guided: np.ndarray | None, settings: ProbeSettings, seed: int) -> Probes:
-    """`guided` lists the atoms in the profiles of the modules' motifs."""
+def run_probes(
+    fitted: Fitted,
+    data: Dataset,
+    guided: np.ndarray | None,
+    settings: ProbeSettings,
+    seed: int,
+    baselines: dict[str, Scorer] | None = None,
+) -> Probes:
+    """`guided` lists the atoms in the profiles of the modules' motifs.
+
+    `baselines` are fitted on the raw features already. They are used if the probes would meet the same rows.
+    """
     parts = choose_parts(data, settings.max_rows, seed)
     variances, axes = principal_axes(torch.from_numpy(parts["train"].x))
     rank = fitted.network.shape.context_rank or background_rank(variances)
     sets = {name: feature_sets(fitted, part.x, axes[:rank].numpy(), guided) for name, part in parts.items()}
-    scores = dict(probe_scores(sets, parts, settings, seed))
+    same_rows = all(len(parts[name]) == len(data.parts[name]) for name in ("train", "val"))
+    scores = dict(probe_scores(sets, parts, settings, seed, baselines if baselines and same_rows else {}))
     return Probes(*tabulate(scores, parts, seed), scores, parts)

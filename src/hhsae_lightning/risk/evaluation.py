@@ -1,6 +1,6 @@
 """The risk score on test rows, beside LightGBM and logistic regression, with a few worked cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -8,16 +8,19 @@ from scipy import special
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
+from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
 from hhsae_lightning.evaluation.sampling import keep_cases
+from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.curves import column_curves
 from hhsae_lightning.risk.reasons import contributions, top_reasons
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.risk.student import fit_with_baselines
 
 OURS = "HH-SAE"
+BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
 CURVE_POINTS = 200
 
 
@@ -25,18 +28,14 @@ CURVE_POINTS = 200
 class RiskResults:
     """The last four are None where there are no test rows."""
 
+    score: RiskScore
     metrics: dict[str, float]
     column_curves: pd.DataFrame
+    baselines: dict[str, Scorer] = field(default_factory=dict)  # the probes use them too
     table: pd.DataFrame | None = None
     curves: pd.DataFrame | None = None
     budget: pd.DataFrame | None = None
     cases: pd.DataFrame | None = None
-
-
-def baseline_logits(data: Dataset, test: Part, most: int, seed: int) -> dict[str, np.ndarray]:
-    train, val = (Labelled.of(keep_cases(part, most, seed)) for part in (data.train, data.val))
-    guide = val if len(val.y) else None
-    return {"LightGBM": fit_lightgbm(train, guide, seed)(test.x), "logistic": fit_linear(train, guide)(test.x)}
 
 
 def curves(test: Part, logit: np.ndarray) -> pd.DataFrame:
@@ -81,16 +80,28 @@ def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFram
     return terms.join(reasons, on="row")
 
 
-def evaluate_risk(score: RiskScore, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
-    val, test = (keep_cases(part, settings.max_rows, seed) for part in (data.val, data.test))
+def evaluate_risk(
+    score: RiskScore, data: Dataset, settings: RiskSettings, seed: int, baselines: dict[str, Scorer] | None = None
+) -> RiskResults:
+    """`baselines` are those that are fitted already, by their key in CLASSIFIERS."""
+    train, val, test = (keep_cases(part, settings.max_rows, seed) for part in data.parts.values())
     metrics, by_column = {}, column_curves(score, data.train, seed)
     if len(set(val.y)) == 2:
         metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
     if not len(test):
-        return RiskResults(metrics, by_column)
-    logits = {OURS: score.logit(test.x), **baseline_logits(data, test, settings.max_rows, seed)}
+        return RiskResults(score, metrics, by_column)
+    guide = Labelled.of(val) if len(val) else None
+    baselines = baselines or {name: CLASSIFIERS[name](Labelled.of(train), guide, seed) for name in BASELINES}
+    logits = {OURS: score.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
     table = compare_scores(logits, test, seed)
     metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
     lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
-    budget = alert_budget(test.y, logits[OURS], test.weights)
-    return RiskResults(metrics, by_column, table, lines, budget, worked_cases(score, test, logits[OURS]))
+    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(score, test, logits[OURS])
+    return RiskResults(score, metrics, by_column, baselines, table, lines, budget, cases)
+
+
+def run_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
+    """The whole stage: `fit_risk` and `evaluate_risk`, with each baseline fitted only once."""
+    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
+    score, baselines = fit_with_baselines(fitted, Labelled.of(train), Labelled.of(val), settings, seed, train.groups)
+    return evaluate_risk(score, data, settings, seed, baselines)

@@ -1,4 +1,4 @@
-"""Put the risk score's terms in the user's columns and values."""
+"""Put the risk score in the user's columns and values."""
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,14 @@ from hhsae_lightning.risk.score import RiskScore, Terms
 REASONS = 3
 
 
-def departures(preprocessor: Preprocessor, x: np.ndarray) -> np.ndarray:
-    """How rows (rows, n_features) differ from the row of medians and commonest levels."""
-    return x - preprocessor.expand(preprocessor.usual[None])
+def typical_row(preprocessor: Preprocessor) -> np.ndarray:
+    """The features (n_features,) of the row of medians and commonest levels."""
+    return preprocessor.expand(preprocessor.usual[None])[0]
 
 
 def column_effects(score: RiskScore, preprocessor: Preprocessor, x: np.ndarray) -> np.ndarray:
     """Features (rows, n_features) -> what the logit loses when one column takes its typical value (rows, n_columns)."""
-    effects = score.effects(x, preprocessor.expand(preprocessor.usual[None])[0], preprocessor.owners)
-    return np.pad(effects, ((0, 0), (0, len(preprocessor.columns) - effects.shape[1])))
+    return score.effects(x, typical_row(preprocessor), preprocessor.owners, len(preprocessor.columns))
 
 
 def top_reasons(
@@ -38,22 +37,26 @@ def top_reasons(
 
 def contributions(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray) -> pd.DataFrame:
     """A line per row and term. A row's `contribution`s sum to its logit."""
-    x, rows = preprocessor.expand(cells), np.arange(len(cells))
-    terms, away = score.terms(x), departures(preprocessor, x)
+    x = preprocessor.expand(cells)
+    terms = score.terms(x)
+    away = (score.ramps.inputs(x) - score.ramps.inputs(typical_row(preprocessor)[None])).T
+    owners = score.ramps.owners(preprocessor.owners)
+    members = owners[:, None] == np.arange(len(preprocessor.columns))  # (n_inputs, n_columns)
 
-    def named(weights: np.ndarray) -> np.ndarray:
-        places, _ = top_places(preprocessor.by_column(weights), REASONS, minor=0.25)
-        return join_words(cell_words(preprocessor, cells, places), "typical values")
+    def lines(term: str, values: np.ndarray, rows: np.ndarray, pushes: np.ndarray) -> pd.DataFrame:
+        """`pushes` (rows, n_columns) is how far each column drives the term."""
+        places, _ = top_places(pushes, REASONS, minor=0.25)
+        features = join_words(cell_words(preprocessor, cells[rows], places), "typical values")
+        return pd.DataFrame({"row": rows, "term": term, "contribution": values[rows], "features": features})
 
-    context = named(np.sign(terms.context)[:, None] * score.context * away)
+    everyone, curves = np.arange(len(cells)), away @ (score.context[:, None] * members)
     parts = [
-        pd.DataFrame({"row": rows, "term": "baseline", "contribution": score.baseline[0], "features": ""}),
-        pd.DataFrame({"row": rows, "term": "context", "contribution": terms.context, "features": context}),
+        pd.DataFrame({"row": everyone, "term": "baseline", "contribution": score.baseline[0], "features": ""}),
+        lines("context", terms.context, everyone, np.sign(terms.context)[:, None] * curves),
     ]
-    for values, places in zip(terms.atoms.T, terms.places.T, strict=True):
-        names = np.char.add("risk atom ", places.astype(str))
-        features = named(score.encoder[places] * away)
-        parts.append(
-            pd.DataFrame({"row": rows, "term": names, "contribution": values, "features": features})[values != 0]
-        )
+    for atom, values in enumerate(terms.atoms.T):
+        if len(rows := np.flatnonzero(values)):
+            parts.append(
+                lines(f"risk atom {atom}", values, rows, away[rows] @ (score.encoder[atom, :, None] * members))
+            )
     return pd.concat(parts).sort_values("row", kind="stable", ignore_index=True)

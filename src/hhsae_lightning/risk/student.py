@@ -1,80 +1,102 @@
-"""Tune a copy of the encoders to a teacher's logits, then calibrate it on validation rows."""
+"""Fit the risk score: a teacher labels mixed rows, the score learns its logits, and validation rows calibrate it."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy import optimize, special
-from torch.nn import functional as F
+from threadpoolctl import threadpool_limits
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, as_sampled, log_loss
+from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.distil import Course, distil
+from hhsae_lightning.risk.lessons import choose_ramps, draw_chances, mixed_rows
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.teacher import fit_teacher, mixed_rows
+from hhsae_lightning.risk.teacher import Teacher, base_logit, fit_teacher
 
-BATCH = 512
-LESSON_FLOATS = 80_000_000
-
-
-def starting_atoms(fitted: Fitted, x: np.ndarray, most: int) -> torch.Tensor:
-    """The encoders of the busiest atoms, as maps from features, with the context taken out -> (most, n_features)."""
-    busiest = np.argsort(-fitted.encode(x[:: len(x) // 5000 + 1]).atoms.getnnz(0), kind="stable")[:most]
-    encoder = fitted.through_residual(fitted.network.atoms.encoder.detach().numpy()[busiest])
-    return F.normalize(torch.from_numpy(encoder), dim=1)
+LESSON_FLOATS = 60_000_000
+NOISY, CLEAR = 0.35, 0.65  # the teacher's clarity at which the labels start to count, and at which they count fully
 
 
-def distil(x: torch.Tensor, target: torch.Tensor, start: torch.Tensor, settings: RiskSettings, seed: int) -> RiskScore:
-    """Fit `target` (rows,) logits from `x` (rows, n_features)."""
-    k, steps = min(settings.k_atoms, len(start)), min(settings.steps, max(len(x) // 20, 200))
-    encoder, bias, head = 0.5 * start, torch.zeros(len(start)), torch.zeros(len(start))
-    context, baseline = torch.zeros(x.shape[1]), target.mean().reshape(1)
-    weights = [weight.requires_grad_() for weight in (baseline, context, encoder, bias, head)]
-    optimizer = torch.optim.Adam(weights, settings.lr, fused=True)
-    generator = torch.Generator().manual_seed(seed)
-    for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 2 * settings.lr * min(1 - step / steps, 0.5)
-        rows = torch.randint(len(x), (BATCH,), generator=generator)
-        batch = x.index_select(0, rows)
-        drive = F.linear(batch, encoder, bias)
-        places = drive.detach().topk(k, sorted=False).indices
-        logit = baseline + batch @ context + (drive * head).gather(1, places).mul(drive.gather(1, places) > 0).sum(1)
-        optimizer.zero_grad()
-        (F.mse_loss(logit, target[rows]) + settings.l1 * encoder.abs().sum()).backward()
-        optimizer.step()
-    b, c, e, bi, h = (weight.detach().double().numpy() for weight in weights)
-    return RiskScore(b, c, e, bi, h, np.array([k]))
+def starting_atoms(fitted: Fitted, x: np.ndarray, settings: RiskSettings, random: np.random.Generator) -> np.ndarray:
+    """The encoders of the network's busiest atoms, as maps from features -> (n_atoms, n_features)."""
+    start = random.normal(size=(settings.n_atoms, x.shape[1]))
+    if settings.start == "network":
+        fired = fitted.encode(x[:: len(x) // 2000 + 1]).atoms.getnnz(0)
+        busiest = np.argsort(-fired, kind="stable")[: settings.n_atoms]
+        start[: len(busiest)] = fitted.through_residual(fitted.network.atoms.encoder.detach().numpy()[busiest])
+    return 0.5 * start / np.linalg.norm(start, axis=1, keepdims=True).clip(1e-12)
+
+
+def plan_course(
+    teacher: Teacher, train: Labelled, owners: np.ndarray, count: int, random: np.random.Generator
+) -> Course:
+    lessons = mixed_rows(train, owners, count, random)
+    trust = float(np.clip((teacher.clarity - NOISY) / (CLEAR - NOISY), 0, 1))
+    chances, base = draw_chances(train), base_logit(train)
+    rows = random.choice(len(chances), count // 2 if trust else 0, p=chances)
+    oversampling = float(special.logit(chances @ train.y)) - base
+    return Course(owners, lessons, teacher(lessons), base / 2, train.x[rows], train.y[rows], oversampling, trust)
+
+
+def teach(fitted: Fitted, teacher: Teacher, train: Labelled, settings: RiskSettings, seed: int) -> RiskScore:
+    random, (rows, width) = np.random.default_rng(seed), train.x.shape
+    count = min(settings.lessons, 100 * rows, max(3 * rows, 60_000), LESSON_FLOATS // (width + settings.knots))
+    course = plan_course(teacher, train, fitted.preprocessor.owners, count, random)
+    ramps = choose_ramps(teacher.splits(), train.x, settings.knots)
+    start = starting_atoms(fitted, train.x, settings, random)
+    with threadpool_limits(1):  # more only slow down products this small
+        return distil(course, ramps, start, settings, seed)
 
 
 def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
-    """Platt scaling, folded into the weights. A prior holds it near no change when positives are few."""
+    """Platt scaling, folded into the weights. A prior holds it near no change when cases are few."""
     logit = score.logit(val.x)
-    centre = float(np.average(logit, weights=special.expit(logit)))
+    centre = float(np.average(logit, weights=val.counts * special.expit(logit)))
+    # Weights add no evidence: all the rows count for as much as their lighter class says.
+    evidence = val.counts.sum() / min(val.counts[val.y == label].mean() for label in np.unique(val.y))
 
     def cost(params: np.ndarray) -> float:
         scaled = np.exp(params[0]) * (logit - centre) + centre + params[1]
-        return float((np.logaddexp(0, scaled) - val.y * scaled).sum() + (params**2 / (2 * 0.3**2)).sum())
+        return evidence * log_loss(val, scaled) + params @ params / (2 * 0.3**2)
 
-    log_slope, shift = optimize.minimize(cost, np.zeros(2)).x
+    log_slope, shift = optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
     slope = np.exp(log_slope)
     baseline = slope * (score.baseline - centre) + centre + shift
     return replace(score, baseline=baseline, context=slope * score.context, head=slope * score.head)
 
 
-def fit_score(fitted: Fitted, train: Labelled, val: Labelled | None, settings: RiskSettings, seed: int) -> RiskScore:
-    train = Labelled(train.x, train.y)
-    val = Labelled(val.x, val.y) if val else train.select(np.arange(0))
-    count = min(settings.lessons, 40 * len(train.y), LESSON_FLOATS // train.x.shape[1])
-    lessons = mixed_rows(train, fitted.preprocessor.owners, count, np.random.default_rng(seed))
-    target = torch.from_numpy(fit_teacher(train, val, seed)(lessons)).float()
-    with torch.enable_grad():
-        score = distil(
-            torch.from_numpy(lessons), target, starting_atoms(fitted, train.x, settings.n_atoms), settings, seed
-        )
-    return calibrate(score, val) if len(val.y) else score
+def shifted(scorer: Scorer, shift: float) -> Scorer:
+    return lambda x: scorer(x) + shift
+
+
+def fit_with_baselines(
+    fitted: Fitted, train: Labelled, val: Labelled, settings: RiskSettings, seed: int, groups: np.ndarray | None
+) -> tuple[RiskScore, dict[str, Scorer]]:
+    """The score, and the plain baselines that its teacher happened to need."""
+    sampled, guide, shift = as_sampled(train, val)
+    assert guide is not None
+    teacher = fit_teacher(sampled, guide, groups, seed)
+    score = teach(fitted, teacher, sampled, settings, seed)
+    score = replace(score, baseline=score.baseline + shift)
+    baselines = {name: shifted(member, shift) for name, member in teacher.baselines.items()}
+    return calibrate(score, val) if val.counts.any() else score, baselines
+
+
+def fit_score(
+    fitted: Fitted,
+    train: Labelled,
+    val: Labelled | None,
+    settings: RiskSettings,
+    seed: int,
+    groups: np.ndarray | None = None,
+) -> RiskScore:
+    """From arrays. `train` needs both classes, and `val` may be empty. `groups` (rows,) are those of `train`."""
+    return fit_with_baselines(fitted, train, val or train.select(np.arange(0)), settings, seed, groups)[0]
 
 
 def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskScore:
-    train, val = (Labelled.of(part.sample(settings.max_rows, seed)) for part in (data.train, data.val))
-    return fit_score(fitted, train, val, settings, seed)
+    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
+    return fit_score(fitted, Labelled.of(train), Labelled.of(val), settings, seed, train.groups)

@@ -1,54 +1,109 @@
-"""The committee that the risk score learns from, and the rows that it is asked about."""
+"""The committee that the risk score learns from: a smooth booster, a sharp one and logistic regression."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
-from sklearn.ensemble import ExtraTreesClassifier
+from scipy import optimize, special
 
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_booster, fit_linear
-from hhsae_lightning.risk.trees import quick_scorer
-from hhsae_lightning.threads import n_threads
+from hhsae_lightning.data.splits import stratified_places
+from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, as_sampled, fit_booster, fit_linear, log_loss
+from hhsae_lightning.risk.trees import Trees
 
-STOPPING_CASES = 100  # with fewer validation positives, early stopping and penalty choice are noise
-BOOSTING = {"bagging_fraction": 0.7, "bagging_freq": 1, "lambda_l2": 10.0, "max_bin": 63, "min_data_in_leaf": 10}
-BOOSTERS: list[dict[str, Any]] = [
-    {"num_leaves": 8, "feature_fraction": 0.4},
-    {"num_leaves": 24, "feature_fraction": 0.4, "extra_trees": True},
-    {"num_leaves": 31, "feature_fraction": 0.7, "lambda_l2": 1.0},
-]
-
-
-def fit_extra_trees(train: Labelled, seed: int) -> Scorer:
-    rows, floor = min(len(train.y), 20_000), 0.2 * train.y.mean()
-    model = ExtraTreesClassifier(
-        60, min_samples_leaf=min(10, rows // 100 + 1), max_features=0.2, bootstrap=True, max_samples=rows,
-        n_jobs=n_threads(), random_state=seed,
-    )  # fmt: skip
-    model.fit(*train).set_params(n_jobs=1)  # several threads would sum the trees in any order
-    return lambda x: special.logit((model.predict_proba(x)[:, 1] + floor) / (1 + 2 * floor))
+GUIDING_CASES = 50  # with fewer in the validation rows, early stopping and the choice of a penalty are noise
+FOLDS = 3
+SMOOTH: dict[str, Any] = {
+    "learning_rate": 0.1, "num_leaves": 8, "extra_trees": True, "feature_fraction": 0.3, "bagging_fraction": 0.7,
+    "bagging_freq": 1, "lambda_l2": 10.0, "max_bin": 63, "min_data_in_leaf": 10,
+}  # fmt: skip
+SHARP: dict[str, Any] = {"learning_rate": 0.15, "num_leaves": 12, "lambda_l2": 1.0, "min_data_in_leaf": 5}
+USUAL_VOTES = np.array([0.5, 0.25, 0.25])  # of the smooth booster, the sharp one and the linear model
+PRIOR = 5.0  # how firmly the votes are held there; a few dozen cases outweigh it
 
 
-def fit_teacher(train: Labelled, val: Labelled, seed: int) -> Scorer:
-    """The mean logit of three kinds of boosting, extra trees and logistic regression."""
-    cases = int(min(train.y.sum(), (1 - train.y).sum()))
-    guide = val if val.y.sum() >= STOPPING_CASES else None
-    rounds = 500 if guide else int(np.clip(8 * cases**0.5, 30, 200))
-    members = [quick_scorer(fit_booster(train, guide, seed, rounds, **BOOSTING | booster)) for booster in BOOSTERS]
-    members += [fit_extra_trees(train, seed), fit_linear(train, guide, c=0.03)]
-    weights = [1, 1, 1, 1, 1 if guide else 1.5]
-    return lambda x: np.average([member(x) for member in members], axis=0, weights=weights)
+@dataclass(frozen=True)
+class Teacher:
+    members: list[Scorer]
+    votes: np.ndarray  # (n_members,), none negative
+    intercept: float
+    clarity: float  # the share of the labels' entropy that it explains on held-out rows
+    baselines: dict[str, Scorer]  # those members that are plain baselines as well, by their key in CLASSIFIERS
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        logits = (vote * member(x) for vote, member in zip(self.votes, self.members, strict=True) if vote)
+        return sum(logits, np.full(len(x), self.intercept))
+
+    def splits(self) -> np.ndarray:
+        """Feature, threshold and gain (n_splits, 3) of all the trees, with each gain weighted by its member's vote."""
+        voters = zip(self.votes, self.members, strict=True)
+        return np.concatenate([member.splits() * [1, 1, vote] for vote, member in voters if isinstance(member, Trees)])
 
 
-def mixed_rows(train: Labelled, owners: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Training rows with up to half of their columns taken from another row -> (count, n_features).
+def rare_count(rows: Labelled) -> int:
+    return int(min(rows.y.sum(), (1 - rows.y).sum()))
 
-    `owners` (n_features,) is each feature's column. A fifth of the draws are positives, since they matter most.
-    """
-    chance = 0.8 / len(train.y) + 0.2 * train.y / train.y.sum()
-    rows = np.empty((count, train.x.shape[1]), np.float32)
-    for block in np.array_split(rows, count // 8192 + 1):
-        first, second = random.choice(len(chance), (2, len(block)), p=chance)
-        swapped = random.random((len(block), owners.max() + 1), np.float32) < 0.5 * random.random((len(block), 1))
-        block[:] = np.where(swapped[:, owners], train.x[second], train.x[first])
-    return rows
+
+def fit_members(train: Labelled, guide: Labelled | None, seed: int) -> list[Scorer]:
+    if guide is None:
+        rounds = int(np.clip(4 * rare_count(train) ** 0.5, 15, 100))
+        boosters = [fit_booster(train, None, seed, rounds, **SMOOTH), fit_booster(train, None, seed, 60, **SHARP)]
+    else:
+        boosters = [fit_booster(train, guide, seed, 400, **SMOOTH), fit_booster(train, guide, seed)]
+    return [*map(Trees, boosters), fit_linear(train, guide, c=0.03)]
+
+
+def logits_of(members: list[Scorer], x: np.ndarray) -> np.ndarray:
+    return np.stack([member(x) for member in members], axis=1)
+
+
+def out_of_fold(train: Labelled, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """Each member's logits (rows, n_members), from a fit without the row's group; the base rate if none can be made."""
+    groups = np.arange(len(train.y)) if groups is None else groups
+    folds = (stratified_places(train.y, groups, np.random.default_rng(seed)) * FOLDS).astype(int)
+    logits = np.full((len(folds), len(USUAL_VOTES)), base_logit(train))
+    for fold in np.unique(folds):
+        held = folds == fold
+        if rare_count(rest := train.select(~held)):
+            logits[held] = logits_of(fit_members(rest, None, seed), train.x[held])
+    return logits
+
+
+def base_logit(rows: Labelled) -> float:
+    return float(special.logit(np.average(rows.y, weights=rows.weights)))
+
+
+def count_votes(held: Labelled, base: float) -> tuple[np.ndarray, float]:
+    """The votes and intercept with the least loss, where `held.x` holds the members' logits (rows, n_members)."""
+    design, usual = np.c_[held.x - base, np.ones(len(held.y))], np.r_[USUAL_VOTES, 0]
+
+    def cost(params: np.ndarray) -> tuple[float, np.ndarray]:
+        logit, moved = base + design @ params, params - usual
+        loss = log_loss(held, logit) * held.counts.sum() + PRIOR * moved @ moved / 2
+        return loss, (held.counts * (special.expit(logit) - held.y)) @ design + PRIOR * moved
+
+    bounds = [(0, None)] * len(USUAL_VOTES) + [(None, None)]
+    params = optimize.minimize(cost, usual, jac=True, bounds=bounds).x
+    return params[:-1], base * (1 - params[:-1].sum()) + params[-1]
+
+
+def fit_teacher(train: Labelled, val: Labelled, groups: np.ndarray | None, seed: int) -> Teacher:
+    """The votes are counted on `val`, and also on folds of `train` if `val` has few cases."""
+    is_guided = rare_count(val) >= GUIDING_CASES
+    members = fit_members(train, val if is_guided else None, seed)
+    held = val._replace(x=logits_of(members, val.x))
+    if not is_guided:
+        logits = np.r_[held.x, out_of_fold(train, groups, seed)]
+        held = Labelled(logits, np.r_[val.y, train.y], np.r_[val.counts, train.counts])
+    votes, intercept = count_votes(held, base_logit(train))
+    clarity = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))
+    return Teacher(
+        members, votes, intercept, clarity, {"lightgbm": members[1], "linear": members[2]} if is_guided else {}
+    )
+
+
+def honest_logits(train: Labelled, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """A logit for each training row (rows,), from a committee that has not seen it, on the scale of the risk score."""
+    train, _, shift = as_sampled(train, None)
+    logits = out_of_fold(train, groups, seed)
+    votes, intercept = count_votes(train._replace(x=logits), base_logit(train))
+    return logits @ votes + intercept + shift

@@ -1,65 +1,59 @@
-"""A booster's logits for many rows. LightGBM's own `predict` gives the same, and would be a quarter of a run.
+"""A booster's trees, to label many rows and to say where they cut.
 
-Walking down a tree mispredicts a branch at each split. Here, as in QuickScorer (Lucchese et al., 2015), each split
-that sends a row right strikes out the leaves on its left, and the row's leaf is the first one that remains.
+LightGBM's own `predict` gives the same logits, several times more slowly: it walks down a tree for each row, and
+mispredicts a branch at each split. Here a split is three array operations on all the rows.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
 import numpy as np
-from numba import njit
 
-from hhsae_lightning.evaluation.classifiers import Scorer
+if TYPE_CHECKING:
+    import lightgbm
 
-MOST_LEAVES = 31  # a bit each of an int32
-BLOCK = 1024
+MOST_LEAVES = 256  # a leaf's number is a byte
+BLOCK = 65_536
+Node = dict[str, Any]
 
 
-def flatten(node: dict[str, Any], splits: list[tuple[int, float, int]], leaves: list[float]) -> None:
-    """Append the leaves from left to right, and each split's feature, threshold and left leaves as bits."""
+def leaf_numbers(node: Node, columns: np.ndarray, leaves: list[float]) -> Any:
+    """The place in `leaves` of each row's leaf (rows,). Appends the leaves of `node` from left to right."""
     if "leaf_value" in node:
         leaves.append(node["leaf_value"])
-        return
-    first = len(leaves)
-    flatten(node["left_child"], splits, leaves)
-    splits.append((node["split_feature"], node["threshold"], (1 << len(leaves)) - (1 << first)))
-    flatten(node["right_child"], splits, leaves)
+        return np.uint8(len(leaves) - 1)
+    left, right = (leaf_numbers(node[child], columns, leaves) for child in ("left_child", "right_child"))
+    goes_right = (columns[node["split_feature"]] > node["threshold"]).view(np.uint8)
+    goes_right *= right
+    return np.maximum(goes_right, left, out=goes_right)  # any leaf on the right has the larger number
 
 
-@njit(cache=True)
-def add_tree(
-    out: np.ndarray, columns: np.ndarray, features: np.ndarray, cuts: np.ndarray, lefts: np.ndarray, leaves: np.ndarray
-) -> None:
-    """`columns` is (n_features, rows) and `out` (rows,)."""
-    struck = np.zeros(len(out), np.int32)
-    for split in range(len(features)):
-        column, cut, left = columns[features[split]], cuts[split], lefts[split]
-        for row in range(len(out)):
-            struck[row] |= left if column[row] > cut else np.int32(0)
-    for row in range(len(out)):
-        lowest_clear_bit = np.float32(~struck[row] & (struck[row] + 1))
-        out[row] += leaves[(lowest_clear_bit.view(np.int32) >> 23) - 127]  # a float's exponent is its log
+def splits_of(node: Node) -> Iterator[tuple[int, float, float]]:
+    if "leaf_value" not in node:
+        yield node["split_feature"], node["threshold"], node["split_gain"]
+        yield from splits_of(node["left_child"])
+        yield from splits_of(node["right_child"])
 
 
-def quick_scorer(booster: lightgbm.Booster) -> Scorer:
-    """For dense rows with no gaps, as the preprocessor makes them."""
-    trees = []
-    for tree in booster.dump_model()["tree_info"]:
-        if tree["num_leaves"] > MOST_LEAVES:
-            raise ValueError(f"A tree has {tree['num_leaves']} leaves, and at most {MOST_LEAVES} fit.")
-        splits: list[tuple[int, float, int]] = []
-        leaves: list[float] = []
-        flatten(tree["tree_structure"], splits, leaves)
-        features, cuts, lefts = np.array(splits, float).reshape(-1, 3).T.copy()
-        trees.append((features.astype(np.int64), cuts, lefts.astype(np.int32), np.array(leaves, float)))
+class Trees:
+    """A scorer for dense rows with no gaps, as the preprocessor makes them."""
 
-    def score(x: np.ndarray) -> np.ndarray:
+    def __init__(self, booster: "lightgbm.Booster") -> None:
+        trees = booster.dump_model()["tree_info"]
+        if (most := max(tree["num_leaves"] for tree in trees)) > MOST_LEAVES:
+            raise ValueError(f"A tree has {most} leaves, and at most {MOST_LEAVES} fit.")
+        self.roots = [tree["tree_structure"] for tree in trees]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
         logits = np.zeros(len(x))
         for start in range(0, len(x), BLOCK):
             columns, out = np.ascontiguousarray(x[start : start + BLOCK].T), logits[start : start + BLOCK]
-            for tree in trees:
-                add_tree(out, columns, *tree)
+            for root in self.roots:
+                leaves: list[float] = []
+                numbers = leaf_numbers(root, columns, leaves)
+                out += np.take(leaves, numbers)
         return logits
 
-    return score
+    def splits(self) -> np.ndarray:
+        """Feature, threshold and gain (n_splits, 3)."""
+        return np.array([split for root in self.roots for split in splits_of(root)]).reshape(-1, 3)
