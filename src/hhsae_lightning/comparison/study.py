@@ -1,169 +1,157 @@
-"""Set runs side by side: find what differs, average over seeds, and pair runs that share their test rows."""
+"""The runs of one data set, side by side: means over seeds, differences with verdicts, and the best settings."""
 
-import json
-from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
-from hhsae_lightning.evaluation.intervals import Bootstrap, interval
-from hhsae_lightning.evaluation.probes import score_name
+from hhsae_lightning.comparison.measures import Key
+from hhsae_lightning.comparison.pairing import Pairing
+from hhsae_lightning.comparison.variants import by_data, differing_settings, in_order, variant_names
+from hhsae_lightning.comparison.verdicts import Gap
+from hhsae_lightning.evaluation.intervals import holm
 from hhsae_lightning.storage.runs import Run
 
+__all__ = ["Study", "by_data", "studies"]
+
+TABLES = ("summary", "best", "differences", "kind_differences", "table1", "table3", "runs")
 PROBE = ["features", "probe", "fit_on", "evaluated_on"]
-CHOICES = ["model", "ablation"]
-# These change where or how much is computed, and not the figures that two runs share.
-IGNORED = (
-    "seed", "swept", "threads", "stages", "ablation", "paper", "data.", "logger.", "report.", "trainer.progress_bar",
-    "trainer.checkpoint", "synthesis.generators", "synthesis.recipe", "synthesis.classes", "synthesis.classifiers",
-)  # fmt: skip
-LOCAL = {"path", "root", "cache", "name", "split_seed"}  # data settings that do not change the data
+BASELINES = ("raw", "pca")  # probes that do not see the network
+GAP = ["seeds", "gap", "gap_low", "gap_high"]
+VERDICT = ["clear", "p_adjusted", "verdict"]
 
 
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": str(value)}
-    return flat
-
-
-def by_data(runs: list[Run]) -> dict[str, list[Run]]:
-    """Runs by data set, each with a name of its own. Other rows or other data settings make another data set."""
-    found: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        settings = {key: value for key, value in run.results["config"]["data"].items() if key not in LOCAL}
-        found[json.dumps([run.results["data"]["origin"], settings], sort_keys=True)].append(run)
-    firsts = [(group[0].results["data"], flatten(group[0].results["config"]["data"])) for group in found.values()]
-    named = {}
-    for (data, settings), group in zip(firsts, found.values(), strict=True):
-        twins = [other for facts, other in firsts if facts["name"] == data["name"]]
-        own = [f"{k}={v}" for k, v in settings.items() if k not in LOCAL and any(t.get(k) != v for t in twins)]
-        name = data["name"] + (f" ({', '.join(own)})" if own else "") + (" [SIMULATED]" if data["simulated"] else "")
-        named[f"{name} {data['origin'][:6]}" if name in named else name] = group
-    return named
-
-
-def differing_settings(runs: list[Run]) -> pd.DataFrame:
-    """A line per run and a column per setting that differs. Keys that only follow a config group are left out."""
-    config = pd.DataFrame([flatten(run.results["config"]) for run in runs]).fillna("None")
-    choices = pd.DataFrame([{group: run.results["choices"][group] for group in CHOICES} for run in runs])
-    typed = {override.split("=")[0].lstrip("+~") for run in runs for override in run.results["overrides"]}
-    within = config.groupby([choices[group] for group in CHOICES]).nunique().max()
-    keys = [key for key in config if not key.startswith(IGNORED) and (key in typed or within[key] > 1)]
-    settings = pd.concat([choices, config[keys]], axis=1)
-    return settings.loc[:, settings.nunique() > 1]
+def described(gap: Gap) -> list[float]:
+    return [len(gap.ours), gap.value, *gap.interval()]
 
 
 @dataclass
 class Study:
-    """The runs of one data set. A *variant* is one combination of the differing settings."""
-
     name: str
     runs: list[Run]
+    on_page: int = 1  # how many studies share the dashboard, and so its chance of a false verdict
 
     def __post_init__(self) -> None:
-        # The full model comes first, as the reference for the others.
-        self.runs = sorted(self.runs, key=lambda run: run.results["choices"]["ablation"] != "full")
+        self.runs = in_order(self.runs)
         self.settings = differing_settings(self.runs)
-        lines = [self.settings.iloc[place] for place in range(len(self.runs))]
-        self.variants = [", ".join(f"{key}={value}" for key, value in line.items()) or "all runs" for line in lines]
-        self.draws: dict[tuple[int, str], np.ndarray] = {}
+        self.variants = variant_names(self.settings)
+        self.pairing = Pairing(self.runs)
+
+    def runs_of(self, variant: str) -> list[int]:
+        return [run for run, name in enumerate(self.variants) if name == variant]
+
+    def settings_but(self, setting: str) -> list[Hashable]:
+        return list(variant_names(self.settings.drop(columns=setting, errors="ignore")))
 
     def stack(self, table: str, keys: list[str]) -> pd.DataFrame:
-        """One table of every run. A repeat of the same variant, seed and line counts once."""
+        """One table of every run. A second copy of the same variant, repeat and line counts once."""
         parts = [
-            run.table(table).assign(run=place, variant=self.variants[place], seed=run.results["seed"])
-            for place, run in enumerate(self.runs)
+            run.table(table).assign(run=number, variant=self.variants[number], repeat=str(self.pairing.repeats[number]))
+            for number, run in enumerate(self.runs)
             if len(run.table(table))
         ]
-        return (
-            pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "seed", *keys]) if parts else pd.DataFrame()
-        )
-
-    def partner(self, place: int, column: str, wanted: list[bool]) -> int | None:
-        """Among the `wanted` runs, one with the same test rows and seed that has the scores `column`."""
-        own = self.runs[place].results
-        for other, run in enumerate(self.runs):
-            same = (run.results["data"]["test_digest"], run.results["seed"]) == (
-                own["data"]["test_digest"],
-                own["seed"],
-            )
-            if wanted[other] and same and run.scores is not None and column in run.scores:
-                return other if len(run.scores) == len(self.scores(place)) else None
-        return None
-
-    def scores(self, place: int) -> pd.DataFrame:
-        scores = self.runs[place].scores
-        return pd.DataFrame() if scores is None else scores
+        if not parts:
+            return pd.DataFrame()
+        return pd.concat(parts, ignore_index=True).drop_duplicates(["variant", "repeat", *keys]).drop(columns="repeat")
 
     @cached_property
-    def resampled(self) -> Bootstrap:
-        """Over the test groups of all runs, so that a row that several seeds test on is drawn once for all."""
-        groups = np.unique(np.concatenate([run.scores["group"] for run in self.runs if run.scores is not None]))
-        return Bootstrap(np.zeros(len(groups)), groups)
-
-    def auc(self, place: int, column: str) -> np.ndarray:
-        """The AUC itself, then its bootstrap draws."""
-        if (place, column) not in self.draws:
-            y, groups, scores = (self.scores(place)[name].to_numpy() for name in ("y", "group", column))
-            self.draws[place, column] = np.r_[roc_auc_score(y, scores), self.resampled.on(y, groups).auc(scores)]
-        return self.draws[place, column]
-
-    def paired(self, pairs: list[tuple[int, str, int, str]]) -> tuple[float, float, float]:
-        """The mean AUC difference over pairs of (run, scores), and its interval."""
-        gaps = np.mean([self.auc(run, name) - self.auc(base, other) for run, name, base, other in pairs], axis=0)
-        return float(gaps[0]), *interval(gaps[1:])
-
-    def full_model_of(self, place: int) -> list[bool]:
-        rest = self.settings.drop(columns="ablation", errors="ignore")
-        alike = (rest == rest.iloc[place]).all(axis=1)
-        return [run.results["choices"]["ablation"] == "full" and alike[i] for i, run in enumerate(self.runs)]
+    def keys(self) -> list[Key]:
+        """The figures that are compared, the main ones first."""
+        found = dict.fromkeys(key for figures in self.pairing.figures for key in figures)
+        compared = [key for key in found if key.evaluated_on == "test" and key.features not in BASELINES]
+        return sorted(compared, key=lambda key: (not key.is_main, key.measure == "auc"))
 
     def table1(self) -> pd.DataFrame:
         """As in the paper, every gain is over the full model's context, wherever that was run on the same rows."""
         tiers, lines = self.stack("tiers", PROBE), []
-        for (variant, *key), seeds in tiers.groupby(["variant", *PROBE], sort=False) if len(tiers) else ():
-            over = seeds["gain_over"].iloc[0]
-            column, probe = score_name(*key[:3]), over.split()[1].strip("()")
-            base = score_name("context", probe, key[2])
-            partners: list[Any] = [self.partner(run, base, self.full_model_of(run)) for run in seeds["run"]]
-            if None not in partners:
-                over = f"context ({probe}) of the full model"
+        full = [number for number, run in enumerate(self.runs) if run.results["choices"]["ablation"] == "full"]
+        alike = self.settings_but("ablation")
+        for (variant, *names), seeds in tiers.groupby(["variant", *PROBE], sort=False) if len(tiers) else ():
+            key, over = Key("auc", *names), seeds["gain_over"].iloc[0]
+            own = key._replace(features=over.split()[0], probe=over.split()[1].strip("()"))
+            base = own._replace(features="context")
+            pairs = self.pairing.pairs(key, seeds["run"], base, full, alike)
+            if len(pairs) == len(seeds):
+                over = f"context ({base.probe}) of the full model"
             else:
-                partners, base = list(seeds["run"]), score_name(over.split()[0], probe, key[2])
-            gain = (seeds["gain"].mean(), np.nan, np.nan)
-            if key[3] == "test" and all(column in self.scores(run) for run in seeds["run"]):
-                gain = self.paired(
-                    [(run, column, other, base) for run, other in zip(seeds["run"], partners, strict=True)]
-                )
-            lines.append(
-                [variant, *key, len(seeds), seeds["auc"].mean(), seeds["auc"].std(), seeds["auprc"].mean(), *gain, over]
-            )
+                base, pairs = own, self.pairing.pairs(key, seeds["run"], own, seeds["run"], alike)
+            gain = described(self.pairing.gap(key, base, pairs))[1:] if pairs else [np.nan] * 3
+            means = [seeds["auc"].mean(), seeds["auc"].std(), seeds["auprc"].mean()]
+            lines.append([variant, *names, len(seeds), *means, *gain, over])
         columns = ["variant", *PROBE, "seeds", "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "gain_over"]
         return pd.DataFrame(lines, columns=columns)
 
-    def differences(self) -> pd.DataFrame:
-        """Like with like: each variant's AUC less the first variant's, on the same features and test rows."""
-        reference = [variant == self.variants[0] for variant in self.variants]
-        pairs: dict[tuple[str, str], dict] = defaultdict(dict)
-        for place, variant in enumerate(self.variants):
-            for column in () if reference[place] else self.scores(place).columns[2:]:
-                if (other := self.partner(place, column, reference)) is not None and not column.startswith(
-                    ("raw", "pca")
-                ):
-                    pairs[variant, column][self.runs[place].results["seed"]] = (place, column, other, column)
-        lines = [
-            [variant, self.variants[0], *column.split("/"), len(seeds), *self.paired(list(seeds.values()))]
-            for (variant, column), seeds in pairs.items()
+    def gaps(self) -> Iterator[tuple[str, Key, Gap]]:
+        """Like with like: each variant's figure less the first variant's, on the same test rows."""
+        reference, *others = dict.fromkeys(self.variants)
+        anything: list[Hashable] = [None] * len(self.runs)
+        for variant in others:
+            for key in self.keys:
+                if pairs := self.pairing.pairs(key, self.runs_of(variant), key, self.runs_of(reference), anything):
+                    yield variant, key, self.pairing.gap(key, key, pairs)
+
+    def leader(self, setting: str, key: Key) -> tuple[str, str, Gap] | None:
+        """The value with the highest mean, the rival that it beats least surely, and that gap.
+
+        Values meet only where the other settings are equal. With no such runs for some rival, there is no leader.
+        """
+        values, alike = self.settings[setting], self.settings_but(setting)
+        means = pd.Series([f[key].value if key in f else np.nan for f in self.pairing.figures])
+        means = means.groupby(values, sort=False).mean().dropna()
+        if len(means) < 2:
+            return None
+        best, gaps = means.idxmax(), {}
+        for rival in means.index.drop(best):
+            pairs = self.pairing.pairs(key, values.index[values == best], key, values.index[values == rival], alike)
+            if not pairs:
+                return None
+            gaps[rival] = self.pairing.gap(key, key, pairs)
+        closest = max(gaps, key=lambda rival: (gaps[rival].value <= 0, gaps[rival].p(), -gaps[rival].value))
+        return best, closest, gaps[closest]
+
+    @cached_property
+    def verdicts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The differences and each setting's best value. Both count as comparisons, in one correction."""
+        gaps = list(self.gaps())
+        tried = ((setting, key, self.leader(setting, key)) for setting in self.settings for key in self.main_keys)
+        leaders = [(setting, key, *leader) for setting, key, leader in tried if leader]
+        # With one setting, a clearly best value is also a clear difference, and so is no further chance to err.
+        comparisons = len(gaps) + len(leaders) * (self.settings.shape[1] > 1)
+        p = np.r_[[gap.p() for *_, gap in gaps], np.ones(comparisons - len(gaps))]
+
+        def judged(gap: Gap, p_adjusted: float) -> list[object]:
+            verdict = gap.verdict(p_adjusted := min(p_adjusted * self.on_page, 1.0))
+            return [*described(gap), verdict in ("better", "worse"), p_adjusted, verdict]
+
+        differences = [
+            [variant, self.variants[0], *key[:4], *judged(gap, adjusted)]
+            for (variant, key, gap), adjusted in zip(gaps, holm(p), strict=False)
         ]
-        table = pd.DataFrame(
-            lines, columns=["variant", "against", *PROBE[:3], "seeds", "auc_gap", "gap_low", "gap_high"]
+        best = [
+            [setting, value, rival, *key[:4], *judged(gap, gap.p() * max(comparisons, 1) if gap.value > 0 else 1.0)]
+            for setting, key, value, rival, gap in leaders
+        ]
+        columns = [*Key._fields[:4], *GAP, *VERDICT]
+        return (
+            pd.DataFrame(differences, columns=["variant", "against", *columns]),
+            pd.DataFrame(best, columns=["setting", "value", "against", *columns]),
         )
-        return table.assign(clear=(table["gap_low"] > 0) | (table["gap_high"] < 0))
+
+    @property
+    def main_keys(self) -> list[Key]:
+        return [key for key in self.keys if key.is_main]
+
+    def summary(self) -> pd.DataFrame:
+        """A line per variant and main figure: its mean and spread over the repeats."""
+        lines, anything = [], [None] * len(self.runs)
+        for variant in dict.fromkeys(self.variants):
+            for key in self.main_keys:
+                runs = self.pairing.having(key, self.runs_of(variant), list(anything)).values()
+                if len(values := pd.Series([self.pairing.figures[run][key].value for run in runs], dtype=float)):
+                    lines.append([variant, *key[:4], len(values), values.mean(), values.std()])
+        return pd.DataFrame(lines, columns=["variant", *Key._fields[:4], "seeds", "mean", "sd"])
 
     def table3(self) -> pd.DataFrame:
         """Means over seeds. The interval is the mean of each seed's bounds, so it is that of a single split."""
@@ -171,10 +159,10 @@ class Study:
         lines = self.stack("synthesis", keys)
         if not len(lines):
             return pd.DataFrame(columns=["variant", *keys])
-        no_context = lines["run"].map(lambda place: self.runs[place].results["choices"]["ablation"] == "no_l0")
+        no_context = lines["run"].map(lambda number: self.runs[number].results["choices"]["ablation"] == "no_l0")
         lines["generator"] = lines["generator"].mask(no_context & (lines["generator"] == "paper"), "HHSAE-xb")
-        grouped = lines.drop(columns=["run", "seed"]).groupby(["variant", *keys], sort=False)
-        return pd.concat([grouped.size().rename("seeds"), grouped.mean()], axis=1).reset_index()
+        grouped = lines.drop(columns="run").groupby(["variant", *keys], sort=False)
+        return pd.concat([grouped.size().rename("seeds"), grouped.mean(numeric_only=True)], axis=1).reset_index()
 
     def metrics(self) -> pd.DataFrame:
         """A line per run: its differing settings and its flat metrics."""
@@ -182,14 +170,26 @@ class Study:
         return pd.concat([self.settings.assign(variant=self.variants), pd.DataFrame(facts)], axis=1)
 
     def curves(self) -> pd.DataFrame:
-        lines = self.stack("training", ["epoch"])
-        return lines.drop(columns=["run", "seed"]).groupby(["variant", "epoch"], sort=False).mean().reset_index()
+        if not len(lines := self.stack("training", ["epoch"])):
+            return lines
+        return lines.drop(columns="run").groupby(["variant", "epoch"], sort=False).mean(numeric_only=True).reset_index()
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
+        differences, best = self.verdicts
+        of_auc = differences["measure"] == "auc"
         return {
+            "summary": self.summary(),
+            "best": best,
+            "differences": differences[of_auc].drop(columns="measure").rename(columns={"gap": "auc_gap"}),
+            "kind_differences": differences[~of_auc].drop(columns=["probe", "fit_on"]),
             "table1": self.table1(),
-            "differences": self.differences(),
             "table3": self.table3(),
             "runs": self.metrics(),
         }
+
+
+def studies(runs: list[Run]) -> list[Study]:
+    """One per data set."""
+    groups = by_data(runs)
+    return [Study(name, group, len(groups)) for name, group in groups.items()]

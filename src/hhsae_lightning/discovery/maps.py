@@ -1,23 +1,26 @@
-"""Two-dimensional maps of rows. The only place that imports UMAP, which is slow to start."""
+"""Two-dimensional maps of rows. The only place that imports umap-learn, which is slow to start."""
 
 import warnings
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.cofiring import unit
+from hhsae_lightning.discovery.communities import umap_layout
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.fitted import Fitted
 
 FEWEST_POINTS = 20
-POINTS = 1200  # of each class
+POINTS = 1000  # at most half of them cases; igraph lays them out in under a second
+NEIGHBOURS = 12
 
 
 def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
-    """(rows, width) -> (rows, 2)."""
+    """(rows, width) -> (rows, 2) by umap-learn, as in the paper's Figure 2. Its first use compiles for a minute."""
     # Small inputs make UMAP compile a distance loop for half a minute, so it is given the neighbours.
     distances, neighbours = NearestNeighbors(n_neighbors=15).fit(vectors).kneighbors(vectors)
     with warnings.catch_warnings(action="ignore"):
@@ -29,13 +32,24 @@ def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
         return model.fit_transform(vectors).astype(float).round(3)
 
 
-def map_rows(fitted: Fitted, part: Part, kinds: Kinds, seed: int) -> pd.DataFrame:
-    """Positives and as many negatives, placed by the direction of what their atoms decode to."""
+def sketch(vectors: np.ndarray, seed: int) -> np.ndarray:
+    """(rows, width) -> (rows, 2) by igraph's UMAP, which needs no compiling."""
     random = np.random.default_rng(seed)
-    part = part.select(np.concatenate([random.permutation(np.flatnonzero(part.y == y))[:POINTS] for y in (0, 1)]))
+    # Equal rows would land on one spot, where only the top one could be pointed at.
+    vectors = np.c_[vectors, np.zeros(len(vectors))] + random.normal(0, 1e-4, (len(vectors), vectors.shape[1] + 1))
+    distances, neighbours = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(vectors).kneighbors()
+    start = PCA(2, random_state=seed).fit_transform(vectors)
+    return umap_layout(neighbours, distances, 10 * start / np.abs(start).max(), seed).round(3)
+
+
+def map_rows(fitted: Fitted, part: Part, kinds: Kinds, seed: int) -> pd.DataFrame:
+    """A sample of cases and other rows, placed by the direction of what their atoms decode to."""
+    random = np.random.default_rng(seed)
+    others, cases = (random.permutation(np.flatnonzero(part.y == y)) for y in (0, 1))
+    part = part.select(np.r_[cases[: POINTS // 2], others][:POINTS])
     if len(part) < FEWEST_POINTS:
         return pd.DataFrame(columns=["x", "y", "label", "module", "id"])
     codes = fitted.encode(part.x)
-    x, y = embed(unit(codes.atoms @ fitted.atom_directions), seed).T
+    x, y = sketch(unit(codes.atoms @ fitted.atom_directions), seed).T
     member = module_column(kinds.assign_part(fitted, part))
     return pd.DataFrame({"x": x, "y": y, "label": part.y, "module": member, "id": part.ids})

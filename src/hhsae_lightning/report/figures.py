@@ -1,16 +1,17 @@
 """The figures of one run, drawn from its tables."""
 
-from itertools import pairwise
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from hhsae_lightning.report.style import COLOURS, GREY, colour, dot_plot, faded, figure, intervals, safe
+from hhsae_lightning.report.network_figures import affinity, hierarchy, row_map, subtype_map
+from hhsae_lightning.report.style import COLOURS, GREY, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
 from hhsae_lightning.storage.runs import Run
 
 ROW_FIGURES = ("map", "subtype_cluster", "subtype_truth")  # a point is a row
+LOG_AXIS: dict[str, Any] = {"yaxis_type": "log", "yaxis_dtick": "D2", "yaxis_tickformat": "~r"}
 CURVES = {
     "Loss parts, before weighting": ("train/fidelity", "train/stiffness", "train/coherence", "train/sparsity"),
     "Reconstruction error": ("train/rare_mse", "train/background_mse", "val/rare_mse", "val/background_mse"),
@@ -19,100 +20,6 @@ CURVES = {
     "Share of motifs": ("train/motifs_active", "train/motifs_ever_active", "train/motifs_dead"),
     "Energy": ("train/atoms_energy", "train/motifs_energy"),
 }
-HIDDEN_AXES: dict = {"xaxis_visible": False, "yaxis_visible": False}
-
-
-def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure:
-    """Module -> its busiest motifs -> their atoms -> features."""
-    chosen = motifs[motifs["module"].between(0, 5)].sort_values(["module", "share"], ascending=[True, False])
-    lines = chosen.groupby("module").head(2).merge(profiles)
-    lines = (
-        lines[lines.groupby("motif")["atom_weight"].rank("dense", ascending=False) <= 2]
-        .groupby(["motif", "atom"])
-        .head(2)
-    )
-    share = lines["feature_weight"].abs() / lines["feature_weight"].abs().groupby(
-        [lines["motif"], lines["atom"]]
-    ).transform("sum")
-    flow = share * lines["atom_weight"]
-    steps = [f"{name} " + lines[name].astype(str) for name in ("module", "motif", "atom")] + [" " + lines["feature"]]
-    links = (
-        pd.concat(
-            pd.DataFrame({"source": a, "target": b, "module": lines["module"], "flow": flow})
-            for a, b in pairwise(steps)
-        )
-        .groupby(["source", "target", "module"], sort=False, as_index=False)
-        .sum()
-    )
-    nodes = pd.Index(pd.concat(steps).unique())
-    tint = [colour(int(node.split()[1])) if node.startswith("module ") else "#6b7280" for node in nodes]
-    sankey = go.Sankey(
-        node={
-            "label": [safe(node, 44) for node in nodes],
-            "color": tint,
-            "thickness": 10,
-            "pad": 10,
-            "line": {"width": 0},
-        },
-        link={
-            "source": nodes.get_indexer(links["source"]),
-            "target": nodes.get_indexer(links["target"]),
-            "value": links["flow"],
-            "color": [faded(colour(module), 0.25) for module in links["module"]],
-        },
-        textfont={"shadow": "none"},
-    )
-    return figure([sankey], height=100 + 26 * steps[-1].nunique())
-
-
-def affinity(motifs: pd.DataFrame, edges: pd.DataFrame) -> go.Figure:
-    """Motifs on a circle, by module; a chord for each pair that fires together."""
-    nodes = motifs.sort_values("module", key=lambda module: module.replace(-1, 10**6), kind="stable").set_index("motif")
-    angles = 2 * np.pi * np.arange(len(nodes)) / len(nodes)
-    nodes = nodes.assign(x=np.sin(angles), y=np.cos(angles))
-    traces = []
-    for edge in edges.nlargest(120, "affinity").itertuples() if len(edges) else ():
-        ends = nodes.loc[[edge.motif, edge.other]]
-        line = {"width": 0.5 + 5 * edge.affinity, "color": faded("#4b5563", round(min(0.1 + edge.affinity, 0.8), 2))}
-        traces.append(go.Scatter(x=ends["x"], y=ends["y"], mode="lines", line=line, hoverinfo="skip", showlegend=False))
-    for module, group in nodes.groupby("module", sort=False):
-        marker = {"color": colour(module), "size": 15 + 22 * group["share"] ** 0.5, "opacity": 1}
-        hover = [f"motif {motif}: fires in {share:.0%} of the cohort" for motif, share in group["share"].items()]
-        name = "no module" if module < 0 else f"module {module}"
-        labels = {"text": group.index.astype(str), "textfont": {"color": "white", "size": 9}, "hovertext": hover}
-        traces.append(
-            go.Scatter(
-                x=group["x"], y=group["y"], mode="markers+text", marker=marker, name=name, hoverinfo="text", **labels
-            )
-        )
-    return figure(traces, "Motifs that fire together", height=480, yaxis_scaleanchor="x", **HIDDEN_AXES)
-
-
-def points(rows: pd.DataFrame, name: str, tint: str, size: int, opacity: float = 0.85) -> go.Scatter:
-    hover = [f"{name}<br>{safe(row)}" for row in rows["id"]] if "id" in rows else name
-    marker = {"color": tint, "size": size, "opacity": opacity}
-    return go.Scatter(
-        x=rows["x"], y=rows["y"], mode="markers", marker=marker, name=name, hovertext=hover, hoverinfo="text"
-    )
-
-
-def row_map(rows: pd.DataFrame) -> go.Figure:
-    traces = [points(rows[rows["label"] == 0], "negative", "#cbd2db", 4, 0.7)]
-    for module, group in rows[rows["label"] == 1].astype({"module": float}).fillna({"module": -1}).groupby("module"):
-        name, tint = ("case, no module", "#4b5563") if module < 0 else (f"case, module {module:.0f}", colour(module))
-        traces.append(points(group, name, tint, 5 if module < 0 else 7))
-    return figure(traces, "Held-out rows by their atoms (UMAP)", height=480, **HIDDEN_AXES)
-
-
-def subtype_map(rows: pd.DataFrame, column: str, title: str) -> go.Figure:
-    levels = rows[column].value_counts().index
-    traces = [
-        points(rows[rows[column] == level], safe(level), colour(rank), 4)
-        for rank, level in enumerate(sorted(levels[:10]))
-    ]
-    if len(levels) > 10:
-        traces.append(points(rows[rows[column].isin(levels[10:])], "others", GREY, 4))
-    return figure(traces, title, height=420, **HIDDEN_AXES)
 
 
 def tiers(block: pd.DataFrame) -> go.Figure:
@@ -125,9 +32,9 @@ def tiers(block: pd.DataFrame) -> go.Figure:
 
 def risk_curves(curves: pd.DataFrame) -> dict[str, go.Figure]:
     labels = {
-        "roc": ("ROC", "share of negatives flagged", "share of cases found"),
-        "precision_recall": ("Precision and recall", "recall", "precision"),
-        "calibration": ("Calibration, by tenths", "mean risk", "observed share"),
+        "roc": ("Cases found against false alarms (ROC)", "share of other rows flagged", "share of cases found"),
+        "precision_recall": ("Precision against cases found", "share of cases found", "share of alerts that are right"),
+        "calibration": ("Are the risks right? By tenths of the rows", "mean risk", "share that are cases"),
     }
     drawn = {}
     for name, curve in curves.groupby("curve"):
@@ -145,6 +52,36 @@ def risk_curves(curves: pd.DataFrame) -> dict[str, go.Figure]:
     return drawn
 
 
+def column_curve(column: str, points: pd.DataFrame, reach: list[float]) -> go.Figure:
+    """A line over a column's numbers or dates, with its gaps as a dashed level; or a bar per level."""
+    dated = points["level"].fillna("").astype(str).str.match(r"\d{4}-\d\d-\d\d")
+    is_date = (~dated).sum() <= 1 < dated.sum()
+    points = points.assign(value=points["level"].where(dated)) if is_date else points
+    numbers, levels = points[points["value"].notna()], points[points["value"].isna()]
+    layout: dict[str, Any] = {"height": 230, "showlegend": False, "yaxis_range": reach, "yaxis_hoverformat": "+.2f"}
+    if not len(numbers):
+        labels = {"tickvals": list(range(len(levels))), "ticktext": [safe(level, 14) for level in levels["level"]]}
+        hover = {"hovertext": levels["level"].map(safe), "hoverinfo": "text+y"}
+        bars = go.Bar(x=labels["tickvals"], y=levels["contribution"], **hover)
+        return figure([bars], safe(column, 40), **layout).update_xaxes(**labels, nticks=12)
+    line = go.Scatter(x=numbers["value"], y=numbers["contribution"], mode="lines+markers", marker_size=3, name="")
+    drawn = figure([line], safe(column, 40), xaxis_hoverformat="" if is_date else ",.6~r", **layout)
+    if not is_date and numbers["value"].min() > 0 and numbers["value"].max() > 100 * numbers["value"].min():
+        drawn.update_xaxes(type="log", dtick=1)
+    for gap in levels.itertuples():
+        label = {"text": safe(gap.level), "textposition": "end", "font": {"size": 11, "color": "#5b6472"}}
+        drawn.add_hline(gap.contribution, line={"dash": "dash", "color": GREY, "width": 1}, label=label)
+    return drawn
+
+
+def column_curves(table: pd.DataFrame) -> dict[str, go.Figure]:
+    """All on one scale, so that a steep curve is a strong column."""
+    low, high = min(table["contribution"].min(), 0), max(table["contribution"].max(), 0)
+    reach = [low - 0.1 * (high - low), high + 0.1 * (high - low)]
+    columns = table.sort_values("importance", ascending=False, kind="stable").groupby("column", sort=False)
+    return {f"column_{n}": column_curve(name, points, reach) for n, (name, points) in enumerate(columns)}
+
+
 def training_curves(history: pd.DataFrame) -> dict[str, go.Figure]:
     drawn = {}
     for place, (title, names) in enumerate(CURVES.items()):
@@ -154,9 +91,7 @@ def training_curves(history: pd.DataFrame) -> dict[str, go.Figure]:
             if n in history
         ]
         if traces:
-            drawn[f"training_{place}"] = figure(
-                traces, title, "epoch", height=300, yaxis_type="log" if place == 0 else None
-            )
+            drawn[f"training_{place}"] = figure(traces, title, "epoch", height=300, **(LOG_AXIS if place == 0 else {}))
     return drawn
 
 
@@ -189,8 +124,8 @@ def distribution(column: str, shares: pd.DataFrame) -> go.Figure:
 
 def draw_run(run: Run) -> dict[str, go.Figure]:
     drawn = training_curves(run.table("training"))
-    if len(run.table("profiles")):
-        drawn["hierarchy"] = hierarchy(run.table("profiles"), run.table("motifs"))
+    if len(run.table("profiles")) and (flows := hierarchy(run.table("profiles"), run.table("motifs"))):
+        drawn["hierarchy"] = flows
     if len(run.table("motifs")):
         drawn["affinity"] = affinity(run.table("motifs"), run.table("affinity"))
     if len(run.table("map")):
@@ -206,6 +141,8 @@ def draw_run(run: Run) -> dict[str, go.Figure]:
         drawn["tiers"] = tiers(block)
     if len(run.table("risk_curves")):
         drawn |= risk_curves(run.table("risk_curves"))
+    if len(run.table("column_curves")):
+        drawn |= column_curves(run.table("column_curves"))
     if len(run.table("synthesis")):
         drawn["synthesis"] = synthesis_gains(run.table("synthesis"))
         for place, (column, shares) in enumerate(run.table("distributions").groupby("column", sort=False)):

@@ -1,68 +1,50 @@
-"""A run's findings in plain sentences, by rule. Weak ones are called weak."""
+"""A run's findings beyond its kinds, in plain sentences, by rule. What chance could give gets no verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from hhsae_lightning.comparison.claims import judge
+from hhsae_lightning.comparison.verdicts import FEWEST_CASES
+from hhsae_lightning.report import kinds
+from hhsae_lightning.report.words import beside, count, percent
 from hhsae_lightning.storage.runs import Run
 
-STRONG_LIFT = 2.0
+STRONG_AUC = 0.7
+STRONG_ARI = 0.3
+FEWEST_FOR_ARI = 20  # among fewer cases, chance alone can pass STRONG_ARI
+
+Signs = dict[Hashable, int]
 
 
 class Finding(NamedTuple):
-    strength: str  # strong, weak or note
+    strength: str  # strong, which alone is green; clear; weak; loss; or note, which is no verdict
     text: str
 
 
-def about_modules(run: Run) -> Iterator[Finding]:
-    if "modules" not in run.tables:
-        return
-    modules, cohort = run.table("modules"), run.results["metrics"]["modules/cohort_rows"]
-    if not len(modules):
-        cause = "No motifs fire together in enough of its rows, and more than in other rows, to form one."
-        cause = "That is too few to look for a pattern." if cohort < 10 else cause
-        yield Finding("weak", f"No module was found. The cohort has {cohort:,} training rows. {cause}")
-        return
-    if not run.results["data"]["rows"]["test"]:
-        yield Finding("note", f"{len(modules)} module(s) were found. With no test rows, none could be checked.")
-        return
-    confirmed = modules[modules["confirmed"].astype(bool)]
-    for line in confirmed.sort_values("lift", ascending=False).itertuples():
-        text = (
-            f"Rows marked “{line.name}” (module {line.module}) are {line.lift:.1f} times as likely to be positive "
-            f"({line.lift_low:.1f} to {line.lift_high:.1f}; "
-            f"{line.test_positives:,} cases among {line.test_rows:,} test rows)."
-        )
-        yield (
-            Finding("strong", text)
-            if round(line.lift, 1) >= STRONG_LIFT
-            else Finding("weak", f"{text} That is real, but weak.")
-        )
-    if rest := sorted(set(modules["module"]) - set(confirmed["module"])):
-        names = ", ".join(map(str, rest))
-        yield Finding(
-            "weak", f"Not confirmed on test rows, so weak leads at best: module{'s' * (len(rest) > 1)} {names}."
-        )
-    if not len(run.table("affinity")):
-        yield Finding("note", "No two motifs ever fire together in the cohort.")
+def lead(run: Run) -> str:
+    """What a run says first: the unexplained cases, or that no kind was confirmed."""
+    return " ".join(kinds.lead(run)).strip()
 
 
-def about_risk(run: Run) -> Iterator[Finding]:
-    if not len(table := run.table("risk")):
+def about_risk(run: Run, signs: Signs) -> Iterator[Finding]:
+    if "risk" not in signs:
         return
-    ours, boosted = table.iloc[0], table.iloc[1]
-    if ours["auc_low"] <= 0.5:
-        yield Finding("weak", f"The risk score is weak: its AUC of {ours['auc']:.3f} cannot be told from chance.")
+    ours, boosted = run.table("risk").iloc[0], run.table("risk").iloc[1]
+    auc = f"{beside(ours['auc'], STRONG_AUC, 3)} ({ours['auc_low']:.3f} to {ours['auc_high']:.3f})"
+    meaning = "AUC is the chance that it ranks a case above another row, and 0.5 is a guess."
+    if not signs["risk"]:
+        yield Finding("note", f"The risk score cannot be told from chance: its AUC is {auc}. {meaning}")
         return
-    verdict = "above" if boosted["gap_low"] > 0 else "below" if boosted["gap_high"] < 0 else "within noise of"
+    rank = {1: "above", -1: "below", 0: "not clearly different from"}[signs["boosted"]]
     top = run.table("alert_budget").iloc[1]
     text = (
-        f"The risk score reaches AUC {ours['auc']:.3f}, {verdict} LightGBM's {boosted['auc']:.3f}. "
-        f"The top {top['share']:.0%} of rows holds {top['recall']:.0%} of the cases."
+        f"The risk score reaches AUC {auc}, {rank} the {boosted['auc']:.3f} of LightGBM, a standard model. {meaning} "
+        f"The riskiest {percent(top['share'])} of rows hold {percent(top['recall'])} of the cases."
     )
-    yield Finding("strong", text) if ours["auc"] >= 0.7 else Finding("weak", f"{text} That is a weak signal.")
+    yield Finding("weak" if ours["auc"] < STRONG_AUC else "clear" if signs["boosted"] < 0 else "strong", text)
 
 
-def about_tiers(run: Run) -> Iterator[Finding]:
+def about_tiers(run: Run, signs: Signs) -> Iterator[Finding]:
     if not len(table := run.table("contrasts")):
         return
     lines = table[table["evaluated_on"] == "test"].drop_duplicates("contrast").set_index("contrast")
@@ -70,57 +52,61 @@ def about_tiers(run: Run) -> Iterator[Finding]:
         ("synergy_gain", "Adding atoms to the context", "the context alone"),
         ("gain_over_raw", "Using context and atoms", "the raw columns"),
     ):
-        if name in lines.index:
+        if name in signs:
             line = lines.loc[name]
             change = f"{line['value']:+.3f} ({line['low']:+.3f} to {line['high']:+.3f})"
-            text = f"{subject} changes AUC by {change} against {base}"
-            if line["low"] > 0:
-                yield Finding("strong", f"{text}.")
-            else:
-                yield (
-                    Finding("weak", f"{text}: a loss.")
-                    if line["high"] < 0
-                    else Finding("note", f"{text}: within noise.")
-                )
+            strength, end = {1: ("clear", ""), -1: ("loss", ": a loss"), 0: ("note", ": not clear")}[signs[name]]
+            yield Finding(strength, f"{subject} changes AUC by {change} against {base}{end}.")
 
 
-def about_subtypes(run: Run) -> Iterator[Finding]:
+def about_subtypes(run: Run, signs: Signs) -> Iterator[Finding]:
     if len(table := run.table("subtypes")):
         ari = table.set_index("features")["ari"]
-        text = (
-            f"Clusters of motifs agree with the hidden column at ARI {ari['motifs']:.2f}, and the modules at "
-            f"{ari['modules']:.2f}, beside {ari['raw']:.2f} for raw features and {ari['pca']:.2f} for PCA."
-        )
-        strong = max(ari["motifs"], ari["modules"]) >= 0.3
-        yield (
-            Finding("strong", text) if strong else Finding("weak", f"{text} That is weak: 0 is chance, and 1 a match.")
-        )
+        names = {"modules": "the kinds", "motifs": "clusters of motifs", "raw": "clusters of the raw columns"}
+        scores = ", ".join(f"{beside(ari[key], STRONG_ARI, 2)} for {name}" for key, name in names.items() if key in ari)
+        text = f"Agreement with the hidden column (ARI: 0 is chance, 1 a match) is {scores}."
+        enough = run.results["data"]["positives"]["test"] >= FEWEST_FOR_ARI
+        yield Finding("strong" if enough and ari.filter(["modules", "motifs"]).max() >= STRONG_ARI else "note", text)
     elif "subtypes" in run.results["statements"]:
         yield Finding("note", run.results["statements"]["subtypes"])
 
 
-def about_synthesis(run: Run) -> Iterator[Finding]:
-    if len(table := run.table("synthesis")):
-        tried = table[(table["dose"] == "fixed") & (table["generator"] != "none")]
-        for strength, verb, lines in (
-            ("strong", "raise", tried["delta_low"] > 0),
-            ("weak", "lower", tried["delta_high"] < 0),
-        ):
-            names = [
-                f"{line.generator} for {line.classifier} ({line.delta_relative:+.0%})"
-                for line in tried[lines].itertuples()
-            ]
-            if names:
-                yield Finding(strength, f"Added cases clearly {verb} AUPRC: {', '.join(names)}.")
-        if not (tried["delta_low"] > 0).any():
-            yield Finding("weak", "No generator raises AUPRC by more than the sampling noise of the test rows.")
+def about_synthesis(run: Run, signs: Signs) -> Iterator[Finding]:
+    lines = [line for line in run.table("synthesis").itertuples() if line.dose == "fixed"]
+    tried = [(signs[key], line) for line in lines if (key := (line.generator, line.classifier)) in signs]
+    for sign, strength, verb in ((1, "strong", "raise"), (-1, "loss", "lower")):
+        if names := [f"{x.generator} for {x.classifier} ({x.delta_relative:+.0%})" for own, x in tried if own == sign]:
+            text = f"Synthetic cases {verb} a classifier's average precision (AUPRC): {', '.join(names)}."
+            yield Finding(strength, text)
+    if tried and not any(sign > 0 for sign, _ in tried):
+        yield Finding("note", "No synthetic cases clearly raise a classifier's average precision (AUPRC).")
+
+
+def about_test_rows(run: Run) -> Iterator[Finding]:
+    data = run.results["data"]
+    if not data["rows"]["test"]:
+        yield Finding("note", "This is a final model with no test rows, so no score is measured on unseen rows.")
+    elif data["positives"]["test"] < FEWEST_CASES:
+        held = f"The test rows hold {count(data['positives']['test'], 'case')}"
+        yield Finding("note", f"{held}: too few for a verdict on any score. That takes {FEWEST_CASES}.")
 
 
 def findings(run: Run) -> list[Finding]:
-    topics = (about_modules, about_risk, about_tiers, about_subtypes, about_synthesis)
-    found = [finding for topic in topics for finding in topic(run)]
-    if not run.results["data"]["rows"]["test"]:
-        found.append(
-            Finding("note", "This is a final model with no test rows, so nothing here is measured on unseen rows.")
-        )
-    return found or [Finding("note", "The model was trained and saved. No stage that makes findings was run.")]
+    """Those for every reader. Where kinds were looked for and none was confirmed, nothing is called strong."""
+    signs = judge(run)
+    topics = (about_risk, about_subtypes, about_synthesis)
+    found = [*about_test_rows(run), *(finding for topic in topics for finding in topic(run, signs))]
+    if "modules" in run.tables and not kinds.confirmed(kinds.described(run)):
+        return [Finding("clear" if strength == "strong" else strength, text) for strength, text in found]
+    return found
+
+
+def tier_findings(run: Run) -> list[Finding]:
+    """Those for researchers, which stand where the tiers are explained."""
+    return list(about_tiers(run, judge(run)))
+
+
+def verdicts(run: Run) -> list[str]:
+    """Every claim on the run's report that something is real."""
+    real = [kind["name"] for kind in kinds.confirmed(kinds.described(run))]
+    return real + [text for strength, text in (*findings(run), *tier_findings(run)) if strength != "note"]

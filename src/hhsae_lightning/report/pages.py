@@ -11,25 +11,35 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
+from hhsae_lightning.comparison.measures import held_out_cases
 from hhsae_lightning.comparison.study import Study
-from hhsae_lightning.report import published, tables
+from hhsae_lightning.report import findings, kinds, published, sweep_tables, tables, words
 from hhsae_lightning.report.figures import draw_run
-from hhsae_lightning.report.findings import findings
 from hhsae_lightning.report.style import colour
 from hhsae_lightning.report.sweep_figures import draw_study
 from hhsae_lightning.storage.runs import REPORT, Run
 
 
 def render(template: str, **context: object) -> str:
-    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    pages.filters |= {"plain": lambda figure: json.loads(figure.to_json()), "number": tables.number}
-    return pages.get_template(template).render(plotly=get_plotlyjs(), tables=tables, colour=colour, **context)
+    """A template extends page.html, takes its parts from parts.html, and has the functions of `words` as filters."""
+    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {name: getattr(words, name) for name in ("number", "percent", "beside", "p_value", "listed")}
+    pages.filters |= {"counted": words.count, "plain": lambda figure: json.loads(figure.to_json())}
+    pages.globals |= {"tables": tables, "colour": colour, "FEATURES": words.FEATURES}
+    return pages.get_template(template).render(plotly=get_plotlyjs(), **context)
 
 
 def render_report(run: Run, figures: dict[str, Figure] | None = None) -> str:
-    config = yaml.safe_dump(run.results["config"], sort_keys=False, allow_unicode=True)
-    drawn = draw_run(run) if figures is None else figures
-    return render("report.html", run=run, results=run.results, findings=findings(run), figures=drawn, config=config)
+    return render(
+        "report.html",
+        run=run,
+        results=run.results,
+        kinds=kinds,
+        findings=findings,
+        held_out=held_out_cases(run),
+        figures=draw_run(run) if figures is None else figures,
+        config=yaml.safe_dump(run.results["config"], sort_keys=False, allow_unicode=True),
+    )
 
 
 def render_dashboard(studies: list[Study], failed: pd.DataFrame, folder: Path) -> str:
@@ -37,4 +47,4 @@ def render_dashboard(studies: list[Study], failed: pd.DataFrame, folder: Path) -
     reports = (run.folder / REPORT for study in studies for run in study.runs)
     links = {path.parent: quote(Path(os.path.relpath(path, folder)).as_posix()) for path in reports if path.exists()}
     drawn = [(study, draw_study(study)) for study in studies]
-    return render("dashboard.html", studies=drawn, failed=failed, links=links, published=published)
+    return render("dashboard.html", studies=drawn, failed=failed, links=links, sweep=sweep_tables, published=published)

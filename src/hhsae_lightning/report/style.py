@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-COLOURS = ["#2563eb", "#e8710a", "#0d9488", "#c026d3", "#ca8a04", "#dc2626", "#7c3aed", "#4d7c0f", "#0891b2", "#92400e"]
+from hhsae_lightning.report.words import shortened
+
+# No green: on these pages that is a verdict.
+COLOURS = ["#2563eb", "#e8710a", "#7c3aed", "#0ea5e9", "#db2777", "#ca8a04", "#92400e", "#1e3a8a", "#dc2626", "#c026d3"]
 GREY, GRID = "#9ca3af", "#eceef1"
 
 
@@ -21,12 +24,13 @@ def faded(hex_colour: str, opacity: float) -> str:
 
 def safe(text: Any, most: int = 60) -> str:
     """Plotly reads tags and `%{...}` in labels, so they are escaped."""
-    words = str(text)
-    return html.escape(words if len(words) <= most else words[: most - 1] + "…", quote=False).replace("%{", "% {")
+    return html.escape(shortened(text, most), quote=False).replace("%{", "% {")
 
 
 def figure(traces: list[Any], title: str = "", x: str = "", y: str = "", height: int = 340, **layout: Any) -> go.Figure:
-    axis = {"gridcolor": GRID, "zerolinecolor": "#d1d5db", "automargin": True}
+    # Plotly would write 0.786 as 786m.
+    digits = {"exponentformat": "none", "hoverformat": ",.4~r"}
+    axis = {"gridcolor": GRID, "zerolinecolor": "#d1d5db", "automargin": True, **digits}
     made = go.Figure(traces).update_layout(
         template="none",
         title={"text": title, "x": 0, "xref": "container", "font": {"size": 14}, "pad": {"l": 4}},

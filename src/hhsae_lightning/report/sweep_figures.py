@@ -4,15 +4,30 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from hhsae_lightning.comparison.study import Study
+from hhsae_lightning.comparison.variants import natural
 from hhsae_lightning.report.figures import synthesis_gains
 from hhsae_lightning.report.style import COLOURS, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
 
-HEADLINE_METRICS = [
-    "val/auc", "test/auc/all", "test/auc/atoms", "test/auc/motifs", "test/synergy_gain", "test/risk_auc",
-    "modules/confirmed", "subtypes/ari/modules", "val/fidelity",
-]  # fmt: skip
-OVERLAID = ["train/fidelity", "val/rare_mse", "train/logic_loss", "train/atoms_dead"]
+HEADLINE_METRICS = {
+    "modules/confirmed": "Kinds confirmed",
+    "modules/unexplained": "Cases in no kind",
+    "subtypes/ari/modules": "Kinds' ARI",
+    "test/risk_auc": "Risk score's AUC",
+    "test/risk_auprc": "Risk score's AUPRC",
+    "test/auc/all": "AUC on all tiers",
+    "test/auc/atoms": "AUC on atoms",
+    "test/auc/motifs": "AUC on motifs",
+    "test/synergy_gain": "AUC that atoms add to the context",
+    "val/auc": "AUC on all tiers, validation rows",
+    "val/fidelity": "Reconstruction error, validation rows",
+}
+OVERLAID = {
+    "train/fidelity": "Reconstruction error",
+    "val/rare_mse": "Reconstruction error of validation cases",
+    "train/logic_loss": "Motifs' error in rebuilding the atoms",
+    "train/atoms_dead": "Share of atoms never used",
+}
 
 
 def gains(block: pd.DataFrame) -> go.Figure:
@@ -26,30 +41,21 @@ def gains(block: pd.DataFrame) -> go.Figure:
 
 def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
     """A dot per run, and a bar at their mean."""
-    order = (
-        pd.to_numeric(runs[setting], errors="coerce").argsort()
-        if runs[setting].str.match(r"[\d.]").all()
-        else slice(None)
-    )
-    runs = runs.iloc[order]
+    order = list(dict.fromkeys(runs[setting])) if setting == "ablation" else sorted(set(runs[setting]), key=natural)
     labels = runs[setting].map(safe)
-    means = runs[metric].groupby(labels, sort=False).mean()
+    means = runs[metric].astype(float).groupby(labels, sort=False).mean()
     hover = [f"{safe(variant, 200)}, seed {seed}" for variant, seed in zip(runs["variant"], runs["seed"], strict=True)]
+    dot = {"color": COLOURS[0], "size": 8, "opacity": 0.6}
     bar = {"symbol": "line-ew", "size": 26, "line": {"width": 2, "color": "#111827"}}
     traces = [
-        go.Scatter(
-            x=labels,
-            y=runs[metric],
-            mode="markers",
-            hovertext=hover,
-            marker={"color": COLOURS[0], "size": 8, "opacity": 0.6},
-            name="run",
-        ),
+        go.Scatter(x=labels, y=runs[metric], mode="markers", hovertext=hover, marker=dot, name="run"),
         go.Scatter(x=means.index, y=means, mode="markers", marker=bar, name="mean"),
     ]
-    drawn = figure(traces, metric, safe(setting), height=260, showlegend=False, xaxis_type="category")
+    drawn = figure(traces, HEADLINE_METRICS[metric], safe(setting), height=260, showlegend=False)
+    drawn.update_xaxes(type="category", categoryarray=list(map(safe, order)))
     # An axis that hugs the dots would make a gap of 0.0001 look large.
-    return drawn.update_yaxes(autorangeoptions_include=[means.mean() - 0.01, means.mean() + 0.01])
+    reach = [0, 1] if metric.startswith("modules/") else [means.mean() - 0.01, means.mean() + 0.01]
+    return drawn.update_yaxes(autorangeoptions_include=reach)
 
 
 def draw_study(study: Study) -> dict[str, go.Figure]:
@@ -63,7 +69,7 @@ def draw_study(study: Study) -> dict[str, go.Figure]:
             go.Scatter(x=c["epoch"], y=c[name], name=safe(v), mode="lines")
             for v, c in curves.groupby("variant", sort=False)
         ]
-        drawn[f"curve_{name}"] = figure(traces, name, "epoch", showlegend=True)
+        drawn[f"curve_{name}"] = figure(traces, OVERLAID[name], "epoch", showlegend=True)
     for setting in study.settings:
         drawn |= {f"against_{setting}_{m}": against(runs, setting, m) for m in HEADLINE_METRICS if m in runs}
     return drawn

@@ -4,13 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from hhsae_lightning.comparison.study import Study
-from hhsae_lightning.report import published
+from hhsae_lightning.comparison.verdicts import FEWEST_CASES
+from hhsae_lightning.report import kinds
+from hhsae_lightning.report.words import beside, count, number, p_value, percent, shortened, span
 from hhsae_lightning.storage.runs import Run
 
-
-def number(value: Any, form: str = ".3f") -> str:
-    return "" if pd.isna(value) else format(value, form)
+SCREEN_KINDS = 8
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -21,11 +20,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def spans(table: pd.DataFrame, value: str, low: str, high: str, form: str = "+.3f") -> list[str]:
-    """Such as "+0.017 [-0.002, +0.035]"."""
-    return [
-        number(v, form) + ("" if pd.isna(lo) else f" [{lo:{form}}, {hi:{form}}]")
-        for v, lo, hi in zip(table[value], table[low], table[high], strict=True)
-    ]
+    return [span(*line, form) for line in zip(table[value], table[low], table[high], strict=True)]
 
 
 def numbers(column: pd.Series, form: str = ".3f") -> list[str]:
@@ -56,34 +51,40 @@ def tiers(block: pd.DataFrame) -> pd.DataFrame:
 
 def contrasts(table: pd.DataFrame) -> pd.DataFrame:
     names = {
-        "synergy_gain": "synergy gain: context+atoms - context",
-        "denoising_delta": "denoising delta: denoised_atoms - atoms",
-        "gain_over_raw": "context+atoms - raw",
+        "synergy_gain": "context+atoms against context (the paper's synergy gain)",
+        "denoising_delta": "denoised_atoms against atoms (its denoising delta)",
+        "gain_over_raw": "context+atoms against raw",
     }
     table = table[table["evaluated_on"] == "test"]
     shown = varying(table, ["probe", "fit_on"]).assign(**{"AUC difference [95%]": spans(table, "value", "low", "high")})
     return pd.concat([table["contrast"].map(names), shown], axis=1)
 
 
-def modules(table: pd.DataFrame) -> pd.DataFrame:
-    columns = {
-        "test cases / rows": [f"{a} / {b}" for a, b in zip(table["test_positives"], table["test_rows"], strict=True)],
-        "lift [95%]": spans(table, "lift", "lift_low", "lift_high", ".1f"),
-        "confirmed": table["confirmed"].astype(object).map({True: "yes", False: "no"}).fillna(""),
-    }
-    return table[["module", "name"]].assign(**columns)
-
-
 def table4(table: pd.DataFrame) -> pd.DataFrame:
-    forms = {
-        "atom_count": ".1f",
-        "entropy": ".2f",
-        "intensity": ".3f",
-        "share": ".0%",
-        "p_adjusted": ".2g",
-        "stability": ".2f",
+    columns = {
+        "motifs": numbers(table["size"], ".0f"),
+        "atoms per motif": numbers(table["atom_count"], ".1f"),
+        "entropy": numbers(table["entropy"], ".2f"),
+        "intensity": numbers(table["intensity"]),
+        "share of the training cohort": list(map(percent, table["share"])),
+        "adjusted p": [p_value(p, kinds.CONFIRMED_BELOW) for p in table["p_adjusted"]],
     }
-    return table[["module", "role", "size"]].assign(**{name: numbers(table[name], f) for name, f in forms.items()})
+    return table[["module", "role"]].rename(columns={"module": "kind"}).assign(**columns)
+
+
+def subtypes(table: pd.DataFrame) -> pd.DataFrame:
+    groups = {"modules": "the kinds", "motifs": "motif clusters", "raw": "raw-column clusters", "pca": "PCA clusters"}
+    names = {"ari": "ARI", "nmi": "NMI", "f1": "F1", "rule_f1": "rule F1", "precision": "precision"}
+    columns = {title: numbers(table[name], ".2f") for name, title in names.items() if name in table}
+    return pd.DataFrame({"groups": table["features"].replace(groups).tolist(), **columns})
+
+
+def columns(run: Run) -> pd.DataFrame:
+    """A column's range is two rows' cells, so it goes when single rows do."""
+    table = run.table("columns")
+    if run.results["config"]["report"]["rows"] or "reading" not in table:
+        return table
+    return table.assign(reading=table["reading"].str.replace(r"^.+? to [^,]+(, )?", "", regex=True))
 
 
 def risk(table: pd.DataFrame) -> pd.DataFrame:
@@ -91,7 +92,7 @@ def risk(table: pd.DataFrame) -> pd.DataFrame:
         "AUC [95%]": spans(table, "auc", "auc_low", "auc_high", ".3f"),
         "AUPRC": numbers(table["auprc"]),
         "calibration error": numbers(table["calibration_error"], ".4f"),
-        "ours minus this [95%]": ["", *spans(table, "auc_gap", "gap_low", "gap_high")[1:]],
+        "our AUC less this [95%]": ["", *spans(table, "auc_gap", "gap_low", "gap_high")[1:]],
     }
     return table[["model"]].assign(**columns)
 
@@ -111,6 +112,7 @@ def fidelity(table: pd.DataFrame) -> pd.DataFrame:
         "column_shapes": ("column shapes", ".2f"),
         "correlation_error": ("correlation error", ".3f"),
         "detection_auc": ("detection AUC", ".2f"),
+        "broken_relations": ("break a relation", ".1%"),
         "exact_copies": ("copies", ",.0f"),
         "closest_distance": ("closest row", ".2f"),
         "closest_distance_real": ("same, real rows", ".2f"),
@@ -121,41 +123,51 @@ def fidelity(table: pd.DataFrame) -> pd.DataFrame:
     return table[["generator"]].assign(**shown)
 
 
+def kinds_on_screen(run: Run) -> pd.DataFrame:
+    lines = [
+        {
+            "kind": kind["module"],
+            "name": shortened(kind["name"], 56),
+            f"{kinds.case_word(run)}s": number(kind["test_positives"] if kind["measured"] else None, ",.0f"),
+            "precision": percent(kind.get("precision")),
+            "lift": beside(kind["lift"], kinds.STRONG_LIFT, 1) if kind["measured"] else "",
+            "verdict": "new, " * (kind["status"] == "new") + kind["verdict"].label,
+        }
+        for kind in kinds.described(run)
+    ]
+    if len(lines) > SCREEN_KINDS:
+        more = {"name": f"and {len(lines) - SCREEN_KINDS + 1} more, in the report"}
+        lines[SCREEN_KINDS - 1 :] = [dict.fromkeys(lines[0], "") | more]
+    return pd.DataFrame(lines)
+
+
+def gains_on_screen(table: pd.DataFrame) -> pd.DataFrame:
+    table = table[(table["dose"] == "fixed") & (table["generator"] != "none")]
+    gains = table.assign(gain=spans(table, "delta_auprc", "delta_low", "delta_high"))
+    return gains.pivot_table("gain", "generator", "classifier", "first", sort=False).reset_index()
+
+
+def tiers_on_screen(table: pd.DataFrame) -> pd.DataFrame:
+    """The main probe, with a column for each way of fitting and judging it."""
+    table = table[table["probe"] == table["probe"].iloc[0]]
+    table = table.assign(
+        AUC=spans(table, "auc", "auc_low", "auc_high", ".3f"),
+        rows=table["evaluated_on"] + table["fit_on"].map({"train": "", "test_cv": ", cross-validated"}),
+    )
+    return table.pivot_table("AUC", "features", "rows", "first", sort=False).fillna("").reset_index()
+
+
 def headline(run: Run) -> dict[str, pd.DataFrame]:
-    """What a run ends with in the terminal; Table 1 comes last."""
-    titles = {"modules": "Modules", "risk": "Risk score", "synthesis": "Table 3: added synthetic cases"}
-    makers = {"modules": modules, "risk": risk, "synthesis": synthesis}
-    shown = {titles[name]: make(run.table(name)) for name, make in makers.items() if len(run.table(name))}
-    shown["Agreement with the hidden column"] = as_text(run.table("subtypes"))
-    if len(run.table("contrasts")):
-        shown["Contrasts on test rows"] = contrasts(run.table("contrasts"))
-    blocks = reversed(protocols(run.table("tiers")).items())
-    return shown | {f"Table 1: {title}": tiers(block) for title, block in blocks}
-
-
-def sweep_tiers(study: Study, block: pd.DataFrame) -> pd.DataFrame:
-    columns = {
-        "AUC": numbers(block["auc"]),
-        "sd over seeds": numbers(block["auc_sd"]),
-        "gain [95%]": spans(block, "gain", "gain_low", "gain_high"),
-        "gain over": block["gain_over"].str.replace(r" \(\w+\)", "", regex=True),
-    }
-    if paper := study.runs[0].results["config"]["paper"]:
-        ablation = {v: run.results["choices"]["ablation"] for v, run in zip(study.variants, study.runs, strict=True)}
-        theirs = published.TABLE_1.set_index(["ablation", "features"])[paper]
-        keys = zip(block["variant"].map(ablation), block["features"], strict=True)
-        columns["published AUC (paper, real data)"] = [number(theirs.get(key), ".4f") for key in keys]
-    shown = block[["variant", "features", "probe", "seeds"]].assign(**columns)
-    return shown.loc[:, (shown != "").any()]
-
-
-def sweep_headline(study: Study) -> pd.DataFrame:
-    for block in protocols(study.tables["table1"]).values():
-        return sweep_tiers(study, block[block["probe"] == block["probe"].iloc[0]])
-    return pd.DataFrame()
-
-
-def differences(table: pd.DataFrame) -> pd.DataFrame:
-    shown = pd.concat([table[["variant", "features"]], varying(table, ["probe", "fit_on"]), table["seeds"]], axis=1)
-    columns = {"AUC difference [95%]": spans(table, "auc_gap", "gap_low", "gap_high")}
-    return shown.assign(**columns, verdict=table["clear"].map({True: "clear", False: "within noise"}))
+    """What a run ends with in the terminal, by title. It fits a screen: the kinds, and what the run was made for."""
+    shown = {"Kinds, on held-out rows": kinds_on_screen(run)}
+    if len(run.table("synthesis")):
+        shown["AUPRC gained by adding synthetic cases [95%]"] = gains_on_screen(run.table("synthesis"))
+    elif len(run.table("subtypes")):
+        shown["Agreement with the hidden column"] = subtypes(run.table("subtypes"))
+    elif len(run.table("tiers")) and (run.results["config"]["paper"] or not len(run.table("risk"))):
+        shown["What each tier knows (the paper's Table 1): AUC [95%]"] = tiers_on_screen(run.table("tiers"))
+    if len(run.table("risk")):
+        cases = run.results["data"]["positives"]["test"]
+        doubt = f" with {count(cases, 'case')}: too few for a verdict" * (cases < FEWEST_CASES)
+        shown[f"Risk score, on test rows{doubt}"] = risk(run.table("risk"))
+    return {title: table for title, table in shown.items() if len(table)}

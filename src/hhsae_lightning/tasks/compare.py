@@ -1,19 +1,23 @@
 """`task=compare`: one dashboard, with CSV, Markdown and LaTeX tables, from a folder of runs."""
 
 import html
+import textwrap
 from pathlib import Path
 
 import pandas as pd
 from tabulate import tabulate
 
-from hhsae_lightning.comparison.study import Study, by_data
+from hhsae_lightning.comparison.study import TABLES, studies
+from hhsae_lightning.comparison.variants import natural
 from hhsae_lightning.data.writing import write_table, write_text
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.report import tables
+from hhsae_lightning.report import sweep_tables, tables
 from hhsae_lightning.report.pages import render_dashboard
-from hhsae_lightning.storage.runs import JOB, RESULTS, find_runs
+from hhsae_lightning.storage.runs import JOB, RESULTS, find_runs, read_json
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.job import Job
+
+SCREEN_FINDINGS = 4
 
 
 def export(folder: Path, name: str, table: pd.DataFrame) -> None:
@@ -26,20 +30,36 @@ def export(folder: Path, name: str, table: pd.DataFrame) -> None:
         )
 
 
+def job_settings(folder: Path) -> str:
+    """What set a job apart in its sweep, or else all that was typed for it."""
+    try:
+        job = read_json(folder / JOB)
+    except UserError:
+        return ""
+    return job["name"] if "=" in job.get("name", "") else " ".join(job.get("overrides", []))
+
+
 def write_dashboard(root: Path, folder: Path) -> int:
     """Compare the runs below `root`, write to `folder`, and return how many runs failed."""
     runs, failed = find_runs(root)
     if not runs and not len(failed):
         return 0
-    studies = [Study(name, group) for name, group in by_data(runs).items()]
-    for name in ("table1", "differences", "table3", "runs"):
-        parts = {study.name: study.tables[name] for study in studies if len(study.tables[name])}
-        if parts:
+    failed.insert(0, "settings", [job_settings(root / name) for name in failed["folder"]])
+    failed = failed.iloc[sorted(range(len(failed)), key=lambda line: natural(failed["settings"].iloc[line]))]
+    compared = studies(runs)
+    for name in TABLES:
+        if parts := {study.name: study.tables[name] for study in compared if len(study.tables[name])}:
             export(folder / "comparison", name, pd.concat(parts, names=["data"]).reset_index(level=0))
-    write_text(folder / "dashboard.html", render_dashboard(studies, failed, folder))
-    for study in studies:
-        terminal.show(f"Table 1 of {study.name}, mean over seeds", tables.sweep_headline(study))
-    terminal.show("Failed runs", failed)
+        else:  # an earlier comparison may have left one
+            for ending in ("csv", "md", "tex"):
+                (folder / "comparison" / f"{name}.{ending}").unlink(missing_ok=True)
+    write_text(folder / "dashboard.html", render_dashboard(compared, failed, folder))
+    for study in compared:
+        for title, table in sweep_tables.headline(study).items():
+            terminal.show(title, table)
+        for finding in sweep_tables.difference_findings(study)[:SCREEN_FINDINGS] + sweep_tables.best_findings(study):
+            print(textwrap.fill(finding.text, 120, max_lines=2, placeholder=" ... (more on the dashboard)"))
+    terminal.show("Failed runs", failed[["settings", "cause"]])
     print(f"\nDashboard: {folder / 'dashboard.html'}")
     return len(failed)
 

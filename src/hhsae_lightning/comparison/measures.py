@@ -1,0 +1,69 @@
+"""The figures by which runs are compared. Higher is better in each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hhsae_lightning.comparison.verdicts import Z_95
+from hhsae_lightning.storage.runs import Run
+
+
+class Key(NamedTuple):
+    """What is measured, and for an AUC, of which scores."""
+
+    measure: str  # auc; coverage or precision of the confirmed kinds; or ari, against a hidden column
+    features: str
+    probe: str = ""
+    fit_on: str = ""
+    evaluated_on: str = "test"
+
+    @property
+    def is_main(self) -> bool:
+        """About what a user takes away, and not about one tier."""
+        return self.features == "modules" or (self.features in ("risk", "all") and self.fit_on == "train")
+
+
+class Figure(NamedTuple):
+    value: float
+    variance: float  # from the luck of the held-out rows
+    cases: int  # held out
+
+
+RISK = Key("auc", "risk", "score", "train")
+
+
+def share(value: float, of: int, cases: int) -> Figure:
+    """A binomial variance, which stays above zero at either end."""
+    return Figure(value, (abs(value * (1 - value)) + 1 / of) / of, cases)
+
+
+def held_out_cases(run: Run) -> int:
+    """Those on which the kinds were measured."""
+    return int(run.results["metrics"].get("modules/cases") or run.results["data"]["positives"]["test"])
+
+
+def confirmed_counts(run: Run) -> tuple[int, int]:
+    """The held-out cases, and all held-out rows, that are in a confirmed kind."""
+    kinds = run.table("modules")
+    if not len(kinds):
+        return 0, 0
+    confirmed = kinds[kinds["confirmed"].isin([True])]
+    return int(confirmed["test_positives"].sum()), int(confirmed["test_rows"].sum())
+
+
+def figures(run: Run) -> dict[Key, Figure]:
+    found, tested = {}, run.results["data"]["positives"]["test"]
+    if "modules" in run.tables and (cases := held_out_cases(run)):
+        held, rows = confirmed_counts(run)
+        found[Key("coverage", "modules")] = share(held / cases, cases, cases)
+        if rows:
+            found[Key("precision", "modules")] = share(held / rows, rows, cases)
+    for features in ("modules", "motifs") if tested else ():
+        if (ari := run.results["metrics"].get(f"subtypes/ari/{features}")) is not None:
+            found[Key("ari", features)] = share(ari, tested, tested)
+    for line in run.table("risk").head(1).itertuples():
+        found[RISK] = Figure(line.auc, ((line.auc_high - line.auc_low) / (2 * Z_95)) ** 2, tested)
+    for line in run.table("tiers").itertuples():
+        key = Key("auc", line.features, line.probe, line.fit_on, line.evaluated_on)
+        found[key] = Figure(line.auc, line.auc_sd**2, tested)
+    return {key: figure for key, figure in found.items() if np.isfinite(figure.value)}

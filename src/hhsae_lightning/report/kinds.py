@@ -1,0 +1,170 @@
+"""The kinds of a run as its reader meets them: each with a verdict, by rule, and with its rows."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from hhsae_lightning.comparison.measures import held_out_cases
+from hhsae_lightning.comparison.verdicts import FEWEST_CASES
+from hhsae_lightning.data.writing import for_spreadsheets
+from hhsae_lightning.report.words import beside, count, p_value
+from hhsae_lightning.storage.runs import Run
+
+CONFIRMED_BELOW = 0.01
+STRONG_LIFT = 2.0
+STABLE = 0.6
+SHOWN_ROWS = 10
+MOST_EMBEDDED = 100_000  # rows, over all of a page's downloads
+# What a run folder of format 1 lacks.
+LATER_COLUMNS = {"rule": None, "rule_precision": None, "rule_coverage": None, "held_out": True, "status": None}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    strength: str  # strong, weak, or note for no verdict
+    label: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some of the table `members`, the riskiest first."""
+
+    total: int
+    shown: pd.DataFrame
+    embedded: int
+    csv: str
+
+
+def confirmation(run: Run) -> str:
+    """How the kinds were checked: test, cross_fit, too_few or none."""
+    stated = run.results["statements"].get("confirmation", "test" if run.results["data"]["rows"]["test"] else "none")
+    return "too_few" if stated != "none" and held_out_cases(run) < FEWEST_CASES else stated
+
+
+def cohort(run: Run) -> str | None:
+    """The condition that the kinds are kinds of, where that is not the label."""
+    return run.results["config"]["discovery"]["cohort"]
+
+
+def case_word(run: Run) -> str:
+    """What the kinds' figures count. Format 1 counted cases even with a cohort."""
+    return "cohort row" if cohort(run) and "modules/cases" in run.results["metrics"] else "case"
+
+
+def verdict(kind: dict[str, Any], checked: str) -> Verdict:
+    if kind["status"] == "gone":
+        return Verdict("note", "gone", "The earlier model had this kind, and it was not found again.")
+    if checked == "none":
+        return Verdict("note", "not checked", "No rows were held out to check it on.")
+    if not kind["held_out"]:
+        reason = "It was edited, and its figures are not held out: they come from rows that shaped it, and may flatter."
+        return Verdict("note", "not held out", reason)
+    if checked == "too_few":
+        return Verdict("note", "too few cases", "There are too few cases to tell whether it is real.")
+    p = p_value(kind["p_adjusted"], CONFIRMED_BELOW)
+    test = f" (p {p if p.startswith('<') else '= ' + p})" if p else ""
+    if not kind["confirmed"]:
+        return Verdict("note", "not confirmed", f"Chance could give this on the held-out rows{test}.")
+    stability = "" if pd.isna(kind["stability"]) else beside(kind["stability"], STABLE, 2)
+    if stability and kind["stability"] < STABLE:
+        return Verdict("weak", "unstable", f"Confirmed{test}, but its borders move: stability {stability}.")
+    reason = f"Confirmed{test}" + (f", with stability {stability}." if stability else ". Stability was not measured.")
+    if kind["lift"] < STRONG_LIFT:
+        return Verdict("weak", "weak", f"{reason} It is real, but its lift is under {STRONG_LIFT:g}.")
+    return Verdict("strong", "strong", reason)
+
+
+def described(run: Run) -> list[dict[str, Any]]:
+    """The lines of `modules`, each with a `verdict`. New kinds come first, then confirmed ones, the largest first."""
+    checked, cases, kinds = confirmation(run), held_out_cases(run), []
+    for line in run.table("modules").to_dict("records"):
+        kind = LATER_COLUMNS | {"stability": None, "confirmed": False} | {k: v for k, v in line.items() if pd.notna(v)}
+        kind = dict.fromkeys(line) | kind
+        kind["measured"] = bool(kind["test_rows"])
+        if kind["measured"]:
+            kind.setdefault("precision", kind["test_positives"] / kind["test_rows"])
+            kind.setdefault("coverage", kind["test_positives"] / max(cases, 1))
+        kinds.append(kind | {"verdict": verdict(kind, checked)})
+    order = ["strong", "weak", "note"]
+    return sorted(
+        kinds,
+        key=lambda kind: (
+            {"new": 0, "gone": 2}.get(kind["status"], 1),
+            order.index(kind["verdict"].strength),
+            -(kind["test_positives"] or 0),
+        ),
+    )
+
+
+def confirmed(kinds: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [kind for kind in kinds if kind["verdict"].strength != "note"]
+
+
+def unexplained(run: Run) -> int:
+    """The held-out cases that are in no kind."""
+    held = run.table("modules").get("test_positives", pd.Series()).sum()
+    return int(run.results["metrics"].get("modules/unexplained", held_out_cases(run) - held))
+
+
+def marks(run: Run, number: int) -> list[dict[str, Any]]:
+    """A kind's typical values, less those that read the same as the other rows'."""
+    lines = run.table("module_features").to_dict("records")
+    return [line for line in lines if line["module"] == number and line["typical"] != line["background"]]
+
+
+def member_rows(run: Run) -> dict[int, Rows]:
+    """By kind, and under -1 the cases in no kind. A page that would grow too large keeps each kind's riskiest."""
+    if not len(members := run.table("members")):
+        return {}
+    members = members.astype({"module": "Int64"})
+    if "risk" in members:
+        members = members.sort_values("risk", ascending=False, kind="stable").round({"risk": 4})
+    groups, found = members.groupby(members["module"].fillna(-1)), {}
+    most = MOST_EMBEDDED if len(members) <= MOST_EMBEDDED else MOST_EMBEDDED // len(groups)
+    for number, rows in groups:
+        sink = io.BytesIO()
+        pyarrow.csv.write_csv(for_spreadsheets(pa.Table.from_pandas(rows.head(most), preserve_index=False)), sink)
+        shown = rows.head(SHOWN_ROWS).drop(columns="module").dropna(axis=1, how="all")
+        found[int(number)] = Rows(len(rows), shown, min(most, len(rows)), sink.getvalue().decode())
+    return found
+
+
+def why_none(run: Run, found: int) -> str:
+    """Why no kind was confirmed."""
+    training, cases = run.results["metrics"].get("modules/cohort_rows"), held_out_cases(run)
+    word, checked = case_word(run), confirmation(run)
+    if not found and training is not None and training < FEWEST_CASES:
+        return f"The training rows hold {count(training, word)}: too few to look for a pattern."
+    if checked == "too_few":
+        return f"With {count(cases, f'held-out {word}')}, there are too few to tell."
+    if not found:
+        return f"No group of {word}s stands out from the other rows."
+    leads = f"{count(found, 'possible kind')} {'was' if found == 1 else 'were'} found in the training rows"
+    return (
+        f"{leads}, and no rows were held out for a check." if checked == "none" else f"{leads}; none passed the check."
+    )
+
+
+def lead(run: Run) -> tuple[str, str]:
+    """The first sentence of the report, and those that follow it. Both are empty if no kinds were looked for."""
+    if "modules" not in run.tables:
+        return "", ""
+    kinds, cases, word = described(run), held_out_cases(run), case_word(run)
+    present, real = [kind for kind in kinds if kind["status"] != "gone"], confirmed(kinds)
+    more = [f"The kinds are those of the cohort {cohort(run)}."] if cohort(run) else []
+    more += [f"Kind {kind['module']} is new: {kind['name']}." for kind in real if kind["status"] == "new"]
+    more += [f"Kind {kind['module']} is gone: {kind['name']}." for kind in kinds if kind["status"] == "gone"]
+    if not real:
+        rest = [f"All {cases:,} held-out {word}s are left unexplained."] * (cases >= FEWEST_CASES)
+        return "No kind was confirmed.", " ".join([why_none(run, len(present)), *rest, *more])
+    left, held = unexplained(run), int(sum(kind["test_positives"] for kind in real))
+    first = f"{left:,} of {count(cases, f'held-out {word}')} {'is' if left == 1 else 'are'} unexplained."
+    holding = f"{count(len(real), 'confirmed kind')} {'holds' if len(real) == 1 else 'hold'} {held:,}"
+    if len(present) > len(real) and (unsure := cases - left - held) > 0:
+        holding += f", and {unsure:,} more {'is' if unsure == 1 else 'are'} in kinds that were not confirmed"
+    return first, " ".join([*more, f"{holding}."])

@@ -1,0 +1,111 @@
+"""The figures that look inside the network: its hierarchy, its motifs, and maps of rows."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from hhsae_lightning.report.style import GREY, colour, faded, figure, safe
+
+HIDDEN_AXES: dict = {"xaxis_visible": False, "yaxis_visible": False}
+MAP: dict = HIDDEN_AXES | {"meta": {"map": True}}  # page.js lets a mouse zoom these, and names the nearest point
+
+
+def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure | None:
+    """Kind -> its busiest motifs -> their atoms -> features."""
+    first = sorted(set(motifs["module"]) - {-1})[:6]
+    chosen = motifs[motifs["module"].isin(first)].sort_values(["module", "share"], ascending=[True, False])
+    lines = chosen.groupby("module").head(2).merge(profiles)
+    if not len(lines):
+        return None
+    lines = (
+        lines[lines.groupby("motif")["atom_weight"].rank("dense", ascending=False) <= 2]
+        .groupby(["motif", "atom"])
+        .head(2)
+    )
+    share = lines["feature_weight"].abs() / lines["feature_weight"].abs().groupby(
+        [lines["motif"], lines["atom"]]
+    ).transform("sum")
+    flow = share * lines["atom_weight"]
+    words = {"module": "kind ", "motif": "motif ", "atom": "atom ", "feature": " "}
+    steps = [word + lines[name].astype(str) for name, word in words.items()]
+    links = (
+        pd.concat(
+            pd.DataFrame({"source": a, "target": b, "module": lines["module"], "flow": flow})
+            for a, b in pairwise(steps)
+        )
+        .groupby(["source", "target", "module"], sort=False, as_index=False)
+        .sum()
+    )
+    nodes = pd.Index(pd.concat(steps).unique())
+    tint = [colour(int(node.split()[1])) if node.startswith("kind ") else "#6b7280" for node in nodes]
+    sankey = go.Sankey(
+        node={
+            "label": [safe(node, 44) for node in nodes],
+            "color": tint,
+            "thickness": 10,
+            "pad": 10,
+            "line": {"width": 0},
+        },
+        link={
+            "source": nodes.get_indexer(links["source"]),
+            "target": nodes.get_indexer(links["target"]),
+            "value": links["flow"],
+            "color": [faded(colour(module), 0.25) for module in links["module"]],
+        },
+        textfont={"shadow": "none"},
+        valueformat=".3f",
+        arrangement="fixed",
+    )
+    return figure([sankey], height=100 + 26 * steps[-1].nunique())
+
+
+def affinity(motifs: pd.DataFrame, edges: pd.DataFrame) -> go.Figure:
+    """Motifs on a circle, by module; a chord for each pair that fires together."""
+    nodes = motifs.sort_values("module", key=lambda module: module.replace(-1, 10**6), kind="stable").set_index("motif")
+    angles = 2 * np.pi * np.arange(len(nodes)) / len(nodes)
+    nodes = nodes.assign(x=np.sin(angles), y=np.cos(angles))
+    traces = []
+    for edge in edges.nlargest(120, "affinity").itertuples() if len(edges) else ():
+        ends = nodes.loc[[edge.motif, edge.other]]
+        line = {"width": 0.5 + 5 * edge.affinity, "color": faded("#4b5563", round(min(0.1 + edge.affinity, 0.8), 2))}
+        traces.append(go.Scatter(x=ends["x"], y=ends["y"], mode="lines", line=line, hoverinfo="skip", showlegend=False))
+    for module, group in nodes.groupby("module", sort=False):
+        marker = {"color": colour(module), "size": 15 + 22 * group["share"] ** 0.5, "opacity": 1}
+        hover = [f"motif {motif}: fires in {share:.0%} of the cohort" for motif, share in group["share"].items()]
+        name = "no kind" if module < 0 else f"kind {module}"
+        labels = {"text": group.index.astype(str), "textfont": {"color": "white", "size": 9}, "hovertext": hover}
+        traces.append(
+            go.Scatter(
+                x=group["x"], y=group["y"], mode="markers+text", marker=marker, name=name, hoverinfo="text", **labels
+            )
+        )
+    return figure(traces, "Motifs that fire together", height=480, yaxis_scaleanchor="x", **HIDDEN_AXES)
+
+
+def points(rows: pd.DataFrame, name: str, tint: str, size: int, opacity: float = 0.85) -> go.Scatter:
+    hover = [f"{name}<br>{safe(row)}" for row in rows["id"]] if "id" in rows else name
+    marker = {"color": tint, "size": size, "opacity": opacity}
+    return go.Scatter(
+        x=rows["x"], y=rows["y"], mode="markers", marker=marker, name=name, hovertext=hover, hoverinfo="text"
+    )
+
+
+def row_map(rows: pd.DataFrame) -> go.Figure:
+    traces = [points(rows[rows["label"] == 0], "other row", "#cbd2db", 5, 0.7)]
+    for module, group in rows[rows["label"] == 1].astype({"module": float}).fillna({"module": -1}).groupby("module"):
+        name, tint = ("case, no kind", "#4b5563") if module < 0 else (f"case, kind {module:.0f}", colour(module))
+        traces.append(points(group, name, tint, 5 if module < 0 else 7))
+    return figure(traces, "Held-out rows by their atoms (UMAP)", height=480, **MAP)
+
+
+def subtype_map(rows: pd.DataFrame, column: str, title: str) -> go.Figure:
+    levels = rows[column].value_counts().index
+    traces = [
+        points(rows[rows[column] == level], safe(level), colour(rank), 4)
+        for rank, level in enumerate(sorted(levels[:10]))
+    ]
+    if len(levels) > 10:
+        traces.append(points(rows[rows[column].isin(levels[10:])], "others", GREY, 4))
+    return figure(traces, title, height=420, **MAP)

@@ -1,0 +1,53 @@
+const plots = [...document.querySelectorAll(".plot")];
+const HOVER_PIXELS = 12;
+
+// Plotly prefers the smallest marker under the pointer, which in a crowd is a neighbour. This names the nearest.
+function hoverNearest(plot, event) {
+  let nearest = null, least = HOVER_PIXELS;
+  for (const trace of plot.querySelectorAll(".scatterlayer .trace")) {
+    for (const point of trace.querySelectorAll(".point")) {
+      const box = point.getBoundingClientRect();
+      const distance = Math.hypot(box.x + box.width / 2 - event.clientX, box.y + box.height / 2 - event.clientY);
+      if (distance <= least) {
+        least = distance;
+        nearest = {curveNumber: trace.__data__[0].trace.index, pointNumber: point.__data__.i};
+      }
+    }
+  }
+  if (nearest) Plotly.Fx.hover(plot, [nearest]);
+  else Plotly.Fx.unhover(plot);
+}
+
+for (const plot of plots) {
+  const {data, layout} = JSON.parse(plot.firstElementChild.textContent);
+  const isMap = Boolean(layout.meta?.map);
+  // A chart that can be dragged takes a finger's swipe away from the page. So only maps zoom, and only by mouse.
+  const zooms = isMap && !matchMedia("(any-pointer: coarse)").matches;
+  layout.dragmode = zooms && "zoom";
+  for (const axis of [layout.xaxis, layout.yaxis]) axis.fixedrange = !zooms;
+  const buttons = zooms ? [["toImage", "resetScale2d"]] : [["toImage"]];
+  Plotly.newPlot(plot, data, layout, {responsive: true, displaylogo: false, modeBarButtons: buttons});
+  if (isMap) {
+    plot.on("plotly_beforehover", event => {
+      requestAnimationFrame(() => hoverNearest(plot, event));
+      return false;
+    });
+  }
+}
+
+// A chart keeps the width at which it was drawn, so for paper the page takes the paper's width and redraws them.
+let folded = [];
+function layOut(forPaper) {
+  if (document.body.classList.contains("paper") === forPaper) return;
+  document.body.classList.toggle("paper", forPaper);
+  if (forPaper) folded = [...document.querySelectorAll("details:not([open]):not(.screen)")];
+  for (const details of folded) details.open = forPaper;
+  for (const plot of plots) Plotly.relayout(plot, {width: forPaper ? plot.clientWidth : null, autosize: !forPaper});
+}
+addEventListener("beforeprint", () => layOut(true));
+addEventListener("afterprint", () => layOut(false));
+matchMedia("print").addEventListener("change", event => layOut(event.matches));
+
+for (const link of document.querySelectorAll("a[data-csv]")) {
+  link.href = URL.createObjectURL(new Blob([link.dataset.csv], {type: "text/csv"}));
+}

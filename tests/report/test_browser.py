@@ -1,0 +1,113 @@
+"""What only a browser shows: hovering, printing, swiping and downloading."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from made_runs import kinds_run, scored_run
+from support import FORMULA, SCRIPT
+
+from hhsae_lightning.comparison.study import studies
+from hhsae_lightning.report.figures import draw_run
+from hhsae_lightning.report.pages import render_dashboard, render_report
+
+MAP = ".plot:has-text('Held-out rows by their atoms')"
+OVERFLOW = """() => Math.max(...[...document.querySelectorAll('.plot .main-svg, table')].map(
+    part => part.getBoundingClientRect().right - document.querySelector('main').getBoundingClientRect().left))"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    run, random = kinds_run({}, {}), np.random.default_rng(0)
+    x, y = random.normal(size=(2, 1000))  # one crowd
+    label = (np.arange(1000) < 300).astype(int)
+    ids = [f"row{number}" for number in range(1000)]
+    run.tables["map"] = pd.DataFrame({"x": x, "y": y, "label": label, "module": np.where(x > 0, 3, None), "id": ids})
+    members = {"id": [FORMULA, SCRIPT, 'Café, "1"', "007"], "module": [3, 3, 3, 0], "risk": [0.9, 0.8, 0.7, 0.6]}
+    run.tables["members"] = pd.DataFrame(members).assign(split="test", label=1)
+    figures = {name: figure for name, figure in draw_run(run).items() if name in ("risk_roc", "hierarchy", "map")}
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    path.write_text(render_report(run, figures), encoding="utf-8")
+    return path
+
+
+def test_the_map_names_the_row_under_the_pointer(report, open_page):
+    page = open_page(report)
+    plot = page.locator(MAP)
+    plot.scroll_into_view_if_needed()
+    points = plot.evaluate(
+        """plot => [...plot.querySelectorAll('.scatterlayer .trace')].flatMap((trace, place) =>
+            [...trace.querySelectorAll('.point')].map((point, row) => {
+                const box = point.getBoundingClientRect();
+                return [box.x + box.width / 2, box.y + box.height / 2, plot.data[place].hovertext[row]];
+            }))"""
+    )
+    centres = np.array([point[:2] for point in points])
+    for x, y, _ in points[::40]:
+        pointer = np.round([x, y])  # a mouse stands on whole pixels
+        nearest = points[np.linalg.norm(centres - pointer, axis=1).argmin()][2]
+        page.mouse.move(*pointer)
+        plot.locator(".hovertext").get_by_text(nearest.split("<br>")[1], exact=True).wait_for(timeout=5000)
+    assert len(points[::40]) == 25
+
+    page.locator(".sankey-link").last.hover(force=True)  # Plotly's own way is 786m
+    assert re.match(r"0\.\d{3}source", page.locator(".hovertext", has_text="source").text_content())
+
+
+def test_printing_cuts_no_chart_or_table(report, open_page):
+    page = open_page(report)
+    wide = page.evaluate(OVERFLOW)
+    page.evaluate(f"addEventListener('beforeprint', () => printed = ({OVERFLOW})())")
+    page.pdf(format="A4")
+    assert page.evaluate("printed") <= 700 < wide  # A4 less its margins
+    page.wait_for_function(f"({OVERFLOW})() > 1000")
+    assert page.locator(MAP).locator(".main-svg").first.bounding_box()["height"] == 480
+
+
+def test_on_a_phone_a_swipe_over_a_chart_scrolls_the_page(report, open_page):
+    (blank := report.with_name("blank.html")).write_text("<!doctype html>")
+    phone = open_page(blank).context.browser.new_page(
+        viewport={"width": 390, "height": 800}, has_touch=True, is_mobile=True, offline=True
+    )
+    phone.goto(report.as_uri())
+    fingers = phone.context.new_cdp_session(phone)
+    for chart in (".plot", ".plot:has(.sankey)", MAP):
+        plot = phone.locator(chart).first
+        plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
+        state = "plot => [scrollY, JSON.stringify(plot.layout.yaxis.range)]"
+        top, zoom = plot.evaluate(state)
+        fingers.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [{"x": 200, "y": 400}]})
+        for y in range(380, 240, -20):
+            fingers.send("Input.dispatchTouchEvent", {"type": "touchMove", "touchPoints": [{"x": 200, "y": y}]})
+        phone.wait_for_function(f"scrollY > {top} + 80", timeout=5000)
+        fingers.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
+        assert plot.evaluate(state)[1] == zoom
+
+
+def test_a_kinds_rows_download_safe_for_spreadsheets(report, open_page):
+    page = open_page(report)
+    kind = page.locator(".kind", has_text="Kind 3")
+    kind.locator("summary").click()
+    assert SCRIPT in kind.inner_text()
+    with page.expect_download() as waiting:
+        kind.get_by_text("Download").click()
+    assert waiting.value.suggested_filename == "kind-3.csv"
+    assert list(pd.read_csv(waiting.value.path())["id"]) == [f"'{FORMULA}", SCRIPT, 'Café, "1"']
+
+
+def test_the_dashboard_shows_a_loss_in_red_and_says_when_rows_were_not_kept(tmp_path, open_page):
+    runs = [
+        scored_run(seed, {"all": skill, "context": 0.2}, luck, {"name": name}, rows=False)
+        for luck, (name, skill) in enumerate({SCRIPT: 2.5, "b": 0.5}.items())
+        for seed in range(3)
+    ]
+    path = tmp_path / "dashboard.html"
+    path.write_text(render_dashboard(studies(runs), pd.DataFrame(), tmp_path), encoding="utf-8")
+    page = open_page(path, 390)
+    assert page.locator(".tag").all_inner_texts()[0] == "worse"
+    red, green = page.locator(".tag").first.evaluate("tag => getComputedStyle(tag).color.match(/\\d+/g).map(Number)")[
+        :2
+    ]
+    assert red > green
+    assert "6 runs kept no scores by row" in page.inner_text("main")

@@ -1,0 +1,109 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from made_runs import STORED, kinds_run
+from support import FORMULA
+
+from hhsae_lightning.report import findings, kinds, tables, words
+from hhsae_lightning.report.pages import render_report
+from hhsae_lightning.storage.runs import Run
+from hhsae_lightning.tasks import terminal
+
+GONE = {"status": "gone"} | dict.fromkeys(["lift", "test_rows", "test_positives", "precision", "confirmed"], np.nan)
+
+
+def body(run):
+    return render_report(run, {}).split("<main>")[1].split("</main>")[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "strength", "label", "words"),
+    [
+        ({}, "strong", "strong", "stability 0.90"),
+        ({"stability": 0.598}, "weak", "unstable", "stability 0.598"),
+        ({"lift": 1.97}, "weak", "weak", "1.97\N{MULTIPLICATION SIGN}"),
+        ({"confirmed": False, "p_adjusted": 0.01004}, "note", "not confirmed", "p = 0.01004"),
+        ({"held_out": False}, "note", "not held out", "its figures are not held out"),
+        (GONE, "note", "gone", "not found again"),
+    ],
+)
+def test_a_kinds_verdict(change, strength, label, words):
+    page = body(kinds_run(change))
+    assert f'<span class="tag {strength}">{label}</span>' in page
+    assert words in page
+
+
+def test_the_lead_counts_the_unexplained_and_a_new_kind_comes_first():
+    run = kinds_run({"status": "kept"}, GONE, {"confirmed": False, "status": "kept"}, {"status": "new"}, unexplained=40)
+    assert findings.lead(run) == (
+        "40 of 100 held-out cases are unexplained. Kind 9 is new: name 9. Kind 3 is gone: name 3. "
+        "2 confirmed kinds hold 40, and 20 more are in kinds that were not confirmed."
+    )
+    assert [kind["module"] for kind in kinds.described(run)] == [9, 0, 6, 3]
+
+
+@pytest.mark.parametrize(
+    ("run", "cause"),
+    [
+        (kinds_run({"confirmed": False}), "1 possible kind was found in the training rows; none passed"),
+        (kinds_run(), "No group of cases stands out"),
+        (kinds_run({}, cases=1), "With 1 held-out case, there are too few"),
+        (kinds_run({}, confirmation="too_few"), "too few to tell"),
+        (kinds_run({"confirmed": None}, confirmation="none"), "no rows were held out"),
+    ],
+)
+def test_with_nothing_confirmed_the_page_says_so_first_and_nothing_is_green(run, cause):
+    page = body(run)
+    assert page.split("<h2")[1].startswith(' class="lead">No kind was confirmed.')
+    assert cause in page
+    assert "tag strong" not in page
+    assert "reaches AUC 0.991" in page
+
+
+def test_one_test_case_gives_no_verdict_however_narrow_the_interval():
+    run = Run.read(STORED)
+    assert len(findings.verdicts(run)) == 4
+    run.results["data"]["positives"]["test"] = 1
+    assert findings.verdicts(run) == []
+    assert "The test rows hold 1 case: too few" in body(run)
+    assert "too few for a verdict" in list(tables.headline(run))[-1]
+
+
+def test_a_cohort_is_named_and_counted():
+    run = kinds_run({})
+    run.results["config"]["discovery"]["cohort"] = "age > 60"
+    assert findings.lead(run).startswith("80 of 100 held-out cohort rows are unexplained. The kinds are those of the")
+    assert "age &gt; 60" in body(run)
+
+
+def test_rounding_claims_nothing():
+    assert [words.percent(share) for share in (0, 0.001, 0.5, 0.999, 1)] == ["0%", "<1%", "50%", ">99%", "100%"]
+    assert [words.p_value(p, 0.01) for p in (1e-9, 0.00996, 0.01, 0.5)] == ["< 0.001", "0.00996", "0.010", "0.50"]
+    assert [words.count(n, "case") for n in (0, 1, 1200)] == ["0 cases", "1 case", "1,200 cases"]
+
+
+def test_a_mark_that_reads_the_same_for_other_rows_is_left_out():
+    run = Run.read(STORED)
+    before = len(kinds.marks(run, 0))
+    run.tables["module_features"].loc[0, ["typical", "background"]] = "2"
+    assert len(kinds.marks(run, 0)) == before - 1
+
+
+def test_a_large_download_keeps_each_kinds_riskiest_rows_and_says_so(monkeypatch):
+    run = kinds_run({})
+    ids, risk = ["a", FORMULA, "c", "d"], [0.1, 0.9, 0.5, 0.2]
+    run.tables["members"] = pd.DataFrame({"id": ids, "label": 1, "module": [0, 0, 0, None], "risk": risk})
+    monkeypatch.setattr(kinds, "MOST_EMBEDDED", 3)
+    assert list(pd.read_csv(io.StringIO(kinds.member_rows(run)[0].csv))["id"]) == [f"'{FORMULA}"]
+    assert "All are in <code>tables/members.csv" in body(run)
+
+
+def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
+    run = kinds_run(*[{"name": "long " * 40}] * 30, cases=1000)
+    terminal.show_run(run, tables.headline(run), findings.lead(run))
+    lines = capsys.readouterr().out.splitlines()[:-1]
+    assert len(lines) <= 30
+    assert max(map(len, lines)) <= 120
+    assert "and 23 more" in "".join(lines)
