@@ -1,11 +1,11 @@
-from importlib.util import find_spec
-
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.synthesis import baselines
 from hhsae_lightning.synthesis.benchmark import generator_class
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 
@@ -29,10 +29,8 @@ def test_fidelity_tells_copies_and_poor_rows_from_good_ones(claims_run):
 
 @pytest.mark.parametrize("name", ["smote", "tabdiff", "ctgan", "tvae"])
 def test_baselines_give_legal_rows(name, claims_file):
-    if name in ("ctgan", "tvae") and not find_spec("ctgan"):
-        with pytest.raises(UserError, match=r"pip install '\.\[ctgan\]'"):
-            generator_class(name, SynthesisSettings())
-        return
+    if name in ("ctgan", "tvae"):
+        pytest.importorskip("ctgan", reason="needs the ctgan extra")
     data = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup()
     settings = SynthesisSettings(budget_seconds=1, negatives=100)
     generator = generator_class(name, settings)(data.train, None, settings, 0)
@@ -41,3 +39,17 @@ def test_baselines_give_legal_rows(name, claims_file):
     assert len(made) == 60
     assert made["hour"].between(0, 23).all()
     assert set(made["zip"]) <= {"00501", "01001", "90210"}
+
+
+@pytest.mark.parametrize("name", ["ctgan", "tvae"])
+def test_without_the_ctgan_package_the_message_says_how_to_get_it(name, monkeypatch):
+    monkeypatch.setattr(baselines, "find_spec", lambda package: None)
+    with pytest.raises(UserError, match=r"pip install '\.\[ctgan\]'"):
+        generator_class(name, SynthesisSettings())
+
+
+def test_tabdiff_stays_on_the_cpu_though_torch_lists_a_gpu(planted, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    generator = baselines.TabDiff(planted[1].train, None, SynthesisSettings(budget_seconds=0, negatives=20), 0)
+    generator.fit()
+    assert {weight.device.type for weight in generator.model.diffusion.parameters()} == {"cpu"}

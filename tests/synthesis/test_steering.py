@@ -55,12 +55,16 @@ def test_every_value_is_legal(model, recipe, carriers):
 def test_the_density_keeps_gaps_shares_and_correlations(model, planted):
     stored = model.model_
     made = stored.fitted.preprocessor.write(
-        stored.blueprint.density.sample(stored.fitted.preprocessor, 20_000, np.random.default_rng(0))
+        stored.blueprint.density.sample(
+            stored.fitted.preprocessor, stored.blueprint.marginals, 20_000, np.random.default_rng(0)
+        )
     )
     assert made["age"].isna().mean() == pytest.approx(0.2, abs=0.03)
     assert made["amount"].median() == pytest.approx(REAL["amount"].median(), rel=0.08)
     assert (made["shop"] == "Café").mean() == pytest.approx((REAL["shop"] == "Café").mean(), abs=0.03)
-    cells = planted[0].blueprint.density.sample(planted[1].preprocessor, 20_000, np.random.default_rng(0))
+    cells = planted[0].blueprint.density.sample(
+        planted[1].preprocessor, planted[0].blueprint.marginals, 20_000, np.random.default_rng(0)
+    )
     assert np.abs(np.corrcoef(cells.T) - np.corrcoef(planted[1].train.cells.T)).max() < 0.06
 
 
@@ -89,7 +93,7 @@ def test_a_shift_moves_a_levels_share_as_far_as_it_says(model):
     direction[0, [names.index("zip = 00501"), names.index("zip = 90210"), names.index("age missing")]] = (
         FLAG * np.array([0.2, -0.2, 0.1])
     )
-    moved = shift(preprocessor, cells, np.ones((len(cells), 1)), direction, np.random.default_rng(0))
+    moved = shift(preprocessor, model.model_.blueprint.marginals, cells, direction[0], np.random.default_rng(0))
     assert_allclose((preprocessor.expand(moved) - preprocessor.expand(cells)).mean(0), direction[0], atol=0.03)
 
 

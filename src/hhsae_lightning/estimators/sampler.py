@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,9 +10,14 @@ from imblearn.utils import check_target_type
 from sklearn.base import clone
 from sklearn.utils import Tags
 
-from hhsae_lightning.data.cells import as_levels, level_key
+from hhsae_lightning.data.columns import CategoryColumn
+from hhsae_lightning.data.preprocessor import PLAIN
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
+from hhsae_lightning.synthesis import values
+from hhsae_lightning.synthesis.settings import Knobs
+
+FEWEST_LENDERS = 20
 
 
 class HHSAESampler(BaseOverSampler):
@@ -62,29 +69,36 @@ class HHSAESampler(BaseOverSampler):
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """One model per class that is to grow. `estimators_` holds them."""
-        frames, labels, self.estimators_ = [X], [y], {}
+        columns, labels, self.estimators_ = dict(X.reset_index(drop=True).items()), [y], {}
         for positive, rows in self.sampling_strategy_.items():
             if rows:
                 model = HHSAE() if self.estimator is None else clone(self.estimator)
                 seed = model.random_state if self.random_state is None else self.random_state
                 model.set_params(positive=positive, risk=model.risk or {}, random_state=seed).fit(X, y)
-                made = model.sample(int(rows), self.module, self.intensity, carriers=X)
-                frames.append(pd.DataFrame({name: like(made[name], X[name]) for name in X}))
+                for name, made in zip(X.columns, self._new_columns(model, X, y == positive, int(rows)), strict=True):
+                    columns[name] = values.joined(columns[name], made)
                 labels.append(np.full(rows, positive, y.dtype))
                 self.estimators_[positive] = model
-        joined = pd.concat(frames, ignore_index=True)
+        joined = pd.DataFrame(columns)
         resampled = joined.to_numpy() if self._columns is None else joined.set_axis(self._columns, axis=1)
         return resampled, np.concatenate(labels)
 
-
-def like(made: pd.Series, real: pd.Series) -> pd.Series:
-    """Synthetic values in the real column's type, so that later steps cannot tell them apart by it."""
-    if real.dtype.kind == "M":
-        return made.dt.tz_localize("UTC").dt.tz_convert(real.dt.tz).astype(real.dtype)
-    if real.dtype.kind in "fiub":
-        return made.astype(real.dtype)
-    spelled = real.dropna().drop_duplicates()
-    gaps = real[as_levels(real)[0] < 0]  # such as "?"
-    plain = made.astype(object).where(made.notna(), gaps.iloc[0] if len(gaps) else np.nan)
-    known = dict(zip(map(level_key, spelled), spelled, strict=True))
-    return plain.map(lambda value: known.get(level_key(value), value), na_action="ignore").astype(real.dtype)
+    def _new_columns(self, model: HHSAE, X: pd.DataFrame, cases: np.ndarray, rows: int) -> Iterator[pd.Series]:
+        """The added rows in the types of `X`, so that later steps cannot tell them apart by those."""
+        source, seed = model._steering(X), model._seed()
+        assert source.real is not None
+        source = replace(source, real=replace(source.real, y=cases.astype(int)))
+        made = np.concatenate([batch.cells for batch in source.sample(rows, Knobs(self.module, self.intensity), seed)])
+        random = np.random.default_rng(seed)
+        for column, cells, (_, real) in zip(source.fitted.preprocessor.columns, made.T, X.items(), strict=True):
+            if not isinstance(column, CategoryColumn):
+                yield values.like(column, cells, real)
+                continue
+            # An invented id or note would give the row away, so it borrows a real one that the model does not know.
+            cells = values.with_unused(column, cells, random)
+            new, unknown = cells == len(column.levels), column.read(real, PLAIN) == len(column.levels)
+            lenders = np.flatnonzero(unknown & cases if (unknown & cases).sum() >= FEWEST_LENDERS else unknown)
+            both = values.joined(real, values.like(column, cells[~new], real))
+            places = len(real) + np.cumsum(~new) - 1
+            places[new] = random.choice(lenders if len(lenders) else len(real), new.sum())
+            yield both.take(places)

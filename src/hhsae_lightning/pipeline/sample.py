@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import unclashed
+from hhsae_lightning.synthesis import values
 from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.relations.base import differs
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -20,31 +23,49 @@ def steering(model: Model, settings: SynthesisSettings, carriers: np.ndarray | N
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
     real = None if carriers is None else RealRows(model.fitted.preprocessor, carriers)
-    return Steering(model.fitted, model.kinds, model.blueprint.density, model.risk, settings, real)
+    return Steering(model.fitted, model.kinds, model.blueprint, model.risk, settings, real)
 
 
 def sample_frames(model: Model, source: Steering, rows: int, knobs: Knobs, seed: int | None) -> Iterator[pd.DataFrame]:
-    """Batches of cases in the user's columns, with the label and the module that pushed each."""
+    """Batches of cases in the user's columns, with the label and the kind of each."""
     if rows < 1:
         raise UserError(f"rows is {rows}. Ask for at least one.")
+    columns, random, start = model.fitted.preprocessor.columns, np.random.default_rng(seed), 0
     for cells, member in source.sample(rows, knobs, seed):
-        frame = model.fitted.preprocessor.write(cells)
+        filled = (values.with_unused(column, own, random) for column, own in zip(columns, cells.T, strict=True))
+        frame = pd.DataFrame({c.name: values.write(c, own, start) for c, own in zip(columns, filled, strict=True)})
         added = {unclashed(model.label.name, frame.columns): model.label.positive}
-        yield pd.concat(
-            [frame, pd.DataFrame(added | {unclashed("module", frame.columns): module_column(member)})], axis=1
-        )
+        added |= {unclashed("module", frame.columns): module_column(member)}
+        yield pd.concat([frame, pd.DataFrame(added)], axis=1)
+        start += len(cells)
 
 
 def what_if(
-    source: Steering, frame: pd.DataFrame, cells: np.ndarray, knobs: Knobs, random: np.random.Generator
+    source: Steering,
+    frame: pd.DataFrame,
+    cells: np.ndarray,
+    knobs: Knobs,
+    random: np.random.Generator,
+    typed: bool = False,
 ) -> pd.DataFrame:
-    """`frame`, whose cells are `cells`, with the knobs applied. What they do not move stays as it was."""
+    """`frame`, whose cells are `cells`, with the knobs applied. A cell that they do not move is the one given.
+
+    With `typed`, every column of numbers or dates comes in the model's type for it, even if it was given as text.
+    """
     preprocessor, moved = source.fitted.preprocessor, source.what_if(cells, knobs, random)
-    out, written = frame.copy(), preprocessor.write(moved)
+    out, changed = frame.copy(), differs(moved, cells)
     for place, (column, name) in enumerate(zip(preprocessor.columns, preprocessor.locate(frame), strict=True)):
-        if column.features:
-            out[name] = new = written[column.name].set_axis(frame.index)
-            if column.kind == "category" and (unknown := moved[:, place] == len(column.levels)).any():
-                out[name] = new.astype("string").mask(unknown, frame[name].astype("string"))
+        if not column.features:
+            continue
+        given, rows = frame[name], np.flatnonzero(changed[:, place])
+        is_number = isinstance(column, NumberColumn)
+        made = values.like(column, moved[rows, place], given) if len(rows) else given[:0]
+        # Where text cannot spell the new values as it does the old, the whole column is written anew.
+        if is_number and given.dtype.kind in "OU" and (typed or made.dtype.kind not in "OU"):
+            out[name] = values.write(column, moved[:, place]).set_axis(frame.index)
+        elif len(rows):
+            places = np.arange(len(frame))
+            places[rows] = len(frame) + np.arange(len(rows))
+            out[name] = values.joined(given, made).take(places).set_axis(frame.index)
     member = np.full(len(frame), NONE if knobs.module is None else knobs.module)
     return out.assign(**{unclashed("module", out.columns): module_column(member)})

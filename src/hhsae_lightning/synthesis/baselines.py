@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from joblib import parallel_config
 
 from hhsae_lightning.data.columns import CategoryColumn, NumberColumn
@@ -110,7 +109,7 @@ class Ctgan(Baseline):
                 if name == "loss_values" and value is not None and len(value) and time.monotonic() > deadline:
                     raise OutOfTime
 
-        self.model = Timed(enable_gpu=torch.cuda.is_available(), **({} if budget is None else {"epochs": 10**6}))
+        self.model = Timed(enable_gpu=self.accelerator != "cpu", **({} if budget is None else {"epochs": 10**6}))
         self.model.set_random_state(int(self.seed))
         # The label goes first, since CTGAN applies a condition to the first discrete column.
         rows = pd.concat([pd.Series(self.train.y, name="label"), self.frame], axis=1).iloc[self.budgeted_rows()]
@@ -145,7 +144,8 @@ class TabDiff(Baseline):
         self.levels = {name: np.unique(frame[name]) for name in self.discrete}
         codes = [self.train.y[rows], *(np.searchsorted(self.levels[name], frame[name]) for name in self.discrete)]
         preset = tabdiff.PUBLISHED if budget is None else tabdiff.SMALL
-        self.model = tabdiff.fit(frame[self.numeric].to_numpy(float), np.stack(codes, 1), preset, self.seed, budget)
+        numbers = frame[self.numeric].to_numpy(float)
+        self.model = tabdiff.fit(numbers, np.stack(codes, 1), preset, self.seed, budget, self.accelerator)
 
     def sample(self, rows: int) -> np.ndarray:
         numbers, codes = self.model.sample(rows, label=1, seed=self.seed)

@@ -4,7 +4,7 @@ import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -66,9 +66,9 @@ class Judge:
 
     def fit(self, added: np.ndarray | None, dose: float, run: int) -> Scorer:
         """`added` (rows, n_features) is resampled in every run but the first. None means class weights."""
-        x, y, weights = self.train.x, self.train.y, np.ones(len(self.train))
+        x, y, weights = self.train.x, self.train.y, self.train.weights.astype(float)
         if added is None:
-            weights[y == 1] += dose * ((y == 0).sum() / y.sum() - 1)
+            weights[y == 1] *= 1 + dose * (weights[y == 0].sum() / weights[y == 1].sum() - 1)
         elif count := round(dose * len(added)):
             rows = np.random.default_rng([self.seed, run]).choice(len(added), count, replace=run > 0)
             x = np.r_[x, added[rows]]
@@ -81,7 +81,7 @@ class Judge:
         scorers = [first, *(self.fit(added, dose, run) for run in range(1, self.runs))]
         scores = [scorer(self.test.x) for scorer in scorers]
         draws = np.mean([self.resampled.auprc(score) for score in scores], axis=0)
-        return pd.DataFrame(classification_metrics(self.test.y, score) for score in scores), draws
+        return pd.DataFrame(classification_metrics(self.test.y, score, self.test.weights) for score in scores), draws
 
     @cached_property
     def plain(self) -> Scorer:
@@ -109,26 +109,29 @@ class Judge:
     def lines(self, name: str, added: np.ndarray | None) -> Iterator[list[object]]:
         """At the full dose, and at the one that does best on validation rows."""
         first = {dose: self.fit(added, dose, 0) if dose else self.plain for dose in DOSES}
-        chosen = max(DOSES, key=lambda dose: average_precision_score(self.val.y, first[dose](self.val.x)))
+        precision = partial(average_precision_score, self.val.y, sample_weight=self.val.weights)
+        chosen = max(DOSES, key=lambda dose: precision(first[dose](self.val.x)))
         trials = {dose: self.trial(added, dose, first[dose]) if dose else self.baseline for dose in {1.0, chosen}}
         for label, dose in (("fixed", 1.0), ("chosen", chosen)):
             yield self.line(name, label, 0 if added is None else round(dose * len(added)), trials[dose])
 
 
-def compare_generators(steering: Steering, data: Dataset, settings: SynthesisSettings, seed: int) -> Comparison:
+def compare_generators(
+    steering: Steering, data: Dataset, settings: SynthesisSettings, seed: int, accelerator: str = "cpu"
+) -> Comparison:
     train, val, test = (part.sample(settings.max_rows, seed) for part in data.parts.values())
     if not len(test):
         return Comparison(
             pd.DataFrame(columns=COLUMNS), pd.DataFrame(columns=["generator"]), pd.DataFrame(columns=["column"])
         )
     real = test.select(test.y == 1).sample(COMPARED_ROWS, seed)
-    resampled = Bootstrap(test.y, test.groups, seed)
+    resampled = Bootstrap(test.y, test.groups, seed, test.weights)
     judges = [Judge(name, train, val, test, resampled, settings.runs, seed) for name in settings.classifiers]
     lines = [judge.line("none", "fixed", 0, judge.baseline) for judge in judges]
     fidelity, samples = [], {"real test positives": real.cells}
     for name in settings.generators:
         generator = generator_class(name, settings)(train, steering, settings, seed)
-        start = time.perf_counter()
+        generator.accelerator, start = accelerator, time.perf_counter()
         generator.fit()
         fitted = time.perf_counter()
         cells = generator.sample(settings.rows)
@@ -137,6 +140,7 @@ def compare_generators(steering: Steering, data: Dataset, settings: SynthesisSet
         if len(cells):
             samples[name] = cells
             record |= measure_fidelity(cells, train, real, seed)
+            record["broken_relations"] = float(steering.keeper.broken(cells).mean())
         fidelity.append(record)
         added = None if isinstance(generator, ClassWeights) else data.preprocessor.expand(cells)
         lines += [line for judge in judges for line in judge.lines(name, added)]

@@ -1,27 +1,83 @@
 """All that a saved model keeps in order to sample. It holds no training row."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.columns import NumberColumn
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.synthesis.density import FITTED_ROWS, Density
+from hhsae_lightning.synthesis.marginals import Marginal, Marginals, fit_marginals
+from hhsae_lightning.synthesis.relations import Relation, catalogue, find_relations, in_force, relation_table
 from hhsae_lightning.synthesis.settings import SynthesisSettings
+from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
+
+CORRELATED_ROWS = 5000
+
+
+def population(part: Part, most: int, seed: int) -> np.ndarray:
+    """Cells of up to `most` rows, in which a row that stands for more is likelier."""
+    part = part.sample(most, seed)
+    return part.cells[np.random.default_rng(seed).random(len(part)) * part.weights.max() < part.weights]
 
 
 @dataclass(frozen=True)
 class Blueprint:
     density: Density
+    marginals: Marginals = field(default_factory=list)
+    relations: list[Relation] = field(default_factory=list)
+    spreads: list[Spread] = field(default_factory=list)
 
     @classmethod
     def fit(cls, fitted: Fitted, data: Dataset, kinds: Kinds, settings: SynthesisSettings, seed: int) -> "Blueprint":
-        cells = data.train.sample(FITTED_ROWS, seed).cells
-        return cls(Density.fit(fitted.preprocessor, cells, np.random.default_rng(seed)))
+        preprocessor, cells = fitted.preprocessor, population(data.train, FITTED_ROWS, seed)
+        density = Density.fit(preprocessor, cells, np.random.default_rng(seed))
+        relations = in_force(find_relations(data.train, seed), preprocessor, settings)
+        blueprint = cls(density, fit_marginals(preprocessor.columns, cells), relations)
+        return replace(blueprint, spreads=blueprint.fit_spreads(fitted, data.train, kinds, kinds.numbers, seed))
+
+    def marginals_of(self, preprocessor: Preprocessor) -> Marginals:
+        """A model of format 1 has none of its own."""
+        columns = preprocessor.columns
+        return self.marginals or [Marginal.of_quantiles(c) if isinstance(c, NumberColumn) else None for c in columns]
+
+    def fit_spreads(self, fitted: Fitted, part: Part, kinds: Kinds, numbers: Iterable[int], seed: int) -> list[Spread]:
+        """From each kind's cases or, if they are too few, from all its rows. A kind with too few of those gets none."""
+        preprocessor, random, spreads = fitted.preprocessor, np.random.default_rng(seed), []
+        everyone, cases = population(part, CORRELATED_ROWS, seed), part.select(part.y == 1).sample(FITTED_ROWS, seed)
+        member = kinds.assign_part(fitted, cases) if len(cases) else np.arange(0)
+        for number in numbers:
+            own = cases.cells[member == number]
+            if len(own) < FEWEST_CASES:
+                some = part.sample(FITTED_ROWS, seed)
+                own = some.cells[kinds.assign_part(fitted, some) == number]
+            if len(own) >= FEWEST_CASES:
+                marginals = self.marginals_of(preprocessor)
+                spreads.append(Spread.fit(number, own, everyone, preprocessor.columns, marginals, random))
+        return spreads
+
+    def reviewed(self, fitted: Fitted, part: Part, kinds: Kinds, changed: Iterable[int], seed: int) -> "Blueprint":
+        """For edited `kinds`. Those numbered in `changed`, which were merged or added, are learned from `part`."""
+        kept = [spread for spread in self.spreads if spread.kind in set(kinds.numbers) - set(changed)]
+        lacking = sorted(set(kinds.numbers) - {spread.kind for spread in kept})
+        return replace(self, spreads=kept + self.fit_spreads(fitted, part, kinds, lacking, seed))
+
+    def table(self, preprocessor: Preprocessor) -> pd.DataFrame:
+        """A line per relation: `relation` in words, `type`, `columns`, and the `name` that switches it off."""
+        return relation_table(self.relations, preprocessor.columns)
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Blueprint":
         """A record of format 1 has only `density`."""
-        return cls(Density(**record["density"]))
+        return cls(
+            Density(**record["density"]),
+            [marginal and Marginal(**marginal) for marginal in record.get("marginals", [])],
+            [catalogue.from_stored(relation) for relation in record.get("relations", [])],
+            [Spread.from_stored(spread) for spread in record.get("spreads", [])],
+        )

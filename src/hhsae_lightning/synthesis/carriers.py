@@ -23,6 +23,11 @@ class RealRows:
     preprocessor: Preprocessor
     cells: np.ndarray  # (rows, n_columns)
     y: np.ndarray | None = None  # (rows,), where the labels are known
+    stand_for: np.ndarray | None = None  # (rows,): how many rows each does, if not one
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.cells)) if self.stand_for is None else self.stand_for
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -53,8 +58,15 @@ class RealRows:
             # A block that is most of the row would make a near copy, so its numbers are blended instead.
             if sizes[block] > DOMINANT * len(blocks) and isinstance(column, NumberColumn):
                 blend = values[parents].mean(0)
-                cells[:, place] = np.where(np.isnan(blend), cells[:, place], column.legal(blend))
+                apart = np.isnan(blend) | np.isin(values[parents], [*self.masses[place], *column.far]).any(0)
+                cells[:, place] = np.where(apart, cells[:, place], column.legal(blend))
         return cells
+
+    @cached_property
+    def masses(self) -> list[np.ndarray]:
+        """Each column's point masses, such as 0 or -999, which a blend would wipe out."""
+        counted = (np.unique(column, return_counts=True) for column in self.legal.T)
+        return [values[counts >= max(0.02 * len(self.cells), 3)] for values, counts in counted]
 
     @cached_property
     def legal(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from scipy import linalg, sparse, special, stats
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.synthesis.marginals import Marginals
 
 FITTED_ROWS = 30_000
 TIED = 0.5  # columns correlated above this travel together when rows are mixed
@@ -85,7 +86,9 @@ class Density:
         blocks = sparse.csgraph.connected_components(linked, directed=False)[1]
         return cls(weights, means, noise, blocks, preprocessor.expand(cells).std(0))
 
-    def sample(self, preprocessor: Preprocessor, rows: int, random: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, preprocessor: Preprocessor, marginals: Marginals, rows: int, random: np.random.Generator
+    ) -> np.ndarray:
         """Legal cells (rows, n_columns)."""
         z = np.zeros((len(self.means), rows), np.float32)
         cells = np.empty((len(preprocessor.columns), rows))
@@ -102,10 +105,10 @@ class Density:
                     slots[shared] = random.choice(len(shares), shared.sum(), p=shares / shares.sum())
                 cells[place] = column.from_slots(slots, random)
                 z[start:stop] = (chosen == np.arange(stop - start)[:, None]) - means
-            elif column.quantiles:
+            elif (marginal := marginals[place]) is not None:
                 gap = random.random(rows, np.float32) < expected[0]
                 scores = expected[1] + np.float32(self.noise[place]) * random.standard_normal(rows, np.float32)
-                cells[place] = np.where(gap, np.nan, column.at_scores(scores))
+                cells[place] = np.where(gap, np.nan, marginal.at_scores(column, scores))
                 z[start], z[start + 1] = gap - means[0], scores * ~gap
             else:
                 cells[place] = np.nan

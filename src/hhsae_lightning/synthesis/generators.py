@@ -1,6 +1,6 @@
 """The interface that Table 3 compares, with our recipes and the simple controls."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Generator:
     steering: Steering
     settings: SynthesisSettings
     seed: int
+    # "cpu" or "cuda", for one that trains a network. Not an argument, so that a subclass can add its own.
+    accelerator: str = field(default="cpu", init=False)
 
     @classmethod
     def check(cls) -> None:
@@ -36,7 +38,7 @@ class Steered(Generator):
     recipe = "steered"
 
     def fit(self) -> None:
-        real = RealRows(self.train.preprocessor, self.train.cells, self.train.y)
+        real = RealRows(self.train.preprocessor, self.train.cells, self.train.y, self.train.weights)
         self.steering = replace(self.steering, real=real, settings=replace(self.settings, recipe=self.recipe))
 
     def sample(self, rows: int) -> np.ndarray:

@@ -23,6 +23,8 @@ class SynthesisSettings:
     candidates: int = 4  # proposed per row kept
     case_share: float = 0.2  # of the parents that are known cases, where carriers have labels
     power: float = 2.0  # rows are screened in proportion to their risk's odds, to this power
+    conditions: list[str] = field(default_factory=list)  # your own relations, as SQL that every row must meet
+    ignore: list[str] = field(default_factory=list)  # relations to switch off: by name, by type, or `all`
 
     # Table 3
     generators: list[str] = field(default_factory=lambda: ["steered"])
@@ -40,6 +42,10 @@ class SynthesisSettings:
             check_choice("synthesis.generators", name, self.classes)
         for name in self.classifiers or [""]:
             check_choice("synthesis.classifiers", name, ["logistic", "lightgbm", "lightgbm_regularised"])
+        for name in ("conditions", "ignore"):
+            given = getattr(self, name)
+            if isinstance(given, str) or not all(isinstance(item, str) for item in given):
+                raise UserError(f"synthesis.{name} must be a list of texts, and is {given!r}.")
         check_range(self, "synthesis.", "candidates rows runs negatives", 1)
         check_range(self, "synthesis.", "power budget_seconds", 0)
         check_range(self, "synthesis.", "case_share", 0, 0.99)
@@ -52,11 +58,12 @@ class Knobs:
     intensity: float | None = None  # 1 is as far from the background as the module's real cases
     atoms: dict[int, float] = field(default_factory=dict)  # activation to add to single atoms, or to take away
 
-    def check(self, n_modules: int, n_atoms: int) -> None:
+    @property
+    def strength(self) -> float:
+        return 1.0 if self.intensity is None else self.intensity
+
+    def check(self, n_atoms: int) -> None:
         check_range(self, "", "intensity", 0, 100)
-        if self.module is not None and self.module not in range(n_modules):
-            valid = ", ".join(map(str, range(n_modules))) or "none, since no module was found"
-            raise UserError(f"There is no module {self.module!r}. The valid ones are: {valid}.")
         for atom, amount in self.atoms.items():
             if atom not in range(n_atoms):
                 raise UserError(f"There is no atom {atom!r}. The valid ones are 0 to {n_atoms - 1}.")

@@ -1,4 +1,4 @@
-"""Make rare cases: a carrier, a module's push, and a snap to legal values."""
+"""Make rare cases: ordinary rows are carried into a kind's own spread, mended, and screened."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,159 +9,189 @@ import numpy as np
 from scipy import special
 
 from hhsae_lightning.discovery.kinds import NONE, Kinds
-from hhsae_lightning.discovery.membership import tally
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.carriers import RealRows
-from hhsae_lightning.synthesis.density import Density
+from hhsae_lightning.synthesis.marginals import Marginals
+from hhsae_lightning.synthesis.relations import Keeper, in_force
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 
 BATCH_FLOATS = 2_000_000
 PAPER_INTENSITY = (1.2, 3.5)
 BARREN_BATCHES = 20
-FEWEST_PARENTS = 8
+TRIES = (1, 2, 6)  # candidates for a row of a kind, in each round that it still lacks one
 
 
 class Cases(NamedTuple):
     cells: np.ndarray  # (rows, n_columns)
-    module: np.ndarray  # (rows,), NONE for a case that no module pushed
+    module: np.ndarray  # (rows,), NONE for a case of no kind
 
 
 @dataclass(frozen=True)
 class Steering:
     fitted: Fitted
     modules: Kinds
-    density: Density
+    blueprint: Blueprint
     risk: RiskScore | None
     settings: SynthesisSettings
-    real: RealRows | None = None  # carriers; without them they are drawn from `density`
+    real: RealRows | None = None  # carriers; without them they are drawn from the blueprint's density
 
     @cached_property
-    def pushes(self) -> np.ndarray:
-        """(n_modules + 1, n_features). The last row, which NONE picks, is zero."""
-        zero = [0.0] * self.fitted.network.shape.n_features
-        return np.array([*(module.push for module in self.modules), zero])
+    def marginals(self) -> Marginals:
+        return self.blueprint.marginals_of(self.fitted.preprocessor)
 
     @cached_property
-    def weighted(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each real row's module, and its chance of being a parent."""
-        assert self.real is not None
-        x, y = self.real.x, self.real.y
-        logit = np.zeros(len(x)) if self.risk is None else self.risk.logit(x)
-        # Capped, or a few rows would be the parents of nearly all.
-        chances = special.softmax(self.settings.power * logit.clip(max=np.quantile(logit, 0.995)))
-        if y is not None:
-            chances = (1 - self.settings.case_share) * chances + self.settings.case_share * y / y.sum()
-        return self.modules.assign(self.fitted, self.real.cells, x), chances
+    def keeper(self) -> Keeper:
+        preprocessor = self.fitted.preprocessor
+        relations = in_force(self.blueprint.relations, preprocessor, self.settings)
+        return Keeper(relations, preprocessor.columns, self.marginals)
 
-    @cached_property
-    def families(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each module, then for NONE: the real rows that can be parents, and the chance of each."""
-        (member, chances), families = self.weighted, []
-        for number in (*range(len(self.modules)), NONE):
-            rows = np.flatnonzero(member == number)
-            # Short of its own rows, a module is pushed from rows of no module, or else from any.
-            for others in (np.flatnonzero(member == NONE), np.arange(len(member))):
-                rows = rows if len(rows) >= FEWEST_PARENTS else others
-            families.append((rows, chances[rows] / chances[rows].sum()))
-        return families
-
-    @cached_property
-    def covered(self) -> np.ndarray:
-        """How far along its push each module's carriers start, from 0 to 1 -> (n_modules + 1,)."""
-        if self.real is None:
-            return np.zeros(len(self.pushes))
-        starts = np.stack([chances @ self.real.x[rows] for rows, chances in self.families])
-        pushes = self.fitted.residual(self.pushes)
-        return ((pushes * self.fitted.residual(starts)).sum(1) / np.square(pushes).sum(1).clip(1e-9)).clip(0, 1)
-
-    def choose_parents(self, member: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Two real rows for each candidate of the modules `member` (rows,) -> (2, rows)."""
-        parents = np.empty((2, len(member)), int)
-        for number in np.unique(member):
-            rows, chances = self.families[number]
-            parents[:, member == number] = random.choice(rows, (2, (member == number).sum()), p=chances)
-        return parents
-
-    def choose_modules(self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool) -> np.ndarray:
-        """In the shares of the training cases, or of the likely parents. Some get none, unless `everyone` is set."""
+    def choose_kinds(self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool) -> np.ndarray:
+        """In the shares of the training cases. Some get none, unless `everyone` is set."""
         if knobs.module is not None:
             return np.full(rows, knobs.module)
-        shares = np.array([module.share for module in self.modules])
-        if self.real is not None and not everyone:
-            shares = tally(self.weighted[0], len(self.modules), self.weighted[1])
+        shares = np.array([kind.share + 1e-9 for kind in self.modules])
         rest = 0.0 if everyone and len(shares) else max(1 - shares.sum(), 0)
-        return random.choice([*range(len(shares)), NONE], rows, p=np.r_[shares, rest] / (shares.sum() + rest))
+        return random.choice([*self.modules.numbers, NONE], rows, p=np.r_[shares, rest] / (shares.sum() + rest))
 
-    def literal(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
-        """Eq. 3 to 5 as written. The features are centred, so the population's mean is zero."""
-        fitted, member = self.fitted, self.choose_modules(rows, knobs, random, everyone=True)
-        noise = random.standard_normal((rows, len(self.density.spread)), np.float32)
-        alpha = random.uniform(*PAPER_INTENSITY, rows) if knobs.intensity is None else np.full(rows, knobs.intensity)
-        motifs = np.zeros((len(self.modules) + 1, fitted.network.shape.n_motifs))
-        for number, module in enumerate(self.modules):
-            motifs[number, module.motifs] = module.beta
-        innovation = (motifs @ fitted.motif_atoms @ fitted.atom_directions)[member] * alpha[:, None]
-        return Cases(
-            fitted.preprocessor.snap(fitted.background(noise * self.density.spread) + innovation, random), member
-        )
+    def move(self, cells: np.ndarray, kind: int, start: float, stop: float, random: np.random.Generator) -> np.ndarray:
+        """From one intensity of a kind to another. A kind with no stored spread moves rows by its mean."""
+        preprocessor = self.fitted.preprocessor
+        if start == stop:
+            return cells
+        for spread in self.blueprint.spreads:
+            if spread.kind == kind:
+                return spread.move(cells, start, stop, preprocessor.columns, self.marginals, random)
+        push = np.array(self.modules.numbered(kind).push)
+        return shift(preprocessor, self.marginals, cells, (stop - start) * push, random) if len(push) else cells
 
-    def steered(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
-        """Up to `rows` cases. Each is the pick, by risk, of a few candidates for the same module."""
-        preprocessor, tries = self.fitted.preprocessor, self.settings.candidates if self.risk else 1
-        member = self.choose_modules(rows, knobs, random, everyone=self.risk is None)
-        candidates, parents = member.repeat(tries), None
-        if self.real is None:
-            cells = self.density.sample(preprocessor, len(candidates), random)
-        else:
-            parents = self.choose_parents(candidates, random)
-            cells = self.real.mix(parents, self.density.blocks, random)
-        intensity = 1.0 if knobs.intensity is None else knobs.intensity
-        cells = shift(preprocessor, cells, np.diag(intensity - self.covered)[candidates], self.pushes, random)
-
-        x, merit = preprocessor.expand(cells), random.gumbel(size=len(cells))
-        if self.risk is not None:
-            merit += self.settings.power * self.risk.logit(x)
-        if self.real is not None and parents is not None:
-            merit[self.real.too_close(cells, x, parents)] = -np.inf
-        best = merit.reshape(rows, tries).argmax(1) + tries * np.arange(rows)
-        best = best[np.isfinite(merit[best])]
-        return Cases(cells[best], candidates[best])
+    def move_each(self, cases: Cases, start: float, stop: float, random: np.random.Generator) -> None:
+        for kind in np.setdiff1d(cases.module, NONE).tolist():
+            rows = cases.module == kind
+            cases.cells[rows] = self.move(cases.cells[rows], kind, start, stop, random)
 
     def turn(self, cells: np.ndarray, atoms: dict[int, float], random: np.random.Generator) -> np.ndarray:
         """Add activation to single atoms, and leave the rest of each row as it is."""
         direction = np.array(list(atoms.values())) @ self.fitted.atom_directions[list(atoms)]
-        return shift(self.fitted.preprocessor, cells, np.ones((len(cells), 1)), direction[None], random)
+        return shift(self.fitted.preprocessor, self.marginals, cells, direction, random)
+
+    def literal(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
+        """Eq. 3 to 5 as written. The features are centred, so the population's mean is zero."""
+        fitted, member = self.fitted, self.choose_kinds(rows, knobs, random, everyone=True)
+        spread = self.blueprint.density.spread
+        noise = random.standard_normal((rows, len(spread)), np.float32)
+        alpha = random.uniform(*PAPER_INTENSITY, rows) if knobs.intensity is None else np.full(rows, knobs.intensity)
+        motifs = np.zeros((len(self.modules) + 1, fitted.network.shape.n_motifs))
+        for place, kind in enumerate(self.modules):
+            motifs[place, kind.motifs] = kind.beta
+        innovation = (motifs @ fitted.motif_atoms @ fitted.atom_directions)[self.modules.places(member)]
+        x = fitted.background(noise * spread) + innovation * alpha[:, None]
+        return Cases(fitted.preprocessor.snap(x, random), member)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """Each real row's chance of being a parent of a case (rows,)."""
+        assert self.real is not None
+        x, y = self.real.x, self.real.y
+        logit = np.zeros(len(x)) if self.risk is None else self.risk.logit(x)
+        # Capped, or a few rows would be the parents of nearly all.
+        logit = np.minimum(special.log_expit(logit), np.quantile(special.log_expit(logit), 0.995))
+        chances = special.softmax(self.settings.power * logit + np.log(self.real.weights))
+        if y is not None:
+            chances = (1 - self.settings.case_share) * chances + self.settings.case_share * y / y.sum()
+        return chances
+
+    def propose(self, member: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A candidate for each of the kinds `member` (rows,): its cells, its features, and whether it can be used."""
+        preprocessor, real = self.fitted.preprocessor, self.real
+        if real is None:
+            cells = self.blueprint.density.sample(preprocessor, self.marginals, len(member), random)
+        else:
+            chances = self.chances if (member == NONE).all() else real.weights / real.weights.sum()
+            parents = random.choice(len(chances), (2, len(member)), p=chances)
+            cells = real.mix(parents, self.blueprint.density.blocks, random)
+        self.move_each(Cases(cells, member), 0, 1, random)
+        usable, x = self.keeper.mend(cells, random), preprocessor.expand(cells)
+        return cells, x, usable if real is None else usable & ~real.too_close(cells, x, parents)
+
+    def best_of(self, member: np.ndarray, tries: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `member`, the best of some candidates, and its grade: 2 of that kind, 1 not, 0 of no use."""
+        wanted = member.repeat(tries)
+        cells, x, usable = self.propose(wanted, random)
+        grades, merit = usable.astype(int), random.gumbel(size=len(cells))
+        if (member != NONE).any():
+            grades *= 1 + (self.modules.assign(self.fitted, cells, x) == wanted)
+        elif self.risk is not None and tries > 1:
+            merit += self.settings.power * special.log_expit(self.risk.logit(x))
+        best = (merit + 1e6 * grades).reshape(-1, tries).argmax(1) + tries * np.arange(len(member))
+        return cells[best], grades[best]
+
+    def steered(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
+        """Up to `rows` cases. Those of a kind are screened by membership, and the others by risk."""
+        member = self.choose_kinds(rows, knobs, random, everyone=self.risk is None)
+        cells, grades = np.empty((rows, len(self.marginals)), order="F"), np.zeros(rows, int)
+        if (plain := member == NONE).any():
+            cells[plain], grades[plain] = self.best_of(member[plain], self.settings.candidates, random)
+        for tries in TRIES:
+            if len(lacking := np.flatnonzero(~plain & (grades < 2))):
+                found, better = self.best_of(member[lacking], tries, random)
+                cells[lacking[better > 0]], grades[lacking[better > 0]] = found[better > 0], better[better > 0]
+        return Cases(cells[grades > 0], member[grades > 0])
+
+    def adjust(self, cases: Cases, knobs: Knobs, random: np.random.Generator) -> Cases:
+        """Apply the intensity and the atoms, which must come after the screen or it would undo them."""
+        if self.settings.recipe == "paper":
+            return Cases(self.turn(cases.cells, knobs.atoms, random), cases.module)
+        if knobs.intensity in (None, 1) and not knobs.atoms:
+            return cases
+        moved = Cases(cases.cells.copy(), cases.module)
+        self.move_each(moved, 1, knobs.strength, random)
+        cells = self.turn(moved.cells, knobs.atoms, random)
+        return Cases(self.keeper.mend_or_undo(cells, cases.cells, random), cases.module)
 
     def check(self, knobs: Knobs) -> None:
-        knobs.check(len(self.modules), self.fitted.network.shape.n_atoms)
+        knobs.check(self.fitted.network.shape.n_atoms)
+        if knobs.module is not None:
+            self.modules.numbered(knobs.module)
+        _ = self.keeper  # reads the conditions
+
+    def explain_barren(self, random: np.random.Generator) -> UserError:
+        keeper, columns = self.keeper, self.fitted.preprocessor.columns
+        cells = self.blueprint.density.sample(self.fitted.preprocessor, self.marginals, 200, random)
+        if keeper.mend(cells, random).any() and self.real is not None:
+            return UserError(
+                "Every candidate copies a real row: the carriers are too few, or their columns allow too few "
+                "different rows. Give more carriers, or none."
+            )
+        broken = [r for r in keeper.relations if len(keeper.breakers(r, cells, np.arange(len(cells)), None))]
+        return UserError(
+            f"No row could be made that keeps {listing(r.describe(r.pick(columns)) for r in broken)}, within the "
+            "columns' ranges. Change synthesis.conditions, or switch a relation off with synthesis.ignore."
+        )
 
     def sample(self, rows: int, knobs: Knobs, seed: int | None) -> Iterator[Cases]:
         """Exactly `rows` cases, in batches. The same seed gives the same rows before the atoms are turned."""
         self.check(knobs)
-        literal = self.settings.recipe == "paper"
         if not self.modules and self.risk is None:
             raise UserError("This model has no module and no risk score, so it cannot tell what a case looks like.")
+        make = self.literal if self.settings.recipe == "paper" else self.steered
         making, turning = np.random.default_rng(seed).spawn(2)
-        size = max(BATCH_FLOATS // self.pushes.shape[1] // self.settings.candidates, 100)
+        size = max(BATCH_FLOATS // len(self.fitted.preprocessor.features) // self.settings.candidates, 100)
         barren = 0
         while rows > 0:
-            cells, member = (self.literal if literal else self.steered)(min(max(rows, 100), size), knobs, making)
+            cells, member = make(min(max(rows, 100), size), knobs, making)
             barren = 0 if len(cells) else barren + 1
             if barren == BARREN_BATCHES:
-                raise UserError(
-                    "Every candidate copies a real row: the carriers are too few, or their columns allow too few "
-                    "different rows. Give more carriers, or none."
-                )
-            yield Cases(self.turn(cells[:rows], knobs.atoms, turning), member[:rows])
+                raise self.explain_barren(making)
+            if len(cells):
+                yield self.adjust(Cases(cells[:rows], member[:rows]), knobs, turning)
             rows -= len(cells)
 
     def what_if(self, cells: np.ndarray, knobs: Knobs, random: np.random.Generator) -> np.ndarray:
-        """The given rows, pushed by the knobs and nothing else."""
+        """The given rows, moved by the knobs, and by the relations of the cells that those move."""
         self.check(knobs)
-        if knobs.module is not None:
-            amounts = np.full((len(cells), 1), 1.0 if knobs.intensity is None else knobs.intensity)
-            cells = shift(self.fitted.preprocessor, cells, amounts, self.pushes[[knobs.module]], random)
-        return self.turn(cells, knobs.atoms, random)
+        moved = cells if knobs.module is None else self.move(cells, knobs.module, 0, knobs.strength, random)
+        return self.keeper.mend_or_undo(self.turn(moved, knobs.atoms, random), cells, random)

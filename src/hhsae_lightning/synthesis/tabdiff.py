@@ -134,7 +134,7 @@ class FittedDiffusion:
 
     def sample(self, rows: int, label: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         size = 10_000 if self.diffusion.raw_k.is_cuda else 500  # on a CPU, what stays in the cache
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(None if self.diffusion.raw_k.is_cuda else []):
             torch.manual_seed(seed)
             parts = [
                 self.diffusion.sample(min(size, rows - start), label, self.steps) for start in range(0, rows, size)
@@ -177,15 +177,15 @@ def train(model: Diffusion, numbers: Tensor, codes: Tensor, preset: Preset, seco
 
 
 def fit(
-    numbers: np.ndarray, codes: np.ndarray, preset: Preset, seed: int, seconds: float | None = None
+    numbers: np.ndarray, codes: np.ndarray, preset: Preset, seed: int, seconds: float | None = None, device: str = "cpu"
 ) -> FittedDiffusion:
     """`numbers` (rows, n) has no gaps. `codes` (rows, categories) starts with the label."""
-    quantiles, device = None, "cuda" if torch.cuda.is_available() else "cpu"
+    quantiles = None
     if numbers.shape[1]:
         count = min(max(min(len(codes) // 30, 1000), 10), len(codes))
         quantiles = QuantileTransformer(n_quantiles=count, output_distribution="normal", subsample=None)
         numbers = quantiles.fit_transform(numbers)
-    with torch.random.fork_rng():
+    with torch.random.fork_rng([] if device == "cpu" else None):
         torch.manual_seed(seed)
         model = Diffusion(numbers.shape[1], (codes.max(0) + 1).tolist(), preset).to(device)
         rows = torch.tensor(numbers, dtype=torch.float32, device=device), torch.tensor(codes, device=device)

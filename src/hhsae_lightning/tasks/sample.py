@@ -22,7 +22,8 @@ def main(job: Job) -> None:
                 "With input=FILE, give module=ID or atoms={ID:AMOUNT} to say what to change, and no carriers."
             )
         random, batches = np.random.default_rng(config.seed), read_rows(model, config.input, config)
-        rows = write_batches(output, (what_if(source, frame, cells, knobs, random) for frame, cells in batches))
+        typed = output.suffix.lower() == ".parquet"
+        rows = write_batches(output, (what_if(source, frame, cells, knobs, random, typed) for frame, cells in batches))
         print(f"Changed {rows:,} rows: {output}")
         return
     if config.carriers is not None:

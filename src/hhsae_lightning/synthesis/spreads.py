@@ -1,0 +1,153 @@
+"""A kind's own spread, and the smallest move that carries ordinary rows into it.
+
+Only the columns on which the kind differs from the population move. Numbers move as normal scores: a linear map
+gives them the kind's correlations, and a quantile table the kind's distribution. Levels and gaps change by chance.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.synthesis.marginals import Marginals, fresh_cells
+from hhsae_lightning.synthesis.shifting import onward
+
+FEWEST_CASES = 5
+MOST_NUMBERS = 64
+KNOTS = np.linspace(0, 1, 17)
+CHANCE = 0.01  # that a column which is as in the population is taken for the kind's own
+
+
+def states(column: Column, cells: np.ndarray) -> np.ndarray:
+    """A category's slot, or whether a number is a gap -> (rows,)."""
+    return column.slots(cells) if isinstance(column, CategoryColumn) else np.isnan(cells).astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of the states of one column."""
+
+    place: int
+    usual: np.ndarray  # (states,)
+    own: np.ndarray  # (states,)
+
+    @classmethod
+    def fit(cls, place: int, column: Column, cases: np.ndarray, chance: float) -> "Shares | None":
+        usual = np.array(column.shares if isinstance(column, CategoryColumn) else [1 - column.gaps, column.gaps])
+        counts = np.bincount(states(column, cases), minlength=len(usual)) * (usual > 0)
+        tails = np.minimum(stats.binom.cdf(counts, len(cases), usual), stats.binom.sf(counts - 1, len(cases), usual))
+        if not column.features or tails.min() * np.count_nonzero(usual) >= chance:
+            return None
+        # One case's worth of the usual shares leaves room for states that a few cases happen to lack.
+        return cls(place, usual, (counts + usual) / (counts.sum() + 1))
+
+    def at(self, intensity: float) -> np.ndarray:
+        shares = (self.usual + intensity * (self.own - self.usual)).clip(0)
+        return shares / shares.sum()
+
+    def move(self, now: np.ndarray, start: float, stop: float, random: np.random.Generator) -> np.ndarray:
+        """New states (rows,). As few rows change as can."""
+        before, after = self.at(start), self.at(stop)
+        gains, leaves = (after - before).clip(0), random.random(len(now)) * before[now] > after[now]
+        return np.where(leaves, random.choice(len(gains), len(now), p=gains / gains.sum()), now) if gains.any() else now
+
+
+def scores_of(cells: np.ndarray, places: np.ndarray, marginals: Any, random: np.random.Generator) -> np.ndarray:
+    """Normal scores in the population (rows, places), NaN at gaps."""
+    return np.array([marginals[p].scores(cells[:, p], random) for p in places]).reshape(len(places), len(cells)).T
+
+
+def filled(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return np.where(np.isnan(scores), random.standard_normal(scores.shape), scores)
+
+
+def correlations(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Of ranks, as normal scores -> (columns, columns)."""
+    ranks = (stats.rankdata(scores, axis=0, nan_policy="omit") - 0.5) / (~np.isnan(scores)).sum(0).clip(1)
+    normal = filled(special.ndtri(ranks), random)
+    normal = (normal - normal.mean(0)) / normal.std(0).clip(1e-9)
+    return normal.T @ normal / len(normal)
+
+
+def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values.clip(1e-6) ** exponent @ vectors.T
+
+
+def distance_chances(scores: np.ndarray) -> np.ndarray:
+    """The chance that standard normal scores lie as far from their distribution as each column's do -> (columns,)."""
+    shares, counts = special.ndtr(np.sort(scores, 0)), (~np.isnan(scores)).sum(0)
+    steps = (np.arange(len(scores))[:, None] + 0.5) / counts.clip(1)
+    distance = np.fmax.reduce(np.abs(shares - steps), initial=0) + 0.5 / counts.clip(1)
+    return np.where(counts >= FEWEST_CASES, special.kolmogorov(distance * (np.sqrt(counts) + 0.12)), 1)
+
+
+@dataclass(frozen=True)
+class Spread:
+    kind: int  # its number
+    places: np.ndarray  # (numbers,)
+    mixing: np.ndarray  # (numbers, numbers): from the population's correlations to the kind's
+    quantiles: np.ndarray  # (numbers, KNOTS), as normal scores in the population
+    shares: list[Shares]
+
+    @classmethod
+    def fit(
+        cls,
+        kind: int,
+        cases: np.ndarray,
+        population: np.ndarray,
+        columns: tuple[Column, ...],
+        marginals: Marginals,
+        random: np.random.Generator,
+    ) -> "Spread":
+        """`cases` and `population` are cells (rows, n_columns)."""
+        chance = min(CHANCE, 1 / len(columns))
+        numbers = np.flatnonzero([m is not None and m.values[0] < m.values[-1] for m in marginals])
+        scores = scores_of(cases, numbers, marginals, random)
+        chances = distance_chances(scores)
+        own = np.sort(np.argsort(chances)[: min((chances < chance).sum(), MOST_NUMBERS)])
+        places, scores = numbers[own], scores[:, own]
+        mixing, quantiles = np.empty((0, 0)), np.empty((0, len(KNOTS)))
+        if len(own):
+            usual = correlations(scores_of(population, places, marginals, random), random)
+            # Few cases cannot show many correlations, so theirs are drawn towards the population's.
+            trust = len(cases) / (len(cases) + len(own) + 5)
+            wanted = trust * correlations(scores, random) + (1 - trust) * usual
+            usual, wanted = (0.99 * matrix + 0.01 * np.eye(len(own)) for matrix in (usual, wanted))
+            root, inverse = power(usual, 0.5), power(usual, -0.5)
+            mixing = inverse @ power(root @ wanted @ root, 0.5) @ inverse  # the optimal transport between normals
+            quantiles = np.nanquantile(scores, KNOTS, axis=0).T
+        shares = [Shares.fit(place, column, cases[:, place], chance) for place, column in enumerate(columns)]
+        return cls(kind, places, mixing, quantiles, [found for found in shares if found])
+
+    @classmethod
+    def from_stored(cls, record: dict[str, Any]) -> "Spread":
+        return cls(**record | {"shares": [Shares(**shares) for shares in record["shares"]]})
+
+    def move(
+        self, cells: np.ndarray, start: float, stop: float, columns: Any, marginals: Any, random: np.random.Generator
+    ) -> np.ndarray:
+        """Carry `cells` (rows, n_columns) from one intensity to another: 0 is the population, and 1 the kind."""
+        cells = np.array(cells, order="F")
+        for shares in self.shares:
+            column, own = columns[shares.place], cells[:, shares.place]
+            now = states(column, own)
+            new = shares.move(now, start, stop, random)
+            if isinstance(column, CategoryColumn):
+                own[new != now] = column.from_slots(new[new != now], random)
+            else:
+                own[new > now] = np.nan
+                own[new < now] = fresh_cells(column, marginals[shares.place], int((new < now).sum()), random)
+
+        scores = filled(scores_of(cells, self.places, marginals, random), random)
+        ranks = special.ndtr(scores @ self.mixing)
+        for index, (place, quantiles) in enumerate(zip(self.places, self.quantiles, strict=True)):
+            centre, score = np.convolve(quantiles, [0.5, 0.5], "valid").mean(), scores[:, index]
+            moves = np.full(len(cells), (stop - start) * centre)
+            if start == 0:  # rows of the population also take on the kind's shape
+                moves += min(stop, 1) * (np.interp(ranks[:, index], KNOTS, quantiles) - centre - score)
+            moved = marginals[place].at_scores(columns[place], score + moves)
+            cells[:, place] = onward(cells[:, place], moved, moves)
+        return cells

@@ -1,0 +1,125 @@
+"""Synthetic cells as the user's own values: new names for ids and free text, and the types of a given column."""
+
+import datetime
+import warnings
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api import types
+
+from hhsae_lightning.data.cells import level_key, spell
+from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
+from hhsae_lightning.data.preprocessor import PLAIN
+from hhsae_lightning.errors import UserError
+
+
+def with_unused(column: Column, cells: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The model reads no cell of a category whose every level is rare, as ids are. Here it gets some."""
+    if isinstance(column, CategoryColumn) and not column.features and not column.own and column.gaps < 1:
+        return column.from_slots(np.zeros(len(cells), int), random)
+    return cells
+
+
+def write(column: Column, cells: np.ndarray, start: int = 0) -> pd.Series:
+    """As the column writes them. A new level is named after its row, which is counted from `start`."""
+    made = pd.Series(column.write(cells))
+    if isinstance(column, CategoryColumn) and len(rows := np.flatnonzero(cells == len(column.levels))):
+        numbers = rows + start + 1
+        if types.is_numeric_dtype(made.dtype) and not types.is_bool_dtype(made.dtype):
+            made.iloc[rows] = int(max(column.levels)) + numbers
+        else:
+            made = made.astype("string")
+            made.iloc[rows] = [f"synthetic-{number}" for number in numbers]
+    return made
+
+
+def cast(made: pd.Series, dtype: object) -> pd.Series:
+    """To `dtype`, unless that fails or changes a value, as it would a gap or a fraction among integers."""
+    with suppress(TypeError, ValueError, OverflowError, pa.ArrowException), warnings.catch_warnings(action="ignore"):
+        typed = made.astype(dtype)
+        if typed.isna().equals(made.isna()) and (
+            typed.dtype.kind == "f" or (typed == made).dropna().sum() == made.count()
+        ):
+            return typed
+    return made
+
+
+def as_objects(made: pd.Series, example: object) -> pd.Series:
+    """Python objects of the type of `example`."""
+    values = made.dropna().astype(object).tolist()
+    if isinstance(example, Decimal):
+        values = [value if isinstance(value, Decimal) else Decimal(spell(value)) for value in values]
+    elif isinstance(example, Real) and (not isinstance(example, Integral) or made.dtype.kind in "iu"):
+        values = list(map(type(example), values))
+    elif type(example) is datetime.datetime and made.dtype.kind == "M":
+        values = [value.to_pydatetime() for value in values]
+    elif type(example) is datetime.timedelta:
+        values = [value.to_pytimedelta() for value in values]
+    objects = np.full(len(made), None, object)
+    objects[made.notna().to_numpy()] = values
+    return pd.Series(objects, dtype=object)
+
+
+def as_text(column: NumberColumn, made: pd.Series) -> pd.Series:
+    """As near to the training file's spelling as is known."""
+    if column.kind == "date" and made.dtype.kind == "M" and "%" in (column.date_format or ""):
+        return made.dt.strftime(column.date_format)
+    if column.kind != "number":
+        return made.astype(str).where(made.notna())
+    words = [spell(value) + (column.unit or "") for value in made.astype(object).tolist()]
+    text = pd.Series(words, dtype=object).where(made.notna())
+    return text.str.replace(".", ",") if column.decimal == "comma" else text
+
+
+def reads_back(column: NumberColumn, text: pd.Series, cells: np.ndarray, real: pd.Series) -> bool:
+    """Whether `text` still means `cells` when it stands in one column with `real`."""
+    with suppress(UserError), warnings.catch_warnings(action="ignore"):
+        both = column.read(pd.concat([text, real.astype(object)], ignore_index=True).rename(column.name))
+        return np.allclose(both[: len(cells)], cells, rtol=1e-12, atol=0, equal_nan=True)
+    return False
+
+
+def numbers_like(column: NumberColumn, cells: np.ndarray, real: pd.Series) -> pd.Series:
+    made, example = write(column, cells), next(iter(real.dropna()[:1]), "")
+    if isinstance(example, str) and real.dtype.kind in "OU":
+        text = as_text(column, made).astype(object)
+        return cast(text, real.dtype) if reads_back(column, text, cells, real) else made
+    if types.is_object_dtype(real.dtype):
+        return as_objects(made, example)
+    if isinstance(made.dtype, pd.DatetimeTZDtype) and real.dtype.kind == "M":
+        made = made.dt.tz_localize(None) if real.dt.tz is None else made.dt.tz_convert(real.dt.tz)
+    elif isinstance(real.dtype, pd.DatetimeTZDtype) and types.is_datetime64_dtype(made.dtype):
+        made = made.dt.tz_localize("UTC").dt.tz_convert(real.dt.tz)
+    return cast(made, real.dtype)
+
+
+def levels_like(column: CategoryColumn, cells: np.ndarray, real: pd.Series) -> pd.Series:
+    """Each level, and a gap, is spelled as in the first row of `real` that has it."""
+    made, spelled = write(column, cells).to_numpy(object, copy=True, na_value=np.nan), real.drop_duplicates()
+    if types.is_bool_dtype(real.dtype):
+        made = np.array([{"true": True, "false": False}.get(level_key(word), word) for word in made], object)
+    known, first = np.unique(np.nan_to_num(column.read(spelled, PLAIN), nan=-1), return_index=True)
+    places = pd.Index(known).get_indexer(np.nan_to_num(cells, nan=-1))
+    found = (places >= 0) & (cells != len(column.levels))
+    made[found] = spelled.to_numpy(object)[first[places[found]]]
+    return cast(pd.Series(made, dtype=object), real.dtype)
+
+
+def like(column: Column, cells: np.ndarray, real: pd.Series) -> pd.Series:
+    """`cells` (rows,) in the type of `real`, a given column of the same thing, or else in one that can hold them."""
+    if isinstance(real.dtype, pd.CategoricalDtype):
+        made = like(column, cells, pd.Series(real.cat.categories, name=real.name))
+        added = pd.Index(made.dropna().unique()).difference(real.cat.categories, sort=False)
+        return made.astype(real.cat.add_categories(added).dtype)
+    return levels_like(column, cells, real) if isinstance(column, CategoryColumn) else numbers_like(column, cells, real)
+
+
+def joined(real: pd.Series, made: pd.Series) -> pd.Series:
+    """`real` and then `made`, in one type."""
+    if isinstance(made.dtype, pd.CategoricalDtype) and isinstance(real.dtype, pd.CategoricalDtype):
+        real = real.astype(made.dtype)
+    return pd.concat([real, made], ignore_index=True)
