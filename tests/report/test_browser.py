@@ -13,7 +13,7 @@ from hhsae_lightning.report.figures import draw_run
 from hhsae_lightning.report.pages import render_dashboard, render_report
 
 MAP = ".plot:has-text('Held-out rows by their atoms')"
-OVERFLOW = """() => Math.max(...[...document.querySelectorAll('.plot .main-svg, table')].map(
+OVERFLOW = """() => Math.max(...[...document.querySelectorAll('.plot .main-svg, .sankey-node, table')].map(
     part => part.getBoundingClientRect().right - document.querySelector('main').getBoundingClientRect().left))"""
 
 

@@ -11,6 +11,7 @@ from hhsae_lightning.report.tables import protocols
 from hhsae_lightning.storage.runs import Run
 
 ROW_FIGURES = ("map", "subtype_cluster", "subtype_truth")  # a point is a row
+CURVE_HEIGHT = 270
 LOG_AXIS: dict[str, Any] = {"yaxis_type": "log", "yaxis_dtick": "D2", "yaxis_tickformat": "~r"}
 CURVES = {
     "Loss parts, before weighting": ("train/fidelity", "train/stiffness", "train/coherence", "train/sparsity"),
@@ -52,26 +53,37 @@ def risk_curves(curves: pd.DataFrame) -> dict[str, go.Figure]:
     return drawn
 
 
+def level_bars(column: str, levels: pd.DataFrame, reach: list[float]) -> go.Figure:
+    levels, places = levels.sort_values("contribution"), list(range(len(levels)))
+    hover = {"hovertext": levels["level"].map(safe), "hoverinfo": "text+x"}
+    bars = go.Bar(x=levels["contribution"], y=places, orientation="h", **hover)
+    names = {"yaxis_tickvals": places, "yaxis_ticktext": [safe(level, 22) for level in levels["level"]]}
+    scale = {"xaxis_range": reach, "xaxis_hoverformat": "+.2f", "yaxis_zeroline": False, "yaxis_showgrid": False}
+    return figure([bars], safe(column, 40), "change in logit", "", CURVE_HEIGHT, **names, **scale)
+
+
 def column_curve(column: str, points: pd.DataFrame, reach: list[float]) -> go.Figure:
     """A line over a column's numbers or dates, with its gaps as a dashed level; or a bar per level."""
-    dated = points["level"].fillna("").astype(str).str.match(r"\d{4}-\d\d-\d\d")
+    dated = points["level"].astype(str).str.match(r"\d{4}-\d\d-\d\d", na=False)
     is_date = (~dated).sum() <= 1 < dated.sum()
-    points = points.assign(value=points["level"].where(dated)) if is_date else points
-    numbers, levels = points[points["value"].notna()], points[points["value"].isna()]
-    layout: dict[str, Any] = {"height": 230, "showlegend": False, "yaxis_range": reach, "yaxis_hoverformat": "+.2f"}
-    if not len(numbers):
-        labels = {"tickvals": list(range(len(levels))), "ticktext": [safe(level, 14) for level in levels["level"]]}
-        hover = {"hovertext": levels["level"].map(safe), "hoverinfo": "text+y"}
-        bars = go.Bar(x=labels["tickvals"], y=levels["contribution"], **hover)
-        return figure([bars], safe(column, 40), **layout).update_xaxes(**labels, nticks=12)
-    line = go.Scatter(x=numbers["value"], y=numbers["contribution"], mode="lines+markers", marker_size=3, name="")
-    drawn = figure([line], safe(column, 40), xaxis_hoverformat="" if is_date else ",.6~r", **layout)
-    if not is_date and numbers["value"].min() > 0 and numbers["value"].max() > 100 * numbers["value"].min():
-        drawn.update_xaxes(type="log", dtick=1)
-    for gap in levels.itertuples():
-        label = {"text": safe(gap.level), "textposition": "end", "font": {"size": 11, "color": "#5b6472"}}
-        drawn.add_hline(gap.contribution, line={"dash": "dash", "color": GREY, "width": 1}, label=label)
-    return drawn
+    x = points["level"].where(dated) if is_date else points["value"]
+    gaps, points, x = points[x.isna()], points[x.notna()], x.dropna()
+    if not len(x):
+        return level_bars(column, gaps, reach)
+    layout: dict[str, Any] = {"yaxis_range": reach, "yaxis_hoverformat": "+.2f"}
+    layout["xaxis_hoverformat"] = "" if is_date else ".8~r"
+    if not is_date and len(x) <= 4:
+        layout["xaxis_tickvals"] = x
+    elif not is_date and x.max() > 100 * x.min() > 0:
+        layout |= {"xaxis_type": "log", "xaxis_dtick": 1}
+    label = {"textposition": "end", "font": {"size": 11, "color": "#5b6472"}}
+    across = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"dash": "dash", "color": GREY, "width": 1}}
+    layout["shapes"] = [
+        across | {"y0": gap.contribution, "y1": gap.contribution, "label": label | {"text": safe(gap.level)}}
+        for gap in gaps.itertuples()
+    ]
+    line = go.Scatter(x=x, y=points["contribution"], mode="lines+markers", marker_size=3, name="")
+    return figure([line], safe(column, 40), "", "change in logit", CURVE_HEIGHT, **layout)
 
 
 def column_curves(table: pd.DataFrame) -> dict[str, go.Figure]:

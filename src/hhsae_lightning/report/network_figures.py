@@ -67,10 +67,15 @@ def affinity(motifs: pd.DataFrame, edges: pd.DataFrame) -> go.Figure:
     angles = 2 * np.pi * np.arange(len(nodes)) / len(nodes)
     nodes = nodes.assign(x=np.sin(angles), y=np.cos(angles))
     traces = []
-    for edge in edges.nlargest(120, "affinity").itertuples() if len(edges) else ():
-        ends = nodes.loc[[edge.motif, edge.other]]
-        line = {"width": 0.5 + 5 * edge.affinity, "color": faded("#4b5563", round(min(0.1 + edge.affinity, 0.8), 2))}
-        traces.append(go.Scatter(x=ends["x"], y=ends["y"], mode="lines", line=line, hoverinfo="skip", showlegend=False))
+    strongest = edges.nlargest(120, "affinity") if len(edges) else None
+    for strength, pairs in () if strongest is None else strongest.groupby(strongest["affinity"].round(1)):
+        # One trace holds all chords of a width, with a gap after each.
+        x, y = (
+            np.c_[nodes[axis][pairs["motif"]], nodes[axis][pairs["other"]], np.full(len(pairs), np.nan)].ravel()
+            for axis in "xy"
+        )
+        line = {"width": 0.6 + 5 * strength, "color": faded("#4b5563", round(min(0.15 + strength, 0.8), 2))}
+        traces.append(go.Scatter(x=x, y=y, mode="lines", line=line, hoverinfo="skip", showlegend=False))
     for module, group in nodes.groupby("module", sort=False):
         marker = {"color": colour(module), "size": 15 + 22 * group["share"] ** 0.5, "opacity": 1}
         hover = [f"motif {motif}: fires in {share:.0%} of the cohort" for motif, share in group["share"].items()]

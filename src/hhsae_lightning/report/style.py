@@ -31,18 +31,18 @@ def figure(traces: list[Any], title: str = "", x: str = "", y: str = "", height:
     # Plotly would write 0.786 as 786m.
     digits = {"exponentformat": "none", "hoverformat": ",.4~r"}
     axis = {"gridcolor": GRID, "zerolinecolor": "#d1d5db", "automargin": True, **digits}
-    made = go.Figure(traces).update_layout(
-        template="none",
-        title={"text": title, "x": 0, "xref": "container", "font": {"size": 14}, "pad": {"l": 4}},
-        font={"family": "system-ui, sans-serif", "size": 12, "color": "#1f2937"},
-        colorway=COLOURS,
-        height=height,
-        margin={"l": 8, "r": 12, "t": 40 if title else 12, "b": 8},
-        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0},
-        xaxis=axis | {"title": {"text": x, "standoff": 8}},
-        yaxis=axis | {"title": {"text": y, "standoff": 8}},
-    )
-    return made.update_layout(**layout)
+    look = {
+        "template": {},
+        "title": {"text": title, "x": 0, "xref": "container", "font": {"size": 14}, "pad": {"l": 4}},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#1f2937"},
+        "colorway": COLOURS,
+        "height": height,
+        "margin": {"l": 8, "r": 12, "t": 40 if title else 12, "b": 8},
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0},
+        "xaxis": axis | {"title": {"text": x, "standoff": 8}},
+        "yaxis": axis | {"title": {"text": y, "standoff": 8}},
+    }
+    return go.Figure(traces, look | layout)  # `update_layout` would take three times as long
 
 
 def intervals(labels: Any, value: pd.Series, low: pd.Series, high: pd.Series, **more: Any) -> go.Scatter:

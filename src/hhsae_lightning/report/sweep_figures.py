@@ -36,7 +36,7 @@ def gains(block: pd.DataFrame) -> go.Figure:
         intervals(lines["features"], lines["gain"], lines["gain_low"], lines["gain_high"], name=safe(variant))
         for variant, lines in block.groupby("variant", sort=False)
     ]
-    return dot_plot(traces, f"AUC gain of the {block['probe'].iloc[0]} probe [95%]", block["features"].nunique(), 0)
+    return dot_plot(traces, f"AUC gain, {block['probe'].iloc[0]} [95%]", block["features"].nunique(), 0)
 
 
 def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
@@ -51,11 +51,11 @@ def against(runs: pd.DataFrame, setting: str, metric: str) -> go.Figure:
         go.Scatter(x=labels, y=runs[metric], mode="markers", hovertext=hover, marker=dot, name="run"),
         go.Scatter(x=means.index, y=means, mode="markers", marker=bar, name="mean"),
     ]
-    drawn = figure(traces, HEADLINE_METRICS[metric], safe(setting), height=260, showlegend=False)
-    drawn.update_xaxes(type="category", categoryarray=list(map(safe, order)))
     # An axis that hugs the dots would make a gap of 0.0001 look large.
     reach = [0, 1] if metric.startswith("modules/") else [means.mean() - 0.01, means.mean() + 0.01]
-    return drawn.update_yaxes(autorangeoptions_include=reach)
+    axes: dict = {"xaxis_type": "category", "xaxis_categoryarray": list(map(safe, order))}
+    axes |= {"yaxis_autorangeoptions_include": reach}
+    return figure(traces, HEADLINE_METRICS[metric], safe(setting), "", 260, showlegend=False, **axes)
 
 
 def draw_study(study: Study) -> dict[str, go.Figure]:

@@ -1,4 +1,4 @@
-const plots = [...document.querySelectorAll(".plot")];
+const figures = new Map([...document.querySelectorAll(".plot")].map(plot => [plot, plot.firstElementChild.textContent]));
 const HOVER_PIXELS = 12;
 
 // Plotly prefers the smallest marker under the pointer, which in a crowd is a neighbour. This names the nearest.
@@ -18,8 +18,8 @@ function hoverNearest(plot, event) {
   else Plotly.Fx.unhover(plot);
 }
 
-for (const plot of plots) {
-  const {data, layout} = JSON.parse(plot.firstElementChild.textContent);
+function draw(figure, plot) {
+  const {data, layout} = JSON.parse(figure);
   const isMap = Boolean(layout.meta?.map);
   // A chart that can be dragged takes a finger's swipe away from the page. So only maps zoom, and only by mouse.
   const zooms = isMap && !matchMedia("(any-pointer: coarse)").matches;
@@ -34,6 +34,7 @@ for (const plot of plots) {
     });
   }
 }
+figures.forEach(draw);
 
 // A chart keeps the width at which it was drawn, so for paper the page takes the paper's width and redraws them.
 let folded = [];
@@ -42,7 +43,7 @@ function layOut(forPaper) {
   document.body.classList.toggle("paper", forPaper);
   if (forPaper) folded = [...document.querySelectorAll("details:not([open]):not(.screen)")];
   for (const details of folded) details.open = forPaper;
-  for (const plot of plots) Plotly.relayout(plot, {width: forPaper ? plot.clientWidth : null, autosize: !forPaper});
+  figures.forEach(draw);  // afresh, since a resize is animated and the printer does not wait
 }
 addEventListener("beforeprint", () => layOut(true));
 addEventListener("afterprint", () => layOut(false));
