@@ -10,7 +10,8 @@ import pandas as pd
 
 from experiments.common import OUTPUTS, show
 from experiments.tables import overrides
-from hhsae_lightning.comparison.study import Study, by_data
+from hhsae_lightning.comparison.study import studies
+from hhsae_lightning.report.sweep_tables import difference_findings
 from hhsae_lightning.report.tables import spans
 from hhsae_lightning.storage.runs import find_runs
 
@@ -32,11 +33,12 @@ if __name__ == "__main__":
         ]
         command = [sys.executable, "-m", "hhsae_lightning", "-m", *data, *sweep, *sys.argv[1:]]
         subprocess.run([*command, f"hydra.sweep.dir={OUTPUTS}/ablations/{name}"], check=True, stdout=subprocess.DEVNULL)
-    for name, runs in by_data(find_runs(OUTPUTS / "ablations")[0]).items():
-        tables = Study(name, runs).tables
+    for study in studies(find_runs(OUTPUTS / "ablations")[0]):
+        tables = study.tables
         shown = ["test/auc/all", "modules/found", "modules/confirmed", "subtypes/ari/modules"]
         means = tables["runs"].groupby("ablation").mean(numeric_only=True).filter(shown).reindex(ABLATIONS.split(","))
         gaps = tables["differences"].query("features == 'all'")
         change = pd.Series(spans(gaps, "auc_gap", "gap_low", "gap_high"), gaps["variant"].str.removeprefix("ablation="))
         means.insert(1, "against full [95%]", change.reindex(means.index, fill_value=""))
-        show(name, means)
+        show(study.name, means)
+        print("", *(finding.text for finding in difference_findings(study)), sep="\n")
