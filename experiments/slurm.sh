@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Start a one-node Slurm on loopback, run a sweep on it, and stop it. One job is sent the time-out signal, and must resume.
+# Start a one-node Slurm on loopback, run two sweeps on it, and stop it.
+# One job is sent the time-out signal, and must resume. Another trains with DDP.
 # Run it as root, with Debian's slurm-wlm and munge installed. It touches no system configuration.
 set -euo pipefail
 home=$(mktemp -d)
@@ -49,3 +50,12 @@ for _ in $(seq 30); do [[ $(sinfo -h -o %T 2>/dev/null) == idle ]] && break; sle
   trainer.checkpoint_seconds=1 threads=1 hydra/launcher=submitit_slurm hydra.launcher.max_num_timeout=2 \
   hydra.sweep.dir="$home/sweep" 2>&1 | grep -v -e sacct -e "accounting storage"
 grep -rh "Resuming from" "$home/sweep/.submitit"
+
+# DDP on one node: Slurm starts the processes, a task each. Started again, the sweep must skip the job in both.
+for _ in 1 2; do
+  GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1 "${PYTHON:-.venv/bin/python}" -m hhsae_lightning -m data=planted \
+    data.rows=5000 model.epochs=1 'stages=[]' trainer=ddp trainer.accelerator=cpu threads=1 \
+    hydra/launcher=submitit_slurm hydra.launcher.tasks_per_node=2 \
+    hydra.sweep.dir="$home/ddp" 2>&1 | grep -v -e sacct -e "accounting storage"
+done
+grep -rh "already finished" "$home/ddp/.submitit"
