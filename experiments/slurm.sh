@@ -31,7 +31,14 @@ CONF
 # Slurm binds to the address that the host's name has, so that name must be a loopback one.
 [[ $(getent ahostsv4 "$node" | head -1) == 127.* ]] || { echo "$node must resolve to a loopback address" >&2; exit 1; }
 
-trap 'scancel --user=root || true; kill $(jobs -pr); wait; rm -r "$home"' EXIT
+stop() {
+  scancel --user=root || true
+  for _ in $(seq 30); do [[ -z $(squeue -h) ]] && break; sleep 1; done # slurmd cannot stop while a job is ending
+  kill $(jobs -pr)
+  wait
+  rm -r "$home"
+}
+trap stop EXIT
 mungekey --create --keyfile "$home/munge.key"
 munged --foreground --force --key-file "$home/munge.key" --socket "$home/munge.socket" \
   --pid-file "$home/munge.pid" --seed-file "$home/munge.seed" 2>"$home/munge.log" &

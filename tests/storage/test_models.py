@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import claims
+from safetensors.numpy import load
+from support import claims, weights
 from torch.overrides import TorchFunctionMode
 
 from hhsae_lightning import HHSAE
@@ -26,7 +27,9 @@ def test_run_folders_of_every_format_still_open_whole(folder):
     """Each was written by the release that brought its format, from SIMULATED rows. Never rewrite one."""
     model, rows = HHSAE.load(folder / "model"), pd.read_csv(folder / "rows.csv", dtype={"zip": str})
     expected, found = pd.read_parquet(folder / "scored.parquet"), model.explain(rows)
-    pd.testing.assert_frame_equal(found[expected.columns[1:]], expected.iloc[:, 1:], check_dtype=False, atol=2e-4)
+    # Format 1 was released with first-order effects in its reasons. They are now the true ones, for it too.
+    kept = [name for name in expected.columns[1:] if folder.name != "format-1" or not name.startswith("reason_")]
+    pd.testing.assert_frame_equal(found[kept], expected[kept], check_dtype=False, atol=2e-4)
     assert len(model.sample(20, module=0)) == 20
     assert "Module 0" in render_report(Run.read(folder))
 
@@ -49,18 +52,14 @@ def test_a_save_that_dies_midway_leaves_the_earlier_model(survives, model, tmp_p
 
 def test_a_model_folder_holds_json_and_safetensors_and_no_row(claims_run):
     assert sorted(path.suffix for path in (claims_run / "model").iterdir()) == [".json", ".safetensors"]
-    stored = models.load(claims_run)
-    arrays = [
-        *stored.fitted.network.state_dict().values(),
-        *(a for part in (stored.blueprint.density, stored.risk) for a in vars(part).values()),
-    ]
-    assert max(max(array.shape) for array in arrays) < 200  # the table has 3,000 rows
+    arrays = load(weights(claims_run)).values()
+    assert max(max(array.shape, default=1) for array in arrays) < 400  # of 3,000 rows, 600 are the smallest split
 
 
 def test_damaged_and_newer_models_are_refused(claims_run, tmp_path):
     folder = shutil.copytree(claims_run / "model", tmp_path / "model")
-    weights = next(folder.glob("*.safetensors"))
-    weights.write_bytes(weights.read_bytes()[:-1] + b"\x55")
+    file = next(folder.glob("*.safetensors"))
+    file.write_bytes(file.read_bytes()[:-1] + b"\x55")
     with pytest.raises(UserError, match="damaged"):
         models.load(folder)
     (folder / "model.json").write_text(json.dumps({"format": 99}))

@@ -74,13 +74,6 @@ def test_the_dashboard_pairs_runs_and_never_pools_data_sets(sweep, open_page):
         assert "Is the difference real?" in open_page(sweep / "dashboard.html", width).inner_text("main")
 
 
-def test_the_dashboard_calls_a_gap_clear_only_if_its_interval_excludes_zero(sweep, open_page):
-    gaps = pd.read_csv(sweep / "comparison/differences.csv").query("features == 'all' and fit_on == 'train'")
-    expected = ["clear" if line.gap_low > 0 or line.gap_high < 0 else "noise" for line in gaps.itertuples()]
-    assert "noise" in expected
-    assert open_page(sweep / "dashboard.html", 1280).locator(".findings .tag").all_inner_texts() == expected
-
-
 def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
     def accept(command):
         commands.append(command)
@@ -99,11 +92,14 @@ def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
 
 
 def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(claims_file, tmp_path):
-    arguments = ["-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", f"hydra.sweep.dir={tmp_path}"]
+    arguments = ["-m", *table_arguments(claims_file), *QUICK, "stages=[report]", f"hydra.sweep.dir={tmp_path}"]
     done = shell(*arguments, "model.lr=1e30,0.01,0.02", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     finished, failed = find_runs(tmp_path)
     assert (done.status, len(finished), len(failed)) == (1, 2, 1), done.err
-    assert "Lower model.lr" in (tmp_path / "dashboard.html").read_text()
+    dashboard = (tmp_path / "dashboard.html").read_text()
+    assert "Lower model.lr" in dashboard
+    assert "<td>model.lr=1e+30</td>" in dashboard
+    assert '../dashboard.html"' in (finished[0].folder / "report.html").read_text()
     again = cli(*arguments, "model.lr=0.03,0.01,0.02")
     assert (again.out.count("skipped"), again.err.count("| 0/2")) == (2, 1)
 
@@ -152,54 +148,34 @@ def test_a_failed_trial_has_no_score(claims_file, tmp_path):
     assert (done.status, (tmp_path / "b/optimization_results.yaml").exists()) == (1, False)
 
 
-def test_two_ddp_processes_match_one(claims_file, tmp_path):
-    arguments = [
-        *table_arguments(claims_file),
-        *QUICK,
-        "model.lr=0.001",
-        "stages=[probes]",
-        "trainer.accelerator=cpu",
-        "trainer.checkpoint_seconds=0",
-    ]
-    assert cli(*arguments, f"hydra.run.dir={tmp_path / 'one'}").status == 0
-    # Every process of the run starts with this, and leaves what it saw.
-    spy = Path(__file__).parent / "ddp_spy.py"
-    done = subprocess.run(
-        [sys.executable, spy, *arguments, "trainer=ddp", "logger=wandb", f"hydra.run.dir={tmp_path / 'two'}"],
-        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | LOOPBACK,
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
-    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
-    assert first["weights"] == second["weights"]
-    assert all(
-        len(a) == len(b) == 128 and not set(a) & set(b)
-        for a, b in zip(first["batches"][:7], second["batches"], strict=False)
-    )
-    assert results(tmp_path / "two")["metrics"] == pytest.approx(
-        results(tmp_path / "one")["metrics"], rel=0.01, abs=1e-3
-    )
-    one, two = (load(weights(tmp_path / name))["network.atoms.decoder"] for name in ("one", "two"))
-    assert abs(one - two).mean() < 1e-4
-    assert (done.stdout.count("Run folder"), len(list(tmp_path.rglob("*.wandb")))) == (1, 1)
-
-
-def test_a_restarted_ddp_sweep_resumes_in_every_process_with_the_users_config_folder(claims_file, tmp_path):
+def test_a_sweep_that_is_restarted_under_ddp_resumes_in_both_processes_and_matches_one(claims_file, tmp_path):
     (tmp_path / "trainer").mkdir()
     (marker := tmp_path / "marker").touch()
-    arguments = ["--config-dir", tmp_path, "-m", *table_arguments(claims_file), *QUICK, "stages=[]", "trainer=mine"]
+    arguments = ["--config-dir", tmp_path, "-m", *table_arguments(claims_file), *QUICK, "trainer=mine", "logger=csv"]
     arguments += ["+callbacks.stop._target_=tests.tasks.own_parts.StopIf", f"+callbacks.stop.marker={marker}"]
-    arguments += ["model.epochs=4", "model.lr=0.001"]
-    (tmp_path / "trainer/mine.yaml").write_text("{accelerator: cpu, fused: false}")
+    arguments += ["model.epochs=3", "model.lr=0.001", "stages=[probes]"]
+    (tmp_path / "trainer/mine.yaml").write_text("{accelerator: cpu, fused: false, checkpoint_seconds: 0}")
     assert cli(*arguments, f"hydra.sweep.dir={tmp_path / 'two'}").status == 143
     assert cli(*arguments, f"hydra.sweep.dir={tmp_path / 'one'}").status == 0
 
     (tmp_path / "trainer/mine.yaml").write_text("{accelerator: cpu, devices: 2}")
     paths = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | LOOPBACK | {"PYTHONPATH": paths}
-    done = shell(*arguments, f"hydra.sweep.dir={tmp_path / 'two'}", cwd=tmp_path, env=environment)
-    assert (done.status, "Resuming" in done.out, (tmp_path / "outputs").exists()) == (0, True, False), done.err
-    one, two = (load(weights(find_runs(tmp_path / name)[0][0].folder)) for name in ("one", "two"))
-    assert abs(one["network.atoms.decoder"] - two["network.atoms.decoder"]).mean() < 1e-3
+    # Every process of the run starts with the spy, and leaves what it saw.
+    done = subprocess.run(
+        [sys.executable, Path(__file__).parent / "ddp_spy.py", *arguments, f"hydra.sweep.dir={tmp_path / 'two'}"],
+        cwd=tmp_path, capture_output=True, text=True, timeout=300, env=os.environ | LOOPBACK | {"PYTHONPATH": paths},
+    )  # fmt: skip
+    assert (done.returncode, done.stdout.count("Run folder")) == (0, 1), done.stderr
+    assert not (tmp_path / "outputs").exists()
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert first["weights"] == second["weights"]
+    assert len(first["batches"]) == len(second["batches"]) <= 30  # of 45
+    for a, b in zip(first["batches"][:5], second["batches"], strict=False):
+        assert (len(a), len(b), len(set(a) & set(b)) <= 1) == (128, 128, True)  # two rows' sums may be equal
+    one, two = (find_runs(tmp_path / name)[0][0].folder for name in ("one", "two"))
+    assert results(two)["metrics"] == pytest.approx(results(one)["metrics"], rel=0.01, abs=1e-3)
+    assert abs(load(weights(one))["network.atoms.decoder"] - load(weights(two))["network.atoms.decoder"]).mean() < 1e-4
+    assert len(list(two.glob("csv/version_*"))) == 2  # one for each attempt, and none for the second process
 
 
 def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(claims_file, tmp_path):

@@ -67,6 +67,16 @@ def test_the_environment_names_the_project_and_may_forbid_the_upload(logged, ser
     assert not (tmp_path / "off/wandb").exists()
 
 
+def test_a_logger_that_dies_does_not_fail_a_finished_run(logged, tmp_path, monkeypatch):
+    def dead(*arguments, **keywords):
+        raise ConnectionResetError("the service is gone")
+
+    monkeypatch.setattr(wandb, "finish", dead)
+    monkeypatch.setattr(wandb, "Table", dead)
+    done = logged()
+    assert (done.status, done.err.count("The logger failed"), results(tmp_path)["steps"]) == (0, 2, 30)
+
+
 def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, server, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "online")
     assert (logged().status, server.asked) == (0, 0)

@@ -59,6 +59,15 @@ def wandb_mode(settings: LoggerSettings) -> str:
 
 
 @contextmanager
+def only_a_warning() -> Iterator[None]:
+    """A logger's trouble must neither fail a finished run, nor hide why another one stopped."""
+    try:
+        yield
+    except Exception as error:
+        terminal.warn(f"The logger failed ({type(error).__name__}: {error}). The run folder does not depend on it.")
+
+
+@contextmanager
 def wandb_folders(folder: Path) -> Iterator[None]:
     """W&B stages a run's tables in the home folder, where they would outlive the run, and which may be read-only."""
     inside = {"WANDB_DATA_DIR": folder / "wandb" / "data", "WANDB_CACHE_DIR": folder / "wandb" / "cache"}
@@ -90,7 +99,8 @@ def open_wandb(job: Job, data: Dataset, online: bool) -> Iterator[Logger]:
         yield tracker
         failed = False
     finally:
-        wandb.finish(exit_code=int(failed))  # or the next job of a sweep would pour into this run
+        with only_a_warning():  # the signal that stops a job may have stopped W&B's own process first
+            wandb.finish(exit_code=int(failed))  # or the next job of a sweep would pour into this run
 
 
 @contextmanager
@@ -113,6 +123,7 @@ def open_logger(job: Job, data: Dataset) -> Iterator[Logger | None]:
         yield None
 
 
+@only_a_warning()
 def log_results(logger: Logger | None, run: Run, figures: dict[str, Figure], settings: LoggerSettings) -> None:
     if logger is None:
         return

@@ -20,7 +20,7 @@ from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.training import fit_network
-from hhsae_lightning.report import figures, tables
+from hhsae_lightning.report import figures, findings, tables
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.tasks import fingerprints, ranks, terminal
@@ -84,7 +84,9 @@ def analyse(job: Job, data: Dataset, trained: Trained, logger: Logger | None, se
         raise
     for checkpoint in job.folder.glob(CHECKPOINTS):
         checkpoint.unlink()
-    terminal.show_run(run, tables.headline(run) if job.sweep is None else {})  # a sweep ends with one table of all
+    if job.sweep is None:  # a sweep ends with one table of all its jobs
+        terminal.show_findings(run, findings.lead(run), tables.headline(run))
+    terminal.show_paths(run)
     log_results(logger, run, drawn, config.logger)
     return run
 

@@ -60,7 +60,7 @@ def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNIN
         warn(f"... and {left} more. task=inspect and the report list them all.")
 
 
-def show_run(run: Run, tables: dict[str, pd.DataFrame], lead: str = "") -> None:
+def show_findings(run: Run, lead: str, tables: dict[str, pd.DataFrame]) -> None:
     results = run.results
     if lead:
         print("", textwrap.fill(lead, 120), sep="\n")
@@ -70,6 +70,9 @@ def show_run(run: Run, tables: dict[str, pd.DataFrame], lead: str = "") -> None:
     if budget is not None and {"ctgan", "tvae", "tabdiff"} & set(run.table("fidelity").get("generator", ())):
         print(f"\nCTGAN, TVAE and TabDiff had {budget:g} s each to fit: far below their published training.")
     print()
+
+
+def show_paths(run: Run) -> None:
     if (run.folder / REPORT).exists():
         print(f"Report: {run.folder / REPORT}")
     print(f"Run folder: {run.folder}", flush=True)
