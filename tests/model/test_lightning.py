@@ -2,9 +2,11 @@
 
 import copy
 import os
+import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -365,3 +367,13 @@ def test_rows_are_drawn_by_weight_within_each_class():
     batches = ShuffledBatches(Rows(torch.arange(8.0).unsqueeze(1), y, heavy), 8, 2000, seed=0)
     shares = torch.cat([x for x, _ in batches]).flatten().long().bincount() / 16_000
     assert shares.tolist() == pytest.approx([0.075] * 5 + [0.375, 0.0625, 0.1875], abs=0.01)
+
+
+def test_the_page_runs(tmp_path):
+    claims(600).to_csv(tmp_path / "claims.csv", index=False)
+    page, names = (Path(__file__).parents[2] / "docs/lightning.md").read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block.replace("max_steps=2000", "max_steps=100"), names)
+    assert len(names["model"].transform(claims(5))) == 5
+    assert sum(len(output.context) for output in names["outputs"]) == 1000
+    assert names["changed"].history[-1]["train/quiet"] > 0

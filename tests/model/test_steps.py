@@ -9,7 +9,7 @@ from numba import njit
 from torch.testing import assert_close
 
 from experiments.dense_twin import dense_terms
-from hhsae_lightning.model import loss
+from hhsae_lightning.model import loss, sparse
 from hhsae_lightning.model.fast import vectors
 from hhsae_lightning.model.fast.fused import FusedAdam, FusedGradients
 from hhsae_lightning.model.network import Network, Shape
@@ -80,10 +80,12 @@ def test_fused_step_equals_dense_twin(shape, case):
         assert (outcome.atoms.values > 0).sum(1).min() < shape.k_atoms
 
 
+@pytest.mark.parametrize("small_table", [0, 10**6])
 @pytest.mark.parametrize("top_down", [0.0, 0.4])
 @pytest.mark.parametrize("case", ["plain", "few_open"])
 @pytest.mark.parametrize("shape", [*SHAPES.values(), Shape(13, 3, 150, 5, 20, 3, gated=False)])
-def test_sparse_step_equals_dense_twin(shape, case, top_down):
+def test_sparse_step_equals_dense_twin(shape, case, top_down, small_table, monkeypatch):
+    monkeypatch.setattr(sparse, "SMALL_TABLE", small_table)
     network, x, y, weights = problem(shape, case)
     twin = copy.deepcopy(network.double())
     ours = loss.evaluate(network, x.double(), top_down).terms

@@ -68,6 +68,13 @@ class HHSAEModule(EpochReports):
         if n_features is not None:
             self.build(sizing.choose_shape(self.settings, n_features))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets the first some fifty times a step, and torch's checks on that add a twentieth to a small one.
+        if name in ("_current_fx_name", "counting"):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @property
     def step_path(self) -> str:
         """`fused` (numba), `graphed` (CUDA) or `sparse` (the plain step)."""
@@ -149,7 +156,7 @@ class HHSAEModule(EpochReports):
     # Building the network
 
     def build(self, shape: Shape) -> None:
-        self.network = sizing.new_network(self.settings, shape, self.seed)
+        self.network = sizing.new_network(self.settings, shape, self.seed).train(self.training)
         self.register_buffer("idle", torch.zeros(shape.n_atoms + shape.n_motifs))
         self.describe()
 

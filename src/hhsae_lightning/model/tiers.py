@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.activations import Activation, Firing, GatedTopK, TopK
-from hhsae_lightning.model.sparse import SparseCode, combine, take
+from hhsae_lightning.model.sparse import SparseCode, combine, is_small, take
 
 MakeActivation = Callable[[int, int], Activation]  # from the number of units, and k
 
@@ -76,6 +76,8 @@ class AtomTier(Tier):
         return (take(self.encoder, indices) * rows.unsqueeze(1)).sum(2)
 
     def strongest(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if is_small(self.encoder):
+            return super().strongest(inputs)
         indices = self.scores(inputs).topk(self.k, sorted=False).indices
         return self.drive(inputs, indices), indices
 

@@ -47,6 +47,11 @@ def run_ahead(trainer: Trainer, first: Batch) -> Iterator[Batch]:
         loop._batches_that_stepped += count
 
 
+def addresses(module: "HHSAEModule") -> list[int]:
+    """A fast step works on the memory that these had when it was built."""
+    return [tensor.data_ptr() for tensor in (module.weights, *module.network.parameters())]
+
+
 class Stepper:
     """Holds no reference to its module, and drops the step when training ends, so that a CUDA graph is freed."""
 
@@ -57,7 +62,7 @@ class Stepper:
         self.compile_seconds = 0.0
         self.step: Callable[[Iterator[Batch]], Tensor] | None = None
         self.checked = False
-        self.memory: list[int] = []  # where the weights lay when the step was built
+        self.memory: list[int] = []
 
     @property
     def sentence(self) -> str:
@@ -72,7 +77,7 @@ class Stepper:
             self.start_fused(module)
         if self.reason:
             self.path = "sparse"
-        self.memory = [weight.data_ptr() for weight in module.network.parameters()]
+        self.memory = addresses(module)
         self.compile_seconds = time.perf_counter() - began
 
     def start_fused(self, module: "HHSAEModule") -> None:
@@ -92,7 +97,7 @@ class Stepper:
 
     def is_fast(self, module: "HHSAEModule") -> bool:
         if self.step is not None and not self.checked:
-            moved = self.memory != [weight.data_ptr() for weight in module.network.parameters()]
+            moved = self.memory != addresses(module)
             if reason := next(obstacles(module), "the weights were replaced" if moved else ""):
                 self.path, self.reason, self.step = "sparse", reason, None
                 rank_zero_info(self.sentence)
