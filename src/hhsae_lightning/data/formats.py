@@ -42,10 +42,11 @@ def numbered(batches: Iterable[pd.DataFrame], first: int = 1) -> Iterator[pd.Dat
 
 def tidy_text(path: Path, settings: ReadSettings, stack: ExitStack) -> tuple[Path, np.ndarray]:
     """The file as DuckDB wants it: UTF-8, one kind of line end, no line of spaces. And its empty lines, from 0."""
-    lines = stack.enter_context(fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False))
     native = codecs.lookup(settings.encoding).name == "utf-8" and path.suffix not in (".bz2", ".xz")
     if native and path.stat().st_size >= TIDIED_BYTES:  # a huge file is spared the copy
-        return path, np.array([number for number, line in enumerate(lines) if line == "\n"], int)
+        with fsspec.open(str(path), "rb", "infer", expand=False) as file:
+            return path, np.array([number for number, line in enumerate(file) if line in (b"\n", b"\r\n")], int)
+    lines = stack.enter_context(fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False))
     tidy, empty = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table", []
     with tidy.open("w", encoding="utf-8", newline="") as copy:
         for number, line in enumerate(lines):

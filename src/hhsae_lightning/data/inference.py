@@ -92,7 +92,8 @@ def as_number_column(column: pd.Series, numbers: Numbers, spelling: Spelling) ->
 
 def from_numbers(column: pd.Series, text: pa.Array, numbers: Numbers) -> Typed:
     """Every cell is a number, but they may still be codes or bands. `text` is the trimmed cells."""
-    padded = text.filter(pc.starts_with(text, "0"))
+    whole = text.filter(numbers.values == np.floor(numbers.values))
+    padded = whole.filter(pc.and_(pc.starts_with(whole, "0"), pc.not_equal(whole, "0")))
     if len(padded := padded.filter(matches(padded, r"^0\d+$"))):
         finding, advice = (
             "looks numeric, but has leading zeros",
@@ -192,8 +193,9 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
     if (numbers := plain_numbers(arrow_text(column), spelling.decimal)) is not None:
         text = numbers.plain
     else:
-        text = measured_text(column).drop_null()
-        probe = text.take(np.arange(0, len(text), len(text) // PROBE + 1))
+        text = measured_text(column)
+        filled = text.drop_null()
+        probe = filled.take(np.arange(0, len(filled), len(filled) // PROBE + 1))
         if kind := temporal_kind(probe, settings.date_format):
             return from_temporal_text(column, kind, replace(spelling, decimal=None))
         numbers = parse_numbers(probe, spelling.decimal)
@@ -201,7 +203,7 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
             spelling = replace(spelling, unit=str(units.index[0]))
         if lenient or 2 * len(numbers.strays) <= len(probe):
             numbers = read_numbers(column, spelling.decimal, spelling.unit)
-        only_dashes = not len(text) and len(as_text(column).drop_null())
+        only_dashes = not len(filled) and len(as_text(column).drop_null())
         if not lenient and (len(numbers.strays) or only_dashes):
             return from_other_text(column, probe, numbers)
     if lenient:

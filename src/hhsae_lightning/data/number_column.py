@@ -197,9 +197,3 @@ class NumberColumn(Scale):
             cells = np.where(features[place] / FLAG + share > 0.5, value, cells)
         gap = features[-1] / FLAG + self.gaps > 0.5 if self.flagged else random.random(rows) < self.gaps
         return np.where(gap, np.nan, cells)
-
-    def at_scores(self, scores: np.ndarray) -> np.ndarray:
-        """Legal cells with the column's own distribution, from standard normal `scores`."""
-        place = (scores.clip(SCORES[0], SCORES[-1]) - SCORES[0]) / (SCORES[1] - SCORES[0])
-        below, table = place.astype(int), np.array([*self.quantiles, self.quantiles[-1]])
-        return self.legal(table[below] + (place - below) * np.diff(table)[below])

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api import types
 
-from hhsae_lightning.data.cells import NUMBER, arrow_text, matches, measured_text
+from hhsae_lightning.data.cells import NUMBER, arrow_text, matches, measured_text, to_arrow
 from hhsae_lightning.data.frames import EXACT
 from hhsae_lightning.data.notices import quote
 from hhsae_lightning.errors import UserError
@@ -68,7 +69,7 @@ class Numbers:
 
 def finite(text: pa.Array) -> np.ndarray:
     numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    return np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers
 
 
 def undress(words: pa.Array) -> tuple[pa.Array, np.ndarray, list[str]]:
@@ -158,9 +159,16 @@ def file_decimal(columns: Sequence[pd.Series], known: Sequence[str | None]) -> s
 
     One column's 12,5 then settles another's 23.530. A file whose columns disagree settles nothing.
     """
-    heads = [(arrow_text(column.iloc[:HEAD_ROWS]), mark) for column, mark in zip(columns, known, strict=True)]
-    texts = [text.cast(pa.string()) for text, _ in heads if text is not None]
-    marks = np.array([mark or "point" for text, mark in heads if text is not None])
+    heads = [
+        (column.iloc[:HEAD_ROWS], mark)
+        for column, mark in zip(columns, known, strict=True)
+        if column.dtype.kind in "OU"
+    ]
+    heads = [
+        (head, mark) for head, mark in heads if types.infer_dtype(head) == "string" or arrow_text(head) is not None
+    ]
+    texts = [to_arrow(head).cast(pa.string()) for head, _ in heads]
+    marks = np.array([mark or "point" for _, mark in heads])
     if not texts or not len(texts[0]):
         return None
     cells = pa.concat_arrays(texts)
