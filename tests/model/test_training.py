@@ -17,7 +17,7 @@ from experiments.planted import atoms_recovered
 from hhsae_lightning.data.batches import Rows, ShuffledBatches
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import devices
-from hhsae_lightning.model.fast import fused as kernels
+from hhsae_lightning.model.fast import fused, kernels, vectors
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.training import train
@@ -39,10 +39,10 @@ def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted
 def test_the_fused_path_trains_as_plain_pytorch_does(context):
     # Few rows, since each is a chance for rounding to swap two nearly equal gates.
     settings = replace(SETTINGS, context=context, batch_size=32, epochs=2)
-    fused, plain = (train(settings, replace(CPU, fused=choice), ROWS, ROWS, 0) for choice in (True, False))
-    assert (fused.path, plain.path) == ("fused", "sparse")
-    assert_close(fused.network.state_dict(), plain.network.state_dict(), rtol=0, atol=1e-4)
-    assert fused.history[-1] == pytest.approx(plain.history[-1], rel=1e-3)
+    fast, plain = (train(settings, replace(CPU, fused=choice), ROWS, ROWS, 0) for choice in (True, False))
+    assert (fast.path, plain.path) == ("fused", "sparse")
+    assert_close(fast.network.state_dict(), plain.network.state_dict(), rtol=0, atol=1e-4)
+    assert fast.history[-1] == pytest.approx(plain.history[-1], rel=1e-3)
 
 
 def test_diagnostics_equal_their_definitions():
@@ -57,10 +57,10 @@ def test_diagnostics_equal_their_definitions():
     assert last["train/atoms_dead"] <= 1 - last["train/atoms_ever_active"] + 1e-6
 
 
-@pytest.mark.parametrize("fused", [True, False])
-def test_a_diverging_loss_names_the_fix(fused):
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_diverging_loss_names_the_fix(fast):
     with pytest.raises(UserError, match=r"Lower model\.lr"):
-        train(replace(SETTINGS, lr=1e30), replace(CPU, fused=fused), ROWS, ROWS, 0)
+        train(replace(SETTINGS, lr=1e30), replace(CPU, fused=fast), ROWS, ROWS, 0)
 
 
 def test_processes_share_out_the_batches_of_one():
@@ -140,14 +140,21 @@ def test_only_a_long_training_waits_for_the_kernels(monkeypatch):
         def on_train_start(self, trainer, module):
             trainer.should_stop = True
 
-    monkeypatch.setattr(kernels, "is_compiled", lambda: False)
-    monkeypatch.setattr(kernels, "compile_kernels", lambda: None)
+    monkeypatch.setattr(fused, "is_compiled", lambda: False)
+    monkeypatch.setattr(fused, "compile_kernels", lambda: None)
     short, default = (
         train(settings, replace(CPU, fused=None), ROWS, ROWS, 0, callbacks=[Stop()])
         for settings in (SETTINGS, ModelSettings())
     )
     assert (short.path, default.path) == ("sparse", "fused")
     assert "compiling" in short.reason
+
+
+def test_kernels_that_were_compiled_are_found_on_disk():
+    fused.compile_kernels()
+    for kernel in (kernels.forward_backward, vectors.adam):
+        assert fused.is_at_hand(vectors.threaded(kernel.py_func))  # as a new process finds it
+    assert not fused.is_at_hand(vectors.threaded(vectors.rescale.py_func))
 
 
 def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
@@ -157,7 +164,7 @@ def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    kernel = kernels.vectors.threaded(kernels.vectors.dot.py_func)
+    kernel = vectors.threaded(vectors.dot.py_func)
     assert (kernel.stats.cache_path, kernel(np.float32([1, 2]), np.float32([3, 4]))) == (None, 11)
 
 

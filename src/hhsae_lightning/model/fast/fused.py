@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
@@ -24,17 +23,15 @@ if TYPE_CHECKING:
 TRIAL_ROWS = 32
 
 
+def is_at_hand(kernel: Any) -> bool:
+    """In memory, or on disk and current. numba has no public way to ask without compiling."""
+    return bool(kernel.signatures or (kernel.stats.cache_path and kernel._cache._cache_file._load_index()))
+
+
 @cache
 def is_compiled() -> bool:
-    """Whether the kernels are at hand. Remembered, so that another process cannot change it between two trainings."""
-    if kernels.forward_backward.signatures and vectors.adam.signatures:
-        return True
-    for kernel, file in ((kernels.forward_backward, kernels), (vectors.adam, vectors)):
-        source, folder = Path(str(file.__file__)), kernel.stats.cache_path
-        indexes = Path(folder).glob(f"{source.stem}.{kernel.__name__}-*.nbi") if folder else ()
-        if not any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes):
-            return False
-    return True
+    """Remembered, so that another process cannot change the step between two trainings of this one."""
+    return is_at_hand(kernels.forward_backward) and is_at_hand(vectors.adam)
 
 
 def share_threads() -> int:
