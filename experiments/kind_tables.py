@@ -47,7 +47,7 @@ def make_rare(frame: pd.DataFrame, classes: pd.Series, rare: list[str], random: 
 
 
 def corners(random: np.random.Generator, rows: int = 12_000) -> pd.DataFrame:
-    """SIMULATED: each kind is a corner or a band in a few columns, where most rows are cases. Other columns are noise."""
+    """SIMULATED: each kind is a corner or a band in a few columns, where most rows are cases. The rest is noise."""
     numbers = random.normal(size=(rows, 16)) + random.normal(size=(rows, 2)) @ random.normal(size=(2, 16)) * 0.5
     frame = (
         pd.DataFrame(numbers).add_prefix("x").join(pd.DataFrame(random.choice(list("abcd"), (rows, 4))).add_prefix("c"))

@@ -2,25 +2,33 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from hhsae_lightning.data.columns import FLAG, CategoryColumn
-from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import phrase
-from hhsae_lightning.discovery.cofiring import Coded, affinity
+from hhsae_lightning.discovery.cofiring import affinity
 from hhsae_lightning.discovery.kinds import NONE, Kinds
+from hhsae_lightning.discovery.pool import Pool
+
+TYPICAL_ROWS = 20_000
 
 
-def typical_values(train: Part, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
-    """Each mark's median or share among the module's training rows, and among the negatives."""
-    preprocessor, lines = train.preprocessor, []
-    for kind in kinds:
-        sides = [train.select(rows).sample(20_000, 0) for rows in (member == kind.number, train.y == 0)]
+def typical_values(preprocessor: Preprocessor, pool: Pool, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
+    """Each mark's median or share among the kind's rows, and among the rows that are no case. `member` holds places."""
+
+    def some(rows: np.ndarray) -> Pool:
+        return pool.select(np.flatnonzero(rows)[:: rows.sum() // TYPICAL_ROWS + 1])
+
+    background, lines = some(~pool.cases), []
+    for number, kind in enumerate(kinds):
+        sides = [some(member == number), background]
         for feature in kind.marks:
             place, words = preprocessor.owners[feature], preprocessor.features[feature]
             column, means = preprocessor.columns[place], [side.x[:, feature].mean() for side in sides]
             said = phrase(preprocessor, feature, means[0] - means[1])
             if words.is_share:
-                floor = train.x[:, feature].min()
+                floor = pool.x[:, feature].min()
                 shares = [np.clip((mean - floor) / FLAG, 0, 1) for mean in means]
                 values = [f"{share if said == words.high else 1 - share:.0%}" for share in shares]
             else:
@@ -30,11 +38,10 @@ def typical_values(train: Part, member: np.ndarray, kinds: Kinds) -> pd.DataFram
     return pd.DataFrame(lines, columns=["module", "column", "feature", "measure", "typical", "background"])
 
 
-def affinity_graph(train: Coded, kinds: Kinds, most: int = 60) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Nodes (the modules' motifs, then the busiest others) and edges, over the cohort."""
-    motifs = train.motifs[train.cohort]
+def affinity_graph(motifs: sparse.csr_matrix, kinds: Kinds, most: int = 60) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Nodes (the modules' motifs, then the busiest others) and edges, from the cohort's motifs (rows, n_motifs)."""
     fired, home = motifs.getnnz(0), np.full(motifs.shape[1], NONE)
-    for kind in kinds:
+    for kind in reversed(kinds.listed):  # a motif of several kinds is drawn with the largest
         home[kind.motifs] = kind.number
     shown = np.lexsort((-fired, home == NONE))[: min(most, np.count_nonzero(fired))]
     nodes = pd.DataFrame({"motif": shown, "module": home[shown], "share": fired[shown] / max(motifs.shape[0], 1)})

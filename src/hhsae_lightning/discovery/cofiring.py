@@ -1,4 +1,4 @@
-"""Find modules. Motifs that fire together propose them, training rows shape them, validation rows may refute them."""
+"""The paper's modules. Motifs that fire together propose them, training rows shape them, others may refute them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hhsae_lightning.data.words import TOP_FEATURES, leading_features, phrase
 from hhsae_lightning.discovery.communities import communities
-from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.discovery.description import column_means
+from hhsae_lightning.discovery.gating import raised
 from hhsae_lightning.discovery.membership import ByDirection, Direction, strengths, strongest_direction, tally, winners
+from hhsae_lightning.discovery.pool import unit
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.fitted import Fitted
 
@@ -18,8 +19,6 @@ FEWEST_ROWS = 3  # of the cohort, in a module
 ENRICHED_RATIO, ENRICHED_Z = 1.25, 2.0
 REFINEMENTS = 2
 SHARED = 0.6
-MARKS = 6
-SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
 
 
 class Coded(NamedTuple):
@@ -27,19 +26,8 @@ class Coded(NamedTuple):
     motifs: sparse.csr_matrix  # (rows, n_motifs)
     cohort: np.ndarray  # (rows,), bool
 
-
-def column_means(matrix: sparse.csr_matrix) -> np.ndarray:
-    return np.asarray(matrix.sum(0)).ravel() / max(matrix.shape[0], 1)
-
-
-def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-
-
-def clear_mean(rows: np.ndarray) -> np.ndarray:
-    """Column means, shrunk to zero within about two standard errors."""
-    mean = rows.mean(0)
-    return mean * (1 - 3 * rows.var(0) / len(rows) / np.square(mean).clip(1e-12)).clip(0)
+    def select(self, rows: np.ndarray) -> "Coded":
+        return Coded(self.x[rows], self.motifs[rows], self.cohort[rows])
 
 
 def affinity(motifs: sparse.csr_matrix) -> np.ndarray:
@@ -59,11 +47,6 @@ def candidates(rows: Coded, enriched_only: bool) -> np.ndarray:
         variance = (column_means(rows.motifs.power(2)) - column_means(rows.motifs) ** 2).clip(0)
         keep &= (mean > ENRICHED_RATIO * outside) & (mean - outside > ENRICHED_Z * np.sqrt(variance / inside.shape[0]))
     return np.flatnonzero(keep)
-
-
-def raised(base: float, lift: float) -> float:
-    """`lift` times a base rate; but at most halfway to 1, since a common cohort allows no large lift."""
-    return min(lift * base, (1 + base) / 2)
 
 
 def choose_thresholds(strength: np.ndarray, cohort: np.ndarray, lift: float) -> np.ndarray:
@@ -165,30 +148,6 @@ class Miner:
                 return modules
         return []
 
-    def push(self, cases: np.ndarray) -> np.ndarray:
-        """The mean of `cases` (rows, n_features), in the context and in the residual, without what is noise."""
-        encoder, decoder = self.fitted.context_path
-        return clear_mean(cases @ encoder.T) @ decoder + clear_mean(self.fitted.residual(cases))
-
-    def describe(self, group: int, module: Direction, rows: np.ndarray) -> Kind:
-        """`rows` (rows,) marks its training rows."""
-        (x, _, cohort), preprocessor = self.train, self.fitted.preprocessor
-        direction = x[rows].mean(0, dtype=float) - self.background
-        leading = leading_features(preprocessor, direction, 4 * MARKS)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            alike = np.abs(np.atleast_2d(np.corrcoef(x[:, leading].T))) > SAME
-        marks = [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
-        return Kind(
-            group,
-            [group],
-            motifs=module.motifs,
-            name=", ".join(phrase(preprocessor, feature, direction[feature]) for feature in marks[:TOP_FEATURES]),
-            marks=marks,
-            share=float(rows[cohort].mean()),
-            beta=self.beta[module.motifs].tolist(),
-            push=self.push(x[rows & cohort] - self.background).tolist(),
-        )
-
 
 def adopt_motifs(train: Coded, member: np.ndarray, modules: list[Direction]) -> list[Direction]:
     """A motif in no module joins the one whose rows hold most of its activation over the cohort."""
@@ -201,16 +160,15 @@ def adopt_motifs(train: Coded, member: np.ndarray, modules: list[Direction]) -> 
     return adopted
 
 
-def find_modules(fitted: Fitted, train: Coded, val: Coded, settings: DiscoverySettings, seed: int) -> Kinds:
-    """The largest first. None if the cohort is tiny, is everyone, or has no motif of its own."""
+def find_directions(
+    fitted: Fitted, train: Coded, val: Coded, settings: DiscoverySettings, seed: int
+) -> ByDirection | None:
+    """None if the cohort is tiny, or is everyone."""
     if train.cohort.sum() < FEWEST_ROWS or train.cohort.all():
-        return Kinds()
+        return None
     chosen, miner = candidates(train, settings.enriched_only), Miner(fitted, train, settings)
     labels = communities(affinity(train.motifs[train.cohort][:, chosen]), settings, seed)
     modules = miner.settle([chosen[labels == label].tolist() for label in np.unique(labels)], val)
-    member = strongest_direction(train.x, train.motifs, modules)
     if settings.membership == "direction":
-        modules = adopt_motifs(train, member, modules)
-    described = [miner.describe(number, module, member == number) for number, module in enumerate(modules)]
-    described.sort(key=lambda kind: -kind.share)
-    return Kinds([replace(kind, number=number) for number, kind in enumerate(described)], ByDirection(modules))
+        modules = adopt_motifs(train, strongest_direction(train.x, train.motifs, modules), modules)
+    return ByDirection(modules)

@@ -1,12 +1,31 @@
-"""Group motifs by their affinity. igraph and leidenalg are GPL, and are imported here alone."""
+"""Communities and layouts of graphs. igraph and leidenalg are GPL, and are imported here alone."""
 
 import random
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+from scipy import sparse
 from sklearn.cluster import SpectralClustering
 
 from hhsae_lightning.discovery.settings import DiscoverySettings
+
+IGRAPH_LOCK = threading.Lock()
+
+
+@contextmanager
+def seeded_igraph(seed: int) -> Iterator[None]:
+    """igraph has one generator for all threads."""
+    import igraph
+
+    with IGRAPH_LOCK:
+        igraph.set_random_number_generator(random.Random(seed))
+        try:
+            yield
+        finally:
+            igraph.set_random_number_generator(random)  # its default
 
 
 def communities(affinity: np.ndarray, settings: DiscoverySettings, seed: int) -> np.ndarray:
@@ -29,15 +48,23 @@ def communities(affinity: np.ndarray, settings: DiscoverySettings, seed: int) ->
     return np.array(partition.membership)
 
 
+def graph_communities(graph: sparse.csr_matrix, resolution: float, seed: int) -> np.ndarray:
+    """Leiden, by modularity, on a symmetric `graph` (nodes, nodes) -> a community number (nodes,)."""
+    import igraph
+
+    links = sparse.triu(graph, 1, format="coo")
+    nodes = igraph.Graph(graph.shape[0], np.c_[links.row, links.col].tolist())
+    with seeded_igraph(seed):
+        found = nodes.community_leiden("modularity", links.data.tolist(), resolution, n_iterations=3)
+    return np.array(found.membership)
+
+
 def umap_layout(neighbours: np.ndarray, distances: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
     """UMAP with no compiling. Each row's nearest (rows, k) and a first place (rows, 2) -> (rows, 2)."""
     import igraph
 
     edges = np.c_[np.arange(len(start)).repeat(neighbours.shape[1]), neighbours.ravel()]
     graph = igraph.Graph(len(start), edges.tolist(), directed=True)
-    igraph.set_random_number_generator(random.Random(seed))
-    try:
+    with seeded_igraph(seed):
         layout = graph.layout_umap(dist=distances.ravel().tolist(), seed=start.tolist(), min_dist=0.3, epochs=100)
-    finally:
-        igraph.set_random_number_generator(random)  # igraph's default
     return np.array(layout.coords)

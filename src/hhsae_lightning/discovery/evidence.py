@@ -13,11 +13,11 @@ from hhsae_lightning.fitted import Codes, Fitted
 
 def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, kinds: Kinds) -> sparse.coo_matrix:
     """The activations of each row's own module's motifs; all of them in a row where none of those fired."""
-    home = np.full(motifs.shape[1], NONE)
-    for kind in kinds:
-        home[kind.motifs] = kind.number
+    has = np.zeros((len(kinds) + 1, motifs.shape[1]), bool)  # the last line is NONE's
+    for place, kind in enumerate(kinds):
+        has[place, kind.motifs] = True
     active = motifs.tocoo(copy=True)
-    own = (home[active.col] == member[active.row]) & (member[active.row] != NONE)
+    own = has[kinds.places(member)[active.row], active.col]
     active.data *= own | ~np.isin(active.row, active.row[own])
     active.eliminate_zeros()
     return active

@@ -1,13 +1,16 @@
 """Which group a row falls in. A kind is one group, or several after a merge."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.score import RiskScore, from_stored
 
 NONE = -1
+LIKENESS_UNIT = 10.0
 
 
 def tally(member: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
@@ -51,5 +54,63 @@ class ByDirection:
 
     directions: list[Direction]
 
-    def groups(self, fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    def groups(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
         return strongest_direction(x, fitted.encode(x).motifs, self.directions)
+
+
+def likeness(x: np.ndarray, prototypes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """How much rows (rows, n_features) are like any of the prototypes of a case -> (rows,). The tails are damped."""
+    return np.arcsinh(special.logsumexp(x @ prototypes.T + offsets, axis=1) / LIKENESS_UNIT)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Lets through the rows that look like cases."""
+
+    score: RiskScore
+    is_risk: bool  # `score` is the model's own risk score, so a caller may have its logits already
+    cut: float
+    # Trees miss a signal that is spread thinly over many columns. Prototypes in the residual join where that is so.
+    prototypes: np.ndarray  # (n or 0, n_features)
+    offsets: np.ndarray  # (n or 0,)
+    blend: np.ndarray  # (3,): the weights of the score's logit and of the likeness, and an offset
+
+    def logit(self, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+        logit = risk_logit if self.is_risk and risk_logit is not None else self.score.logit(x)
+        if not len(self.prototypes):
+            return logit
+        return self.blend[0] * logit + self.blend[1] * likeness(x, self.prototypes, self.offsets) + self.blend[2]
+
+
+@dataclass(frozen=True)
+class Sorter:
+    """A linear classifier of the groups."""
+
+    weights: np.ndarray  # (n_groups, n_features)
+    offsets: np.ndarray  # (n_groups,)
+
+    def groups(self, x: np.ndarray) -> np.ndarray:
+        return (x @ self.weights.T + self.offsets).argmax(1)
+
+
+@dataclass(frozen=True)
+class ByGate:
+    """The default membership: a row that passes the gate is in the group that the sorter picks."""
+
+    gate: Gate
+    sorter: Sorter
+
+    def groups(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+        passed, groups = self.gate.logit(x, risk_logit) > self.gate.cut, np.full(len(x), NONE)
+        groups[passed] = self.sorter.groups(x[passed])
+        return groups
+
+
+Membership = ByDirection | ByGate
+
+
+def membership_from_stored(record: dict[str, Any]) -> Membership:
+    if "directions" in record:
+        return ByDirection([Direction(**direction) for direction in record["directions"]])
+    gate = record["gate"] | {"score": from_stored(record["gate"]["score"])}
+    return ByGate(Gate(**gate), Sorter(**record["sorter"]))

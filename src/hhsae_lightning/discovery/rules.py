@@ -1,6 +1,6 @@
 """SQL conditions on the user's columns: parse one into a small tree, and evaluate that on cells.
 
-Only the grammar below is accepted, and nothing is ever handed to a database, so a rule can read no file and run nothing.
+Only the grammar below is accepted, and no database ever sees the text, so a rule can read no file and run nothing.
 """
 
 import operator
@@ -160,7 +160,7 @@ def parse_rule(text: str, preprocessor: Preprocessor) -> Rule:
 
 
 def truth(rule: Rule, cells: np.ndarray) -> np.ndarray:
-    """TRUE, FALSE or UNKNOWN for `cells` (rows, n_columns) -> (rows,). As in SQL, a comparison with a gap is unknown."""
+    """TRUE, FALSE or UNKNOWN for `cells` (rows, n_columns) -> (rows,). As in SQL, comparing a gap is unknown."""
     if isinstance(rule, Logic):
         parts = [truth(part, cells) for part in rule.parts]
         return 1 - parts[0] if rule.word == "NOT" else (np.min if rule.word == "AND" else np.max)(parts, axis=0)

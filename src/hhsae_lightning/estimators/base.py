@@ -5,19 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, stratified_places
-from hhsae_lightning.data.table import Table, infer_frame
+from hhsae_lightning.data.table import Table
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.discovery.settings import DiscoverySettings
@@ -25,9 +26,9 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.pipeline.fit import fit
+from hhsae_lightning.pipeline.budget import mark_budget
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.risk.drift import Census, measure_drift
@@ -38,7 +39,13 @@ from hhsae_lightning.storage import models
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
+if TYPE_CHECKING:
+    from hhsae_lightning.data.module import DataModule
+    from hhsae_lightning.model.module import HHSAEModule
+    from hhsae_lightning.model.training import Trained
+
 BATCH_ROWS = 20_000
+GROUPS, KINDS = "groups (of fit)", "kinds (of fit)"  # hidden columns, named so that no user's column is
 
 
 class Base(BaseEstimator):
@@ -52,10 +59,10 @@ class Base(BaseEstimator):
     positive : optional
         The rare class. By default 1, true or yes; or else the rarer of the two.
     val_share : float
-        The share of rows held out to calibrate the risk score and to refute modules.
+        The share of rows held out to guide and calibrate the risk score.
     accelerator : "auto", "cpu" or "gpu"
     verbose : bool
-        Show a progress bar, and warn about suspicious columns.
+        Show a progress bar.
     random_state : int, optional
     """
 
@@ -89,27 +96,8 @@ class Base(BaseEstimator):
         state = self.random_state if given is None else given
         return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
 
-    def _prepare(self, X: Any, y: Any, groups: Any, settings: ModelSettings, seed: int) -> Dataset:
-        frame = as_frame(self, X, reset=True).reset_index(drop=True)
-        labels, classes, label = as_labels(frame, y, self.positive)
-        self._classes = classes
-        categorical = [find_column(frame.columns, name, "categorical") for name in self.categorical or ()]
-        reading = DataSettings(categorical=categorical, val_share=self.val_share, test_share=0)
-        features, doubts = infer_frame((column for _, column in frame.items()), reading)
-        for doubt in doubts if self.verbose else ():
-            warnings.warn(doubt, stacklevel=2)
-        check_consistent_length(frame, groups)
-        hidden = pd.DataFrame({"group": frame.index if groups is None else np.asarray(groups)})
-        table = Table("table", features, labels, label, hidden, group="group")
-        held = stratified_places(labels, table.groups(), np.random.default_rng(seed)) >= 1 - self.val_share
-        held &= len(set(labels[~held])) == 2  # or else training would lose a class
-        split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
-        return Dataset.prepare(table, split, settings.one_hot, settings.missing_flags)
-
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`X` is a DataFrame as it is, or an array. Rows that share a value of `groups` are held out together."""
-        seed = self._seed()
-        recipe = Recipe(
+    def _recipe(self, seed: int) -> Recipe:
+        return Recipe(
             seed,
             ["discovery", "risk"] if self._learns_risk or self.risk is not None else ["discovery"],
             model=as_settings(ModelSettings, "model", self.model),
@@ -117,24 +105,92 @@ class Base(BaseEstimator):
             discovery=as_settings(DiscoverySettings, "discovery", self.discovery),
             risk=as_settings(RiskSettings, "risk", self.risk),
             synthesis=as_settings(SynthesisSettings, "synthesis", self.synthesis),
+            report=ReportSettings(rows=False),
         )
-        model = fit(self._prepare(X, y, groups, recipe.model, seed), recipe).model
-        params = self.get_params() | {
-            "random_state": seed,
-            "positive": None if self.positive is None else model.label.positive,
-        }
-        facts = {"params": params, "classes": self._classes.tolist(), "named": hasattr(self, "feature_names_in_")}
-        self.model_ = replace(model, estimator=facts)
+
+    def _table(self, X: Any, y: Any, groups: Any, sample_weight: Any, kinds: Any) -> Table:
+        frame = as_frame(self, X, reset=True).reset_index(drop=True)
+        labels, self._classes, label = as_labels(frame, y, self.positive)
+        check_consistent_length(frame, groups, kinds)
+        categorical = [find_column(frame.columns, name, "categorical") for name in self.categorical or ()]
+        reading = DataSettings(categorical=categorical, val_share=self.val_share, test_share=0)
+        hidden = pd.DataFrame({GROUPS: frame.index if groups is None else np.asarray(groups)})
+        if kinds is not None:
+            hidden[KINDS] = np.asarray(kinds, dtype=object)
+        weights = (
+            None if sample_weight is None else _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
+        )
+        table = replace(Table.from_cells("table", frame, labels, label, hidden, reading), group=GROUPS, weights=weights)
+        if weights is not None:
+            table = table.take(np.flatnonzero(weights))
+            if len(set(table.y)) < 2:
+                raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
+        return table
+
+    def _split(self, table: Table, recipe: Recipe) -> Dataset:
+        if recipe.discovery.examples is not None:
+            table = table.hiding(recipe.discovery.examples, "discovery.examples")
+        for doubt in table.warnings:
+            warnings.warn(DataWarning(doubt), stacklevel=3)
+        held = stratified_places(table.y, table.groups(), np.random.default_rng(recipe.seed)) >= 1 - self.val_share
+        held &= len(set(table.y[~held])) == 2  # or else training would lose a class
+        split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
+        return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags)
+
+    def _run(self, data: Dataset, recipe: Recipe, trained: "Trained | None" = None) -> Model:
+        from hhsae_lightning.pipeline.fit import fit  # Lightning is slow to import, and scoring has no use for it
+
+        keep = recipe.discovery.keep
+        return fit(data, recipe, trained, earlier=None if keep is None else models.load(Path(keep))).model
+
+    def _stored_params(self, seed: int, model: Model) -> dict[str, Any]:
+        params = self.get_params() | {"random_state": seed}
+        if self.positive is not None:
+            params["positive"] = model.label.positive
+        if self.discovery and self.discovery.get("keep") is not None:
+            params["discovery"] = self.discovery | {"keep": str(self.discovery["keep"])}
+        return params
+
+    def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
+        """`X` is a data frame as it is, or an array. The others have a value per row.
+
+        Rows that share a value of `groups` are held out together. A row stands for `sample_weight` rows.
+        `kinds` is your own name for the kind of a few cases, and None for all other rows.
+        """
+        recipe = self._recipe(self._seed())
+        if kinds is not None:
+            recipe = replace(recipe, discovery=replace(recipe.discovery, examples=KINDS))
+        model = self._run(self._split(self._table(X, y, groups, sample_weight, kinds), recipe), recipe)
+        params, named = self._stored_params(recipe.seed, model), hasattr(self, "feature_names_in_")
+        self.model_ = replace(model, estimator={"params": params, "classes": self._classes.tolist(), "named": named})
         return self
+
+    @classmethod
+    def from_lightning(cls, module: "HHSAEModule", data: "DataModule", **params: Any) -> Self:
+        """Run the later stages on a network that you trained on `data`. `params` are the estimator's own."""
+        from hhsae_lightning.pipeline.training import from_module
+
+        estimator = cls(**params)
+        dataset, trained = from_module(module, data)
+        seed = module.seed if estimator.random_state is None else estimator._seed()
+        recipe = replace(estimator._recipe(seed), model=module.settings)
+        model = estimator._run(dataset, recipe, trained)
+        return cls._around(replace(model, estimator={"params": estimator._stored_params(seed, model)}))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the folder that `load` and the command line read."""
         models.save(self._model(), Path(folder).expanduser())
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Self:
-        """Open a model folder, whether `save` or the command line wrote it."""
-        model = models.load(Path(folder))
+    def load(cls, folder: str | PathLike[str], allow_import: bool = False) -> Self:
+        """Open a model folder, whether `save` or the command line wrote it.
+
+        A model with an activation of your own names its class, which is imported only with `allow_import`.
+        """
+        return cls._around(models.load(Path(folder), allow_import))
+
+    @classmethod
+    def _around(cls, model: Model) -> Self:
         loaded, names = cls(), [column.name for column in model.fitted.preprocessor.columns]
         loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
         loaded.model_, loaded.n_features_in_ = model, len(names)
@@ -162,23 +218,31 @@ class Base(BaseEstimator):
 
     def _by_batch(self, X: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
         """Join tables whose `row` column counts from the start of each batch."""
-        cells, starts = self._cells(X), range(0, max(len(X), 1), BATCH_ROWS)
+        cells = self._cells(X)
+        starts = range(0, max(len(cells), 1), BATCH_ROWS)
         parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
         return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
 
     @property
     def modules_(self) -> pd.DataFrame:
-        """The kinds of the rare event, largest first."""
+        """The kinds of the rare event, largest first, with the columns of a run's `modules` table."""
         return summarize(self._model().fitted, self.model_.kinds or Kinds())
 
     def encode(self, X: Any) -> Codes:
         """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
         return self._model().fitted.encode(self._features(X))
 
-    def explain(self, X: Any) -> pd.DataFrame:
-        """A line per row, as `task=score` writes it: module and evidence, risk and reasons."""
+    def explain(self, X: Any, budget: int | str | None = None) -> pd.DataFrame:
+        """A line per row, as `task=score` writes it: module and evidence, risk and reasons.
+
+        `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
+        """
         lines = self._by_batch(X, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
-        return lines.drop(columns="row").set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
+        lines = lines.drop(columns="row")
+        if budget is not None:
+            self._risk()
+            lines, _ = mark_budget(lines, budget)
+        return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
 
     def evidence(self, X: Any) -> pd.DataFrame:
         """The chain of evidence: a line per row (by position), motif, atom and column."""

@@ -5,6 +5,7 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
+from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.base import Base
 
@@ -18,11 +19,11 @@ class HHSAEClassifier(ClassifierMixin, Base):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _prepare(self, X: Any, y: Any, *more: Any) -> Any:
-        data = super()._prepare(X, y, *more)
+    def _table(self, X: Any, y: Any, *more: Any) -> Table:
+        table = super()._table(X, y, *more)
         if len(self._classes) > 2:
             raise UserError("Only binary classification is supported. Pass y == the rare value.")
-        return data
+        return table
 
     @property
     def classes_(self) -> np.ndarray:

@@ -2,28 +2,33 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.cohorts import in_cohort
+from hhsae_lightning.discovery.examples import check_examples
+from hhsae_lightning.discovery.finding import Brief
 from hhsae_lightning.discovery.invisible import invisible_cohort
+from hhsae_lightning.discovery.lineage import Earlier
 from hhsae_lightning.discovery.maps import map_rows
+from hhsae_lightning.discovery.members import list_members
 from hhsae_lightning.discovery.stage import discover
 from hhsae_lightning.discovery.subtypes import choose_cohorts, find_subtypes
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.probes import run_probes
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.training import Trained, choose_accelerator
+from hhsae_lightning.model.devices import choose_accelerator
+from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.drift import Census
-from hhsae_lightning.risk.evaluation import evaluate_risk
-from hhsae_lightning.risk.student import fit_risk
+from hhsae_lightning.risk.evaluation import RiskResults, run_risk
 from hhsae_lightning.synthesis.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
 
@@ -43,19 +48,37 @@ class Watcher:
         """The model has gained a part, which a later failure should not lose."""
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        self.starting(name)
+    def timing(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
 
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        self.starting(name)
+        return self.timing(name)
 
-def check_recipe(data: Dataset, recipe: Recipe) -> None:
+
+def earlier_kinds(earlier: Model | None, data: Dataset) -> Earlier | None:
+    if earlier is None:
+        return None
+    if earlier.kinds is None:
+        raise UserError("discovery.keep names a model that has no kinds: it was trained without the discovery stage.")
+    try:
+        earlier.fitted.preprocessor.read(data.table.features.iloc[data.train.rows[:1000]], quiet=True)
+    except UserError as error:
+        raise UserError(f"discovery.keep: the earlier model must be able to read this table. {error}") from error
+    return Earlier(earlier.fitted, earlier.kinds)
+
+
+def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) -> None:
     """Raise now what would otherwise fail after training."""
     choose_accelerator(recipe.trainer)
     for name in recipe.synthesis.generators if recipe.wants("synthesis") else ():
         generator_class(name, recipe.synthesis)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
+    earlier_kinds(earlier, data)
+    if recipe.discovery.examples is not None:
+        check_examples(data, recipe.discovery)
     if recipe.subtypes.wanted:
         choose_cohorts(data, recipe.subtypes, recipe.seed)
 
@@ -66,6 +89,12 @@ def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
     return Model(fitted, table.label, census, table.id, table.simulated)
 
 
+def risk_figures(risk: RiskResults) -> dict[str, float]:
+    """What a later check sets beside its own figures."""
+    found = {name: risk.metrics.get(f"test/risk_{name}", np.nan) for name in ("auc", "auprc", "calibration_error")}
+    return {name: float(value) for name, value in found.items() if np.isfinite(value)}
+
+
 def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
     """The networks that `discovery.refits` asks for, by seed."""
     options = replace(recipe.trainer, devices=1, nodes=1)
@@ -73,35 +102,47 @@ def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
     return {seed: fit_network(data, recipe.model, options, seed)[0] for seed in seeds}
 
 
-def fit(data: Dataset, recipe: Recipe, trained: Trained | None = None, watcher: Watcher | None = None) -> Results:
-    """Run the recipe's stages on the network of `trained`, or else on one that is trained here."""
+def fit(
+    data: Dataset,
+    recipe: Recipe,
+    trained: Trained | None = None,
+    watcher: Watcher | None = None,
+    earlier: Model | None = None,
+) -> Results:
+    """Run the recipe's stages on the network of `trained`, or else on one that is trained here.
+
+    `earlier` is the model that `discovery.keep` names.
+    """
     watcher, seed = watcher or Watcher(), recipe.seed
-    check_recipe(data, recipe)
+    check_recipe(data, recipe, earlier)
     if trained is None:
         _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
     fitted = Fitted(data.preprocessor, trained.network)
     model = new_model(fitted, data, seed)
     watcher.grown(model)
-    risk = discovery = probes = invisible = points = subtypes = synthesis = None
+    risk = discovery = members = probes = invisible = points = subtypes = synthesis = None
 
     if recipe.wants("risk"):
         with watcher.stage("risk"):
-            score = fit_risk(fitted, data, recipe.risk, seed)
-            model = replace(model, risk=score)
+            risk = run_risk(fitted, data, recipe.risk, seed)
+            model = replace(model, risk=risk.score, figures=risk_figures(risk))
             watcher.grown(model)
-            risk = evaluate_risk(score, data, recipe.risk, seed)
 
     if recipe.wants("discovery"):
         with watcher.stage("discovery"):
-            discovery = discover(fitted, data, refit_networks(data, recipe), recipe.discovery, seed)
+            brief = Brief(recipe.discovery, seed, model.risk, recipe.risk, earlier_kinds(earlier, data))
+            discovery = discover(fitted, data, brief, refit_networks(data, recipe))
+            members = list_members(fitted, discovery.kinds, model.risk, data) if recipe.report.rows else None
+        with watcher.timing("blueprint"):
             blueprint = Blueprint.fit(fitted, data, discovery.kinds, recipe.synthesis, seed)
-            model = replace(model, kinds=discovery.kinds, blueprint=blueprint)
+            figures = model.figures | {"cases": discovery.cases, "unexplained": discovery.unexplained}
+            model = replace(model, kinds=discovery.kinds, blueprint=blueprint, figures=figures)
             watcher.grown(model)
 
     if recipe.wants("probes"):
         with watcher.stage("probes"):
-            guided = None if discovery is None else np.unique(discovery.profiles["atom"])
-            probes = run_probes(fitted, data, guided, recipe.probes, seed)
+            guided = None if discovery is None else np.unique(discovery.profiles["atom"]).astype(int)
+            probes = run_probes(fitted, data, guided, recipe.probes, seed, risk.baselines if risk else None)
             invisible = None if discovery is None else invisible_cohort(fitted, probes)
 
     if discovery is not None and (recipe.draws_maps or recipe.subtypes.wanted):
@@ -115,4 +156,6 @@ def fit(data: Dataset, recipe: Recipe, trained: Trained | None = None, watcher: 
         with watcher.stage("synthesis"):
             synthesis = compare_generators(steering(model, recipe.synthesis), data, recipe.synthesis, seed)
 
-    return Results(data, recipe, trained, model, risk, discovery, probes, invisible, points, subtypes, synthesis)
+    return Results(
+        data, recipe, trained, model, risk, discovery, members, probes, invisible, points, subtypes, synthesis
+    )

@@ -31,6 +31,7 @@ class Results:
     model: Model
     risk: RiskResults | None
     discovery: Discovery | None
+    members: pd.DataFrame | None
     probes: Probes | None
     invisible: Invisible | None
     map: pd.DataFrame | None
@@ -42,6 +43,7 @@ class Results:
             "training": pd.DataFrame(self.trained.history),
             "columns": describe_columns(self.data.preprocessor, extremes=self.recipe.report.rows),
             "flow": self.data.table.flow,
+            "members": self.members,
             "map": self.map,
         }
         if risk := self.risk:
@@ -68,8 +70,8 @@ class Results:
             metrics |= risk.metrics
         if found := self.discovery:
             metrics |= {"modules/found": len(found.kinds), "modules/cohort_rows": found.cohort_rows}
-            if len(self.data.test):
-                metrics["modules/confirmed"] = int(found.table["confirmed"].sum())
+            metrics |= {"modules/cases": found.cases, "modules/unexplained": found.unexplained}
+            metrics["modules/confirmed"] = int(found.table["confirmed"].sum())
         if probes := self.probes:
             metrics |= probe_metrics(probes, self.recipe.probes.kinds[0], self.recipe.probes.fit_on[0])
         if self.subtypes and self.subtypes.table is not None:
@@ -80,7 +82,8 @@ class Results:
         return metrics
 
     def statements(self) -> dict[str, str]:
-        return {"subtypes": self.subtypes.statement} if self.subtypes else {}
+        said = {"confirmation": self.discovery.confirmation} if self.discovery else {}
+        return said | ({"subtypes": self.subtypes.statement} if self.subtypes else {})
 
     def test_scores(self) -> pd.DataFrame | None:
         """A line per test row and a column of logits per score, by which two runs are paired."""

@@ -21,14 +21,14 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
     fitted, kinds = model.fitted, model.kinds or Kinds()
     x = fitted.preprocessor.expand(cells)
     codes = fitted.encode(x)
-    member = kinds.assign(fitted, cells, x)
+    logit = None if model.risk is None else model.risk.logit(x)
+    member = kinds.assign(fitted, cells, x, logit)
     columns = {
         "module": module_column(member),
         "module_name": np.array([*(kind.name for kind in kinds), None], dtype=object)[kinds.places(member)],
         "evidence": top_evidence(fitted.preprocessor, cells, x, member, kinds),
     }
     if model.risk is not None:
-        logit = model.risk.logit(x)
         columns |= {"risk": special.expit(logit), "logit": logit}
         columns |= top_reasons(model.risk, fitted.preprocessor, cells, x)
     typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}

@@ -1,0 +1,84 @@
+"""Tell a kind from its rows: in features, in motifs, and by a rule that gives it its name."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from hhsae_lightning.data.words import leading_features, strongest
+from hhsae_lightning.discovery.kinds import Kind
+from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.discovery.rule_search import RuleSearch, rule_name, rule_sql
+from hhsae_lightning.fitted import Fitted
+
+MARKS = 6
+MOTIFS = 4
+SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
+NAME_CONDITIONS = 3
+SAMPLED_ROWS = 10_000
+
+
+def column_means(matrix: sparse.csr_matrix) -> np.ndarray:
+    return np.asarray(matrix.sum(0)).ravel() / max(matrix.shape[0], 1)
+
+
+def clear_mean(rows: np.ndarray) -> np.ndarray:
+    """Column means, shrunk to zero within about two standard errors."""
+    mean = rows.mean(0)
+    return mean * (1 - 3 * rows.var(0) / len(rows) / np.square(mean).clip(1e-12)).clip(0)
+
+
+@dataclass(frozen=True)
+class Describer:
+    fitted: Fitted
+    pool: Pool
+    search: RuleSearch
+
+    @cached_property
+    def background(self) -> np.ndarray:
+        return self.pool.mean(~self.pool.cases)
+
+    @cached_property
+    def case_motifs(self) -> sparse.csr_matrix:
+        """(cases, n_motifs)."""
+        return self.fitted.encode(self.pool.x[self.pool.cases]).motifs
+
+    def marks(self, rows: np.ndarray) -> list[int]:
+        leading = leading_features(self.fitted.preprocessor, self.pool.mean(rows) - self.background, 4 * MARKS)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            sample = self.pool.x[:: len(self.pool) // SAMPLED_ROWS + 1, leading]
+            alike = np.abs(np.atleast_2d(np.corrcoef(sample.T))) > SAME
+        return [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
+
+    def push(self, cases: np.ndarray) -> np.ndarray:
+        """The mean of the rows marked in `cases`, in the context and in the residual, without what is noise."""
+        rows, (encoder, decoder) = self.pool.x[cases] - self.background, self.fitted.context_path
+        return clear_mean(rows @ encoder.T) @ decoder + clear_mean(self.fitted.residual(rows))
+
+    def own_motifs(self, rows: np.ndarray) -> list[int]:
+        """The motifs that are strong in its cases, and seldom in other cases."""
+        own = column_means(self.case_motifs[rows[self.pool.cases]])
+        return sorted(strongest(own**2 / column_means(self.case_motifs).clip(1e-12), MOTIFS).tolist())
+
+    def told(self, kind: Kind, rows: np.ndarray) -> Kind:
+        """`kind`, whose pool rows `rows` marks. Motifs, a rule and a name are found only where it has none."""
+        pool, columns = self.pool, self.fitted.preprocessor.columns
+        motifs, cases = kind.motifs or self.own_motifs(rows), rows & pool.cases
+        conditions = () if kind.rule else self.search.rule(rows)
+        return replace(
+            kind,
+            name=kind.name or rule_name(conditions[:NAME_CONDITIONS], columns) or f"module {kind.number}",
+            rule=kind.rule or rule_sql(conditions, columns),
+            motifs=motifs,
+            marks=self.marks(rows),
+            share=float(pool.weights[cases].sum() / pool.weights[pool.cases].sum()),
+            beta=column_means(self.case_motifs)[motifs].tolist(),
+            push=self.push(cases if cases.any() else rows).tolist(),
+        )
+
+
+def named_apart(kinds: list[Kind]) -> list[Kind]:
+    """Where two names are alike, the kind with the higher number gets that number in its name."""
+    first = {kind.name.casefold(): kind.number for kind in sorted(kinds, key=lambda kind: -kind.number)}
+    return [k if first[k.name.casefold()] == k.number else replace(k, name=f"{k.name} ({k.number})") for k in kinds]

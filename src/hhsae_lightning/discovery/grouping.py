@@ -1,0 +1,117 @@
+"""Group cases by a graph of their nearest neighbours in three views, then join the groups that are one kind."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from hhsae_lightning.discovery.communities import graph_communities
+from hhsae_lightning.discovery.membership import NONE
+from hhsae_lightning.discovery.pool import unit
+
+NEIGHBOURS = 15
+RESOLUTION = 0.7
+FEWEST_CASES = 4
+SPREADING_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class Views:
+    """Three descriptions (cases, n_features) of the same cases, each zero for an ordinary row."""
+
+    residual: np.ndarray  # what the context leaves, whitened
+    reasons: np.ndarray  # the features that raise the case's own risk, and in which direction
+    weighted: np.ndarray  # the features, each scaled by how much it matters to all cases
+
+    @classmethod
+    def of(cls, residual: np.ndarray, centred: np.ndarray, effects: np.ndarray) -> "Views":
+        """`centred` holds the features less their ordinary values, and `effects` each one's effect on the logit."""
+        return cls(residual, np.sqrt(effects.clip(0)) * np.sign(centred), centred * np.sqrt(np.abs(effects).mean(0)))
+
+    @cached_property
+    def distances(self) -> list[np.ndarray]:
+        """Squared, (cases, cases) for each view. In the first two only a case's direction counts."""
+        found = []
+        for view in (unit(self.residual), unit(self.reasons), self.weighted):
+            rows = view.astype(np.float32)
+            lengths = np.square(rows).sum(1)
+            found.append(lengths[:, None] + lengths - 2 * rows @ rows.T)
+        return found
+
+    def graph(self, cases: np.ndarray) -> sparse.csr_matrix:
+        """The three views' graphs of the `cases` (n,), summed -> (n, n)."""
+        count = max(min(NEIGHBOURS, len(cases) // 5), len(cases) // 40, 1)
+        return sum(shared_neighbours(distances[np.ix_(cases, cases)], count) for distances in self.distances)
+
+    def agreement(self, cases: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """The cosines (groups, groups) of the groups' means, averaged over the views. `members` is (n, groups)."""
+        means = [unit(members.T @ view[cases]) for view in (self.residual, self.reasons, self.weighted)]
+        return np.mean([mean @ mean.T for mean in means], axis=0)
+
+
+def shared_neighbours(distances: np.ndarray, count: int) -> sparse.csr_matrix:
+    """Link each case to its `count` nearest, weighted by the share of their neighbours that the two have in common."""
+    rows, size = len(distances), min(count + 1, len(distances))
+    nearest = np.argpartition(distances, size - 1, axis=1)[:, :size]
+    near = sparse.csr_matrix((np.ones(nearest.size), nearest.ravel(), np.arange(rows + 1) * size), (rows, rows))
+    links = sparse.triu((near @ near.T).multiply((near + near.T) > 0), 1, format="csr")
+    links.data /= 2 * size - links.data
+    return links + links.T
+
+
+def renumbered(groups: np.ndarray) -> np.ndarray:
+    """From 0, with no number skipped. NONE stays."""
+    return np.where(groups == NONE, NONE, np.searchsorted(np.unique(groups[groups != NONE]), groups))
+
+
+def join_groups(views: Views, cases: np.ndarray, graph: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+    """Leiden cuts even one round cloud in pieces. Such pieces point the same way, and many links cross between them.
+
+    Two groups are joined while their cosine and the shares of their links that lead to each other sum to over 1.
+    """
+    while groups.max() > 0:
+        members = np.eye(groups.max() + 1)[groups]
+        links = members.T @ (graph @ members)
+        crossing = links / links.sum(1).clip(1e-12)
+        kinship = np.triu(views.agreement(cases, members) + crossing + crossing.T, 1)
+        if kinship.max() <= 1:
+            break
+        first, second = np.unravel_index(kinship.argmax(), kinship.shape)
+        groups = renumbered(np.where(groups == second, first, groups))
+    return groups
+
+
+def group_cases(views: Views, cases: np.ndarray, min_share: float, seed: int) -> np.ndarray:
+    """A group (n,) for each of `cases` (n,), which are places in `views`. NONE where its group is too small."""
+    graph = views.graph(cases)
+    groups = join_groups(views, cases, graph, graph_communities(graph, RESOLUTION, seed))
+    large = np.bincount(groups) >= max(FEWEST_CASES, min_share * len(cases))
+    return renumbered(np.where(large[groups], groups, NONE))
+
+
+def follow_examples(views: Views, cases: np.ndarray, groups: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Regroup by an analyst's examples: `examples` (n,) numbers the name of a few cases, and is NONE elsewhere.
+
+    Names spread along the graph, through the groups that hold an example. They become the first groups.
+    A group with no example stays as it is, and so does one with a single stray.
+    """
+    named, count = examples != NONE, examples.max() + 1
+    held = np.zeros((groups.max() + 2, count))  # examples by group and name; the last line is NONE's
+    np.add.at(held, (groups[named], examples[named]), 1)
+    claimed = (held >= held.sum(0).clip(1) / 4).any(1) | (held.sum(1) > 1)
+    claimed[NONE] = False
+    inside = claimed[groups] | named
+
+    graph = views.graph(cases)[inside][:, inside]
+    steps = sparse.diags(1 / np.asarray(graph.sum(1)).ravel().clip(1e-12)) @ graph
+    seeds = (examples[inside, None] == np.arange(count)).astype(float)
+    votes = seeds
+    for _ in range(SPREADING_ROUNDS):
+        votes = np.where(named[inside, None], seeds, steps @ votes)
+    # Balanced, or a name with more examples would win every doubtful case.
+    votes = np.where(named[inside, None], seeds, votes / seeds.sum(0).clip(1))
+
+    regrouped = np.where(groups == NONE, NONE, groups + count)
+    regrouped[inside] = np.where(votes.any(1), votes.argmax(1), NONE)
+    return regrouped
