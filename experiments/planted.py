@@ -19,8 +19,8 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.data.writing import write_table
-from hhsae_lightning.discovery.cofiring import unit
-from hhsae_lightning.discovery.confirmation import confirm
+from hhsae_lightning.discovery.kinds import summarize
+from hhsae_lightning.discovery.pool import unit
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.sample import steering
@@ -87,7 +87,7 @@ def shuffled(seed: int) -> pd.DataFrame:
     truth = simulate(PlantedSettings(), seed)
     data = as_users_table(truth, np.random.default_rng(seed).permutation(truth.subtype >= 0), seed)
     model = fit_default(data, seed, risk=False)
-    tested = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.kinds))
+    tested = summarize(model.fitted, model.kinds)
     return pd.DataFrame([{"found": len(tested), "confirmed": tested["confirmed"].sum()}])
 
 

@@ -8,9 +8,8 @@ from functools import partial
 import pandas as pd
 
 from experiments.common import fit_default, gather, keep, show
-from experiments.planted import modules_of
 from experiments.tables import load
-from hhsae_lightning.discovery.confirmation import confirm
+from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.evaluation.probes import run_probes
 from hhsae_lightning.evaluation.settings import ProbeSettings
 
@@ -23,7 +22,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
         .tiers.query("probe == 'linear' and evaluated_on == 'test'")
         .set_index("features")["auc"]
     )
-    modules = confirm(modules_of(model, data.test), data.test.y, data.test.groups, len(model.kinds))
+    modules = summarize(model.fitted, model.kinds)
     line = {"table": name, **auc[["raw", "context", "context+atoms"]], "less raw": auc["context+atoms"] - auc["raw"]}
     return pd.DataFrame(
         [line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}]

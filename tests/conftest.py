@@ -12,6 +12,18 @@ def private_wandb_folders(tmp_path_factory):
         os.environ[name] = str(tmp_path_factory.mktemp("wandb"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels(tmp_path_factory):
+    """With a cold cache, a short training takes the plain step, which rounds differently."""
+    from filelock import FileLock
+
+    from hhsae_lightning.model.fast.fused import compile_kernels, is_compiled
+
+    with FileLock(tmp_path_factory.getbasetemp().parent / "kernels.lock"):
+        if not is_compiled():
+            compile_kernels()
+
+
 @pytest.fixture(scope="session")
 def shared():
     from experiments.tables import DATA

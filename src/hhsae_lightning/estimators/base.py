@@ -228,6 +228,13 @@ class Base(BaseEstimator):
         """The kinds of the rare event, largest first, with the columns of a run's `modules` table."""
         return summarize(self._model().fitted, self.model_.kinds or Kinds())
 
+    @property
+    def relations_(self) -> pd.DataFrame:
+        """What holds in every training row, and so is kept in every sampled one."""
+        if (blueprint := self._model().blueprint) is None:
+            raise UserError("This model was saved without the discovery stage, which finds the relations.")
+        return blueprint.table(self.model_.fitted.preprocessor)
+
     def encode(self, X: Any) -> Codes:
         """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
         return self._model().fitted.encode(self._features(X))

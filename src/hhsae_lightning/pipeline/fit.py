@@ -31,6 +31,7 @@ from hhsae_lightning.risk.drift import Census
 from hhsae_lightning.risk.evaluation import RiskResults, run_risk
 from hhsae_lightning.synthesis.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
+from hhsae_lightning.synthesis.relations import check_settings
 
 CENSUS_ROWS = 30_000
 
@@ -77,6 +78,7 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
         generator_class(name, recipe.synthesis)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
     earlier_kinds(earlier, data)
+    check_settings(data.preprocessor, recipe.synthesis, data.train)
     if recipe.discovery.examples is not None:
         check_examples(data, recipe.discovery)
     if recipe.subtypes.wanted:
@@ -154,7 +156,8 @@ def fit(
 
     if recipe.wants("synthesis"):
         with watcher.stage("synthesis"):
-            synthesis = compare_generators(steering(model, recipe.synthesis), data, recipe.synthesis, seed)
+            source, accelerator = steering(model, recipe.synthesis), choose_accelerator(recipe.trainer)
+            synthesis = compare_generators(source, data, recipe.synthesis, seed, accelerator)
 
     return Results(
         data, recipe, trained, model, risk, discovery, members, probes, invisible, points, subtypes, synthesis

@@ -52,6 +52,8 @@ class Results:
         if found := self.discovery:
             named |= {"modules": found.table, "module_features": found.typical_values, "profiles": found.profiles}
             named |= {"motifs": found.motifs, "affinity": found.affinity}
+        if blueprint := self.model.blueprint:
+            named["relations"] = blueprint.table(self.data.preprocessor)
         if probes := self.probes:
             named |= {"tiers": probes.tiers, "contrasts": probes.contrasts}
         if invisible := self.invisible:
