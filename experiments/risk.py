@@ -1,71 +1,66 @@
-"""The risk score beside LightGBM, logistic regression and the Explainable Boosting Machine, on 5 splits.
+"""The risk score beside LightGBM and logistic regression, on 5 splits, with a control that has no network.
 
-python -m experiments.risk        needs the benchmarks extra
+python -m experiments.risk           accuracy, calibration and the faithfulness of reasons
+python -m experiments.risk --ebm     adds the Explainable Boosting Machine on the known-kind tables; needs the benchmarks extra
 """
 
+import sys
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from experiments.common import fit_default, gather, keep, show
-from experiments.tables import TABLES, load
+from experiments.common import gather, keep, show
+from experiments.tables import KNOWN, TABLES, load
 from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_lightgbm, fit_linear
+from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_booster, fit_linear
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
-from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.risk.reasons import column_effects
+from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.risk.student import fit_risk
 
+SEEDS = range(5)
 TESTED_ROWS = 20_000  # for faithfulness, whose high-risk rows are the top 5% of these
+STUDIES = {"sharp": list(KNOWN), "noisy": list(TABLES), "small": list(TABLES), "simulated": ["planted"]}
 
 
-def reset_ratio(scorer: Scorer, preprocessor: Preprocessor, cells: np.ndarray, named: np.ndarray) -> float:
-    """The fall in logit when the columns `named` (rows, 3) become typical, over that for three at random."""
+def reset_ratio(scorer: Scorer, blame: Callable, preprocessor: Preprocessor, cells: np.ndarray) -> float:
+    """The fall in logit when a risky row's three most blamed columns become typical, over that for three at random.
 
-    def fall(columns: np.ndarray) -> float:
-        reset = cells.copy()
-        np.put_along_axis(reset, columns, preprocessor.usual[columns], axis=1)
-        return float((scorer(preprocessor.expand(cells)) - scorer(preprocessor.expand(reset))).mean())
+    `blame` maps features (rows, n_features) to (rows, n_columns). A column with no positive blame is not reset.
+    """
+    cells = cells[np.argsort(-scorer(preprocessor.expand(cells)))[: len(cells) // 20]]
+    x = preprocessor.expand(cells)
 
-    random, used = np.random.default_rng(0), np.unique(preprocessor.owners)
-    return fall(named) / np.mean(
-        [fall(random.permuted(np.tile(used, (len(cells), 1)), axis=1)[:, :3]) for _ in range(10)]
-    )
+    def fall(values: np.ndarray) -> float:
+        chosen = (values > 0) & ((-values).argsort(1).argsort(1) < 3)
+        return float((scorer(x) - scorer(preprocessor.expand(np.where(chosen, preprocessor.usual, cells)))).mean())
 
-
-def high_risk(scorer: Scorer, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
-    return cells[np.argsort(-scorer(preprocessor.expand(cells)))[: len(cells) // 20]]
+    random, used = np.random.default_rng(0), np.isin(np.arange(cells.shape[1]), preprocessor.owners)
+    return fall(blame(x)) / np.mean([fall(random.random(cells.shape) * used) for _ in range(10)])
 
 
-def faithfulness(model: Model, cells: np.ndarray) -> float:
-    assert model.risk is not None
-    preprocessor = model.fitted.preprocessor
-    cells = high_risk(model.risk.logit, preprocessor, cells)
-    places = {column.name: place for place, column in enumerate(preprocessor.columns)}
-    reasons = score_cells(model, cells)[0].filter(like="_column").ffill(axis=1)
-    return reset_ratio(model.risk.logit, preprocessor, cells, reasons.map(places.get).to_numpy(int))
+def faithfulness(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray) -> float:
+    return reset_ratio(score.logit, partial(column_effects, score, preprocessor), preprocessor, cells)
 
 
-def shap_faithfulness(scorer: partial, preprocessor: Preprocessor, cells: np.ndarray) -> float:
-    cells = high_risk(scorer, preprocessor, cells)
-    values = preprocessor.by_column(scorer(preprocessor.expand(cells), pred_contrib=True)[:, :-1])
-    return reset_ratio(scorer, preprocessor, cells, np.argsort(-values)[:, :3])
-
-
-def fit_ebm(data: Dataset, seed: int) -> np.ndarray:
-    """On the table's own columns, stopped early on the validation rows. One bag of its usual 14, for time."""
-    from interpret.glassbox import ExplainableBoostingClassifier
-
-    kinds = ["nominal" if column.kind == "category" else "continuous" for column in data.preprocessor.columns]
-    model = ExplainableBoostingClassifier(
-        feature_types=kinds, outer_bags=1, interactions=10, n_jobs=1, random_state=seed
-    )
-    bag = np.r_[np.ones(len(data.train)), -np.ones(len(data.val))].astype(np.int8)
-    model.fit(np.r_[data.train.cells, data.val.cells], np.r_[data.train.y, data.val.y], bags=bag[:, None])
-    return model.decision_function(data.test.cells)
+def best_lightgbm(train: Labelled, val: Labelled, metric: str, seed: int) -> partial:
+    """With the library's defaults, or stopped early: whichever is better on the validation rows."""
+    boosters = [
+        fit_booster(train, None, seed, 100, learning_rate=0.1, feature_fraction=1.0),
+        fit_booster(train, val, seed),
+    ]
+    scorers = [partial(booster.predict, raw_score=True, num_threads=1) for booster in boosters]
+    return max(scorers, key=lambda scorer: classification_metrics(val.y, scorer(val.x))[metric])
 
 
 def small(data: Dataset, seed: int) -> Dataset:
@@ -76,45 +71,65 @@ def small(data: Dataset, seed: int) -> Dataset:
     return Dataset.prepare(data.table, Split(train, val, rest if data.table.is_target is None else data.test.rows))
 
 
-def measure(name: str, seed: int, size: str) -> pd.DataFrame:
-    data = load(name, seed) if size == "full" else small(load(name, seed), seed)
-    model, test = fit_default(data, seed), data.test
-    assert model.risk is not None
-    train, val = (Labelled(part.x, part.y) for part in (data.train, data.val))
-    boosted = fit_lightgbm(train, val, seed)
-    logits = {
-        "HH-SAE": model.risk.logit(test.x),
-        "LightGBM": boosted(test.x),
-        "logistic": fit_linear(train, val)(test.x),
-    }
-    ratios = {}
-    if size == "full":
-        logits["EBM"], cells = fit_ebm(data, seed), test.cells[:TESTED_ROWS]
-        ratios = {
-            "HH-SAE": faithfulness(model, cells),
-            "LightGBM": shap_faithfulness(boosted, data.preprocessor, cells),
-        }
+def prepare(study: str, name: str, seed: int) -> Dataset:
+    if study == "simulated":
+        return PlantedDataModule(PlantedSettings(rows=20_000), seed).setup()
+    return small(load(name, seed), seed) if study == "small" else load(name, seed)
+
+
+def trained_on(data: Dataset, seed: int) -> Fitted:
+    return fit_network(data, ModelSettings(), TrainerSettings(progress_bar=False), seed)[0]
+
+
+def lines_of(study: str, name: str, y: np.ndarray, logits: dict[str, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(
-        {
-            "size": size,
-            "table": name,
-            "model": who,
-            "faithfulness": ratios.get(who),
-            **classification_metrics(test.y, logit),
-        }
-        | {"calibration_error": calibration_error(test.y, special.expit(logit))}
-        for who, logit in logits.items()
+        {"study": study, "table": name, "model": model, **classification_metrics(y, logit)}
+        | {"calibration_error": calibration_error(y, special.expit(logit))}
+        for model, logit in logits.items()
     )
 
 
+def measure(study: str, name: str, seed: int) -> pd.DataFrame:
+    data = prepare(study, name, seed)
+    fitted, preprocessor = trained_on(data, seed), data.preprocessor
+    train, val = Labelled.of(data.train), Labelled.of(data.val)
+    score = fit_risk(fitted, data, RiskSettings(), seed)
+    boosted = best_lightgbm(train, val, "auc" if name in TABLES else "auprc", seed)
+    scorers = {"HH-SAE": score.logit, "LightGBM": boosted, "logistic": fit_linear(train, val)}
+    ratios = {}
+    if study != "small":
+        scorers["HH-SAE, no network"] = fit_risk(fitted, data, RiskSettings(network=False), seed).logit
+        cells = data.test.cells[:TESTED_ROWS]
+        ratios["HH-SAE"] = faithfulness(score, preprocessor, cells)
+        ratios["LightGBM"] = reset_ratio(
+            boosted, lambda x: preprocessor.by_column(boosted(x, pred_contrib=True)[:, :-1]), preprocessor, cells
+        )
+    lines = lines_of(study, name, data.test.y, {model: scorer(data.test.x) for model, scorer in scorers.items()})
+    atoms = {"atoms": len(score.head), "active_atoms": (score.terms(val.x).atoms != 0).sum(1).mean()}
+    ours = {column: lines["model"].map({"HH-SAE": count}) for column, count in atoms.items()}
+    return lines.assign(faithfulness=lines["model"].map(ratios), seed=seed, **ours)
+
+
+def measure_ebm(name: str, seed: int) -> pd.DataFrame:
+    """With its default settings, on the table's own columns."""
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    data = load(name, seed)
+    kinds = ["nominal" if column.kind == "category" else "continuous" for column in data.preprocessor.columns]
+    model = ExplainableBoostingClassifier(feature_types=kinds, n_jobs=1, random_state=seed)
+    logit = model.fit(data.train.cells, data.train.y).decision_function(data.test.cells)
+    return lines_of("sharp", name, data.test.y, {"EBM": logit}).assign(seed=seed)
+
+
 if __name__ == "__main__":
-    for seed in range(5):
-        for size in ("full", "small"):
-            for name in TABLES:
-                keep("risk", f"{size}-{name}-{seed}", partial(measure, name, seed, size))
-    lines = gather("risk")
-    for size, metric in [("full", m) for m in ("auc", "auprc", "calibration_error", "faithfulness")] + [
-        ("small", "auc")
-    ]:
-        table = lines[lines["size"] == size].pivot_table(metric, "model", "table", sort=False)
-        show(f"{metric}, {size} tables", table.assign(mean=table.mean(axis=1)))
+    for study, names in STUDIES.items():
+        for seed in SEEDS:
+            for name in names:
+                keep("risk", f"{study}-{name}-{seed}", partial(measure, study, name, seed))
+    for name in KNOWN if "--ebm" in sys.argv else ():
+        for seed in SEEDS:
+            keep("risk", f"ebm-{name}-{seed}", partial(measure_ebm, name, seed))
+    for study, lines in gather("risk").groupby("study"):
+        for metric in ("auc", "auprc", "calibration_error", "faithfulness", "atoms", "active_atoms"):
+            if len(table := lines.pivot_table(metric, "model", "table")):
+                show(f"{metric}, {study} tables", table.assign(mean=table.mean(axis=1, skipna=False)))

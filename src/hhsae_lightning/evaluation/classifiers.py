@@ -69,12 +69,14 @@ def booster_threads() -> int:
     return 1 if sys.platform == "darwin" else n_threads()
 
 
-def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
-    """Logistic regression. With `val`, the penalty is eased from strong to weak while that helps."""
+def linear_weights(
+    train: Labelled, val: Labelled | None, c: float = 0.1, weights: Any = None
+) -> tuple[np.ndarray, float]:
+    """Logistic regression's slopes and intercept. With `val`, the penalty is eased while that helps."""
     train, val, shift = as_sampled(train, val)
     weights = train.weights if weights is None else weights * train.counts
     model = LogisticRegression(max_iter=200, tol=1e-4, warm_start=True)
-    best = (0.0, 0.0)
+    best = (np.zeros(train.x.shape[1]), 0.0)
     lowest = np.inf
     # BLAS threads only slow down products this thin.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
@@ -84,7 +86,12 @@ def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 
             if loss >= lowest:
                 break
             best, lowest = (model.coef_[0].copy(), model.intercept_[0] + shift), loss
-    return lambda x: np.asarray(x @ best[0] + best[1], np.float64)
+    return best
+
+
+def fit_linear(train: Labelled, val: Labelled | None, seed: int = 0, c: float = 0.1, weights: Any = None) -> Scorer:
+    slopes, intercept = linear_weights(train, val, c, weights)
+    return lambda x: np.asarray(x @ slopes + intercept, np.float64)
 
 
 def fit_forest(train: Labelled, val: Labelled | None, seed: int = 0) -> Scorer:

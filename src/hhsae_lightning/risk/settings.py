@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from hhsae_lightning.errors import UserError, check_choice, check_range
+from hhsae_lightning.errors import UserError, check_range
 
 
 @dataclass(frozen=True)
@@ -13,13 +13,12 @@ class RiskSettings:
     lessons: int = 150_000  # rows that the teacher labels; fewer on small or wide tables
     max_rows: int = 150_000  # of each split; cases are kept first
     knots: int = 96  # of all the columns' curves together; 0 makes every curve a line
-    start: str = "network"  # the atoms start as the network's busiest ones, or at random
+    network: bool = True  # false is a control: atoms start at random, and the network's own are not tried
 
     def __post_init__(self) -> None:
         check_range(self, "risk.", "n_atoms k_atoms steps lessons", 1)
         check_range(self, "risk.", "lr", 0, above=True)
         check_range(self, "risk.", "l1 knots", 0)
         check_range(self, "risk.", "max_rows", 1000)
-        check_choice("risk.start", self.start, ["network", "random"])
         if self.k_atoms is not None and self.k_atoms > self.n_atoms:
             raise UserError(f"risk.k_atoms ({self.k_atoms}) is above risk.n_atoms ({self.n_atoms}). Lower it.")

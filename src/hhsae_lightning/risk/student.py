@@ -12,21 +12,22 @@ from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.distil import Course, distil
 from hhsae_lightning.risk.lessons import choose_ramps, draw_chances, mixed_rows
+from hhsae_lightning.risk.network import busiest_atoms, fit_head
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.teacher import Teacher, base_logit, fit_teacher
+from hhsae_lightning.risk.teacher import Teacher, base_logit, count_votes, fit_teacher, rare_count
 
 LESSON_FLOATS = 60_000_000
+CLEAR_GAIN = 4.0  # in log likelihood; chance gives that much a few times in a thousand
 NOISY, CLEAR = 0.35, 0.65  # the teacher's clarity at which the labels start to count, and at which they count fully
 
 
 def starting_atoms(fitted: Fitted, x: np.ndarray, settings: RiskSettings, random: np.random.Generator) -> np.ndarray:
-    """The encoders of the network's busiest atoms, as maps from features -> (n_atoms, n_features)."""
+    """(n_atoms, n_features): the network's busiest atoms, and random ones where it has too few."""
     start = random.normal(size=(settings.n_atoms, x.shape[1]))
-    if settings.start == "network":
-        fired = fitted.encode(x[:: len(x) // 2000 + 1]).atoms.getnnz(0)
-        busiest = np.argsort(-fired, kind="stable")[: settings.n_atoms]
-        start[: len(busiest)] = fitted.through_residual(fitted.network.atoms.encoder.detach().numpy()[busiest])
+    if settings.network:
+        busiest = busiest_atoms(fitted, x, settings.n_atoms)
+        start[: len(busiest)] = busiest
     return 0.5 * start / np.linalg.norm(start, axis=1, keepdims=True).clip(1e-12)
 
 
@@ -49,6 +50,23 @@ def teach(fitted: Fitted, teacher: Teacher, train: Labelled, settings: RiskSetti
     start = starting_atoms(fitted, train.x, settings, random)
     with threadpool_limits(1):  # more only slow down products this small
         return distil(course, ramps, start, settings, seed)
+
+
+def joined(score: RiskScore, head: RiskScore, val: Labelled) -> RiskScore:
+    """`score` with the atoms of `head` added, if that clearly lowers the loss on `val`."""
+    held, base = val._replace(x=np.c_[score.logit(val.x), head.logit(val.x)]), base_logit(val)
+
+    def best_mix(rows: Labelled, usual_votes: list[float]) -> tuple[np.ndarray, float, float]:
+        votes, intercept = count_votes(rows, base, np.array(usual_votes))
+        return votes, intercept, log_loss(rows, rows.x @ votes + intercept) * rows.counts.sum()
+
+    (own, other), intercept, loss = best_mix(held, [0.5, 0.5])
+    if best_mix(held._replace(x=held.x[:, :1]), [1.0])[2] - loss < CLEAR_GAIN:
+        return score
+    encoder = np.r_[score.encoder, np.pad(head.encoder, ((0, 0), (0, len(score.ramps.features))))]
+    bias, heads = np.r_[score.bias, head.bias], np.r_[own * score.head, other * head.head]
+    baseline = own * score.baseline + other * head.baseline + intercept
+    return RiskScore(baseline, own * score.context, encoder, bias, heads, np.array([len(heads)]), score.ramps)
 
 
 def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
@@ -80,6 +98,8 @@ def fit_with_baselines(
     assert guide is not None
     teacher = fit_teacher(sampled, guide, groups, seed)
     score = teach(fitted, teacher, sampled, settings, seed)
+    if settings.network and settings.k_atoms is None and rare_count(guide):
+        score = joined(score, fit_head(fitted, sampled, guide, settings.n_atoms), guide)
     score = replace(score, baseline=score.baseline + shift)
     baselines = {name: shifted(member, shift) for name, member in teacher.baselines.items()}
     return calibrate(score, val) if val.counts.any() else score, baselines

@@ -18,19 +18,19 @@ SMOOTH: dict[str, Any] = {
 }  # fmt: skip
 SHARP: dict[str, Any] = {"learning_rate": 0.15, "num_leaves": 12, "lambda_l2": 1.0, "min_data_in_leaf": 5}
 USUAL_VOTES = np.array([0.5, 0.25, 0.25])  # of the smooth booster, the sharp one and the linear model
-PRIOR = 5.0  # how firmly the votes are held there; a few dozen cases outweigh it
+PRIOR = 3.0  # how firmly the votes are held there; a few dozen cases outweigh it
 
 
 @dataclass(frozen=True)
 class Teacher:
     members: list[Scorer]
-    votes: np.ndarray  # (n_members,), none negative
+    votes: np.ndarray  # (n_members,), all positive
     intercept: float
     clarity: float  # the share of the labels' entropy that it explains on held-out rows
     baselines: dict[str, Scorer]  # those members that are plain baselines as well, by their key in CLASSIFIERS
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        logits = (vote * member(x) for vote, member in zip(self.votes, self.members, strict=True) if vote)
+        logits = (vote * member(x) for vote, member in zip(self.votes, self.members, strict=True))
         return sum(logits, np.full(len(x), self.intercept))
 
     def splits(self) -> np.ndarray:
@@ -72,16 +72,17 @@ def base_logit(rows: Labelled) -> float:
     return float(special.logit(np.average(rows.y, weights=rows.weights)))
 
 
-def count_votes(held: Labelled, base: float) -> tuple[np.ndarray, float]:
+def count_votes(held: Labelled, base: float, usual_votes: np.ndarray = USUAL_VOTES) -> tuple[np.ndarray, float]:
     """The votes and intercept with the least loss, where `held.x` holds the members' logits (rows, n_members)."""
-    design, usual = np.c_[held.x - base, np.ones(len(held.y))], np.r_[USUAL_VOTES, 0]
+    design, usual = np.c_[held.x - base, np.ones(len(held.y))], np.r_[usual_votes, 0]
 
     def cost(params: np.ndarray) -> tuple[float, np.ndarray]:
         logit, moved = base + design @ params, params - usual
         loss = log_loss(held, logit) * held.counts.sum() + PRIOR * moved @ moved / 2
         return loss, (held.counts * (special.expit(logit) - held.y)) @ design + PRIOR * moved
 
-    bounds = [(0, None)] * len(USUAL_VOTES) + [(None, None)]
+    # No vote falls to nothing, so that rows are still ranked where the signal is too faint to be proved.
+    bounds = [*((0.05 * vote, None) for vote in usual_votes), (None, None)]
     params = optimize.minimize(cost, usual, jac=True, bounds=bounds).x
     return params[:-1], base * (1 - params[:-1].sum()) + params[-1]
 
