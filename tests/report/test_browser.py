@@ -74,6 +74,7 @@ def test_on_a_phone_a_swipe_over_a_chart_scrolls_the_page(report, open_page):
     fingers = phone.context.new_cdp_session(phone)
     for chart in (".plot", ".plot:has(.sankey)", MAP):
         plot = phone.locator(chart).first
+        plot.locator(".main-svg").first.wait_for()
         plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
         state = "plot => [scrollY, JSON.stringify(plot.layout.yaxis.range)]"
         top, zoom = plot.evaluate(state)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hhsae_lightning.comparison.measures import confirmed_counts
+from hhsae_lightning.comparison.measures import confirmed_kinds
 from hhsae_lightning.comparison.verdicts import FEWEST_CASES, Z_95
 from hhsae_lightning.storage.runs import Run
 
@@ -68,5 +68,5 @@ def judge(run: Run) -> dict[Hashable, int]:
     first, second = signals(run, cases), contests(run)
     stretch = special.ndtri(1 - ALPHA / 2 / max(len(first) + len(second), 1)) / Z_95
     signs = {name: claim.sign(stretch) for name, claim in first.items()}
-    has_signal = any(signs.values()) or confirmed_counts(run)[0] > 0
+    has_signal = any(signs.values()) or len(confirmed_kinds(run)) > 0
     return signs | {name: claim.sign(stretch) * has_signal for name, claim in second.items()}

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hhsae_lightning.comparison.verdicts import Z_95
 from hhsae_lightning.storage.runs import Run
@@ -42,22 +43,26 @@ def held_out_cases(run: Run) -> int:
     return int(run.results["metrics"].get("modules/cases") or run.results["data"]["positives"]["test"])
 
 
-def confirmed_counts(run: Run) -> tuple[int, int]:
-    """The held-out cases, and all held-out rows, that are in a confirmed kind."""
+def confirmed_kinds(run: Run) -> pd.DataFrame:
+    """Each one's `coverage`, `precision` and `test_rows`. Format 1 has only the counts."""
     kinds = run.table("modules")
     if not len(kinds):
-        return 0, 0
-    confirmed = kinds[kinds["confirmed"].isin([True])]
-    return int(confirmed["test_positives"].sum()), int(confirmed["test_rows"].sum())
+        return pd.DataFrame(columns=["coverage", "precision", "test_rows"])
+    kinds = kinds[kinds["confirmed"].isin([True])]
+    if "coverage" in kinds:
+        return kinds
+    held = kinds["test_positives"]
+    return kinds.assign(coverage=held / held_out_cases(run), precision=held / kinds["test_rows"])
 
 
 def figures(run: Run) -> dict[Key, Figure]:
     found, tested = {}, run.results["data"]["positives"]["test"]
     if "modules" in run.tables and (cases := held_out_cases(run)):
-        held, rows = confirmed_counts(run)
-        found[Key("coverage", "modules")] = share(held / cases, cases, cases)
-        if rows:
-            found[Key("precision", "modules")] = share(held / rows, rows, cases)
+        kinds = confirmed_kinds(run)
+        found[Key("coverage", "modules")] = share(coverage := kinds["coverage"].sum(), cases, cases)
+        if len(kinds):
+            precision = coverage / (kinds["coverage"] / kinds["precision"]).sum()
+            found[Key("precision", "modules")] = share(precision, kinds["test_rows"].sum(), cases)
     for features in ("modules", "motifs") if tested else ():
         if (ari := run.results["metrics"].get(f"subtypes/ari/{features}")) is not None:
             found[Key("ari", features)] = share(ari, tested, tested)

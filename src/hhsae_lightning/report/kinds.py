@@ -41,7 +41,7 @@ class Rows:
 
 
 def confirmation(run: Run) -> str:
-    """How the kinds were checked: test, cross_fit, too_few or none."""
+    """How the kinds were checked: test, cross_fit, validation or too_few; or, in format 1, none."""
     stated = run.results["statements"].get("confirmation", "test" if run.results["data"]["rows"]["test"] else "none")
     return "too_few" if stated != "none" and held_out_cases(run) < FEWEST_CASES else stated
 
@@ -103,6 +103,11 @@ def described(run: Run) -> list[dict[str, Any]]:
 
 def confirmed(kinds: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [kind for kind in kinds if kind["verdict"].strength != "note"]
+
+
+def are_weighted(kinds: list[dict[str, Any]]) -> bool:
+    """Whether rows stand for several, so that the shares do not follow from the counts."""
+    return any(abs(k["precision"] * k["test_rows"] - k["test_positives"]) > 0.01 for k in kinds if k["measured"])
 
 
 def unexplained(run: Run) -> int:

@@ -79,14 +79,6 @@ def subtypes(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"groups": table["features"].replace(groups).tolist(), **columns})
 
 
-def columns(run: Run) -> pd.DataFrame:
-    """A column's range is two rows' cells, so it goes when single rows do."""
-    table = run.table("columns")
-    if run.results["config"]["report"]["rows"] or "reading" not in table:
-        return table
-    return table.assign(reading=table["reading"].str.replace(r"^.+? to [^,]+(, )?", "", regex=True))
-
-
 def risk(table: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "AUC [95%]": spans(table, "auc", "auc_low", "auc_high", ".3f"),

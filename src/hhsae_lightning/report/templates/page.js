@@ -34,7 +34,8 @@ function draw(figure, plot) {
     });
   }
 }
-figures.forEach(draw);
+// One at a time, so that the text can be read while they are drawn.
+figures.forEach((figure, plot) => setTimeout(() => plot.data || draw(figure, plot)));
 
 // A chart keeps the width at which it was drawn, so for paper the page takes the paper's width and redraws them.
 let folded = [];
