@@ -7,6 +7,7 @@ from made_runs import STORED, kinds_run
 from support import FORMULA
 
 from hhsae_lightning.report import findings, kinds, tables, words
+from hhsae_lightning.report.figures import column_curves
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage.runs import Run
 from hhsae_lightning.tasks import terminal
@@ -38,7 +39,7 @@ def test_a_kinds_verdict(change, strength, label, words):
 def test_the_lead_counts_the_unexplained_and_a_new_kind_comes_first():
     run = kinds_run({"status": "kept"}, GONE, {"confirmed": False, "status": "kept"}, {"status": "new"}, unexplained=40)
     assert findings.lead(run) == (
-        "40 of 100 held-out cases are unexplained. Kind 9 is new: name 9. Kind 3 is gone: name 3. "
+        "40 of 100 held-out cases (40%) are unexplained. Kind 9 is new: name 9. Kind 3 is gone: name 3. "
         "2 confirmed kinds hold 40, and 20 more are in kinds that were not confirmed."
     )
     assert [kind["module"] for kind in kinds.described(run)] == [9, 0, 6, 3]
@@ -74,8 +75,24 @@ def test_one_test_case_gives_no_verdict_however_narrow_the_interval():
 def test_a_cohort_is_named_and_counted():
     run = kinds_run({})
     run.results["config"]["discovery"]["cohort"] = "age > 60"
-    assert findings.lead(run).startswith("80 of 100 held-out cohort rows are unexplained. The kinds are those of the")
+    assert findings.lead(run).startswith("80 of 100 held-out cohort rows (80%) are unexplained. The kinds are those")
     assert "age &gt; 60" in body(run)
+
+
+def test_weighted_shares_are_pointed_out():
+    assert "stand for several" not in body(kinds_run({}))
+    assert "stand for several" in body(kinds_run({"precision": 0.1}))
+
+
+def test_curves_are_drawn_for_numbers_dates_and_levels():
+    lines = [("amount", 5.0, None), ("amount", 9.0, None), ("amount", None, "missing"), ("shop", None, "007")]
+    lines += [("day", None, "2020-01-01"), ("day", None, "2021-01-01")]
+    table = pd.DataFrame(lines, columns=["column", "value", "level"]).assign(contribution=range(6), importance=1)
+    amount, shop, day = column_curves(table).values()
+    assert (list(amount.data[0].x), amount.layout.shapes[0].y0) == ([5, 9], 2)
+    assert (shop.data[0].type, shop.layout.yaxis.ticktext) == ("bar", ("007",))
+    assert (day.data[0].type, list(day.data[0].x)) == ("scatter", ["2020-01-01", "2021-01-01"])
+    assert amount.layout.yaxis.range == shop.layout.xaxis.range
 
 
 def test_rounding_claims_nothing():
@@ -102,8 +119,8 @@ def test_a_large_download_keeps_each_kinds_riskiest_rows_and_says_so(monkeypatch
 
 def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
     run = kinds_run(*[{"name": "long " * 40}] * 30, cases=1000)
-    terminal.show_run(run, tables.headline(run), findings.lead(run))
-    lines = capsys.readouterr().out.splitlines()[:-1]
-    assert len(lines) <= 30
+    terminal.show_findings(run, findings.lead(run), tables.headline(run))
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 28
     assert max(map(len, lines)) <= 120
     assert "and 23 more" in "".join(lines)

@@ -34,8 +34,8 @@ def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tm
     done = shell(*arguments, "report.rows=false", env={"PYTHONPROFILEIMPORTTIME": "1", "OMP_NUM_THREADS": "1"})
     assert (done.status, "| umap" in done.err, "| torch" in done.err or "   torch" in done.err) == (0, False, True)
     page = (tmp_path / "report.html").read_text()
-    assert not any(words in page for words in (f'e{shown}"', "Worked cases", "never seen"))
-    assert not {"map.csv", "cases.csv", "subtype_map.csv", "test_scores.parquet"} & {
+    assert not any(words in page for words in (f'e{shown}"', "Worked cases", "never seen", 'data-csv="'))
+    assert not {"map.csv", "members.csv", "cases.csv", "subtype_map.csv", "test_scores.parquet"} & {
         path.name for path in tmp_path.rglob("*")
     }
 

@@ -40,7 +40,7 @@ def share(value: float, of: int, cases: int) -> Figure:
 
 def held_out_cases(run: Run) -> int:
     """Those on which the kinds were measured."""
-    return int(run.results["metrics"].get("modules/cases") or run.results["data"]["positives"]["test"])
+    return int(run.results["metrics"].get("modules/cases", run.results["data"]["positives"]["test"]))
 
 
 def confirmed_kinds(run: Run) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Pairing:
         self.repeats = [(run.results["seed"], run.results["data"]["test_digest"]) for run in runs]
         self.figures = [figures(run) for run in runs]
         self.scores = RowScores({number: run.scores for number, run in enumerate(runs) if run.scores is not None})
-        self.influence = cache(self.scores.influence)
+        self.influence = lru_cache(256)(self.scores.influence)
 
     def having(self, key: Key, runs: Iterable[int], alike: list[Hashable]) -> dict[Hashable, int]:
         """Those of `runs` that have the figure. One that was run twice counts once."""

@@ -11,7 +11,7 @@ import pyarrow.csv
 from hhsae_lightning.comparison.measures import held_out_cases
 from hhsae_lightning.comparison.verdicts import FEWEST_CASES
 from hhsae_lightning.data.writing import for_spreadsheets
-from hhsae_lightning.report.words import beside, count, p_value
+from hhsae_lightning.report.words import beside, count, p_value, percent
 from hhsae_lightning.storage.runs import Run
 
 CONFIRMED_BELOW = 0.01
@@ -168,7 +168,8 @@ def lead(run: Run) -> tuple[str, str]:
         rest = [f"All {cases:,} held-out {word}s are left unexplained."] * (cases >= FEWEST_CASES)
         return "No kind was confirmed.", " ".join([why_none(run, len(present)), *rest, *more])
     left, held = unexplained(run), int(sum(kind["test_positives"] for kind in real))
-    first = f"{left:,} of {count(cases, f'held-out {word}')} {'is' if left == 1 else 'are'} unexplained."
+    first = f"{left:,} of {count(cases, f'held-out {word}')} ({percent(left / cases)})"
+    first += f" {'is' if left == 1 else 'are'} unexplained."
     holding = f"{count(len(real), 'confirmed kind')} {'holds' if len(real) == 1 else 'hold'} {held:,}"
     if len(present) > len(real) and (unsure := cases - left - held) > 0:
         holding += f", and {unsure:,} more {'is' if unsure == 1 else 'are'} in kinds that were not confirmed"

@@ -53,7 +53,8 @@ def difference_findings(study: Study) -> list[Finding]:
         if not lines["clear"].any():
             unclear[variant] = lines["verdict"].min() if len(lines) else "unpaired"  # "not clear" sorts first
     for cause in dict.fromkeys(unclear.values()):
-        names = listed([f"“{variant}”" for variant, own in unclear.items() if own == cause], "or")
+        alike = [f"“{variant}”" for variant, own in unclear.items() if own == cause]
+        names = listed(alike, "or") if len(alike) <= 3 else f"{len(alike)} of the {len(others)} other variants"
         if cause == "not clear":
             found.append(Finding("note", f"No clear difference from “{reference}” shows in {names}."))
         else:
@@ -63,11 +64,12 @@ def difference_findings(study: Study) -> list[Finding]:
 
 
 def best_findings(study: Study) -> list[Finding]:
-    found = []
-    for setting, lines in named(study.verdicts[1]).groupby("setting", sort=False):
+    table, found = named(study.verdicts[1]), []
+    for setting in study.settings:
+        lines = table[table["setting"] == setting]
         for value, wins in lines[lines["clear"].astype(bool)].groupby("value", sort=False):
             found.append(Finding("best", f"{setting}={value} is clearly best in the {listed(list(wins['figure']))}."))
-        if len(rest := lines[~lines["clear"].astype(bool)]):
+        if len(rest := lines[~lines["clear"].astype(bool)]) or not len(lines):
             where = f" in the {listed(list(rest['figure']), 'or')}" if len(rest) < len(lines) else ""
             found.append(Finding("note", f"No value of {setting} is clearly best{where}."))
     return found

@@ -37,7 +37,7 @@ def percent(share: Any, digits: int = 0) -> str:
 
 def beside(value: Any, threshold: float, digits: int) -> str:
     """With as many more digits as it takes to show on which side of `threshold` the value lies."""
-    while value != threshold and digits < 12 and round(value, digits) == threshold:
+    while pd.notna(value) and value != threshold and digits < 12 and round(value, digits) == threshold:
         digits += 1
     return number(value, f".{digits}f")
 
