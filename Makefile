@@ -31,5 +31,5 @@ benchmarks: install
 	touch $@
 
 .venv/dev: .venv/installed
-	$(PIP) --editable '.[dev,optuna,tensorboard]'
+	$(PIP) --editable '.[dev,onnx,optuna,tensorboard]'
 	touch $@

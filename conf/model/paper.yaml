@@ -1,4 +1,7 @@
 # Section 4.2. The paper gives no loss coefficient, so those are ours.
+defaults:
+  - /discovery/cofiring@_global_.discovery
+  - _self_
 context_rank: 32
 n_atoms: 2048
 k_atoms: 12

@@ -63,6 +63,14 @@ def test_a_finished_run_survives_a_rival_and_a_kill_and_is_then_replaced_whole(f
     ) == (2, True)
 
 
+def test_a_run_can_keep_the_kinds_of_the_run_that_it_replaces(finished, claims_file):
+    names = set(pd.read_csv(finished / "tables/modules.csv")["name"])
+    arguments = [*table_arguments(claims_file), *QUICK, "stages=[discovery]", f"discovery.keep={finished}"]
+    assert cli(*arguments, f"hydra.run.dir={finished}").status == 0
+    kept = pd.read_csv(finished / "tables/modules.csv").query("status == 'kept'")
+    assert 0 < len(kept) == kept["name"].isin(names).sum()
+
+
 @pytest.mark.parametrize("earlier", [True, False])
 def test_a_late_failure_keeps_what_was_trained_and_any_earlier_run(earlier, finished, claims_file, monkeypatch):
     def full_disk(path, table):

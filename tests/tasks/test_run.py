@@ -4,12 +4,14 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from sklearn.metrics import roc_auc_score
 from support import COMMAND, QUICK, claims, cli, results, shell, table_arguments, weights
 
 from experiments.tables import overrides
 from hhsae_lightning import HHSAE
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.tasks import CONF
 
 SMALL = ["model.n_atoms=64", "model.n_motifs=8", "probes.kinds=[linear]"]
@@ -189,7 +191,8 @@ MISTAKES = {
     "model.k_atoms=99 model.n_atoms=10": "Lower model.k_atoms",
     "seed=0,1": "Add -m",
     "data.positive=<30": "quotes",
-    "subtypes.truth=amount": "data.drop",
+    "subtypes.truth=amont": "Did you mean 'amount'",
+    "discovery.keep=nowhere": "no model.json",
     "discovery.cohort=nothing": "cannot be evaluated",
     "task=score": "needs model_dir=",
     "-m model.context=trained,nome": "Did you mean 'none'",
@@ -243,6 +246,21 @@ def test_the_mimic_demo_runs_from_raw_files_to_a_report(shared, tmp_path):
     done = cli("data=mimic", f"data.root={shared}/mimic_iv_demo", *label, *QUICK, f"hydra.run.dir={tmp_path}")
     assert "excluded: other admissions of case patients" in done.out
     assert "Creatinine (mg/dL, lab)" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cofiring"),
+    [
+        ("model=auto", False),
+        ("model=paper", True),
+        ("model=wide", True),
+        ("+experiment=ieee_zero_shot", True),
+        ("model=paper discovery.method=cases", False),
+    ],
+)
+def test_the_papers_model_brings_the_papers_modules(arguments, cofiring):
+    shown = yaml.safe_load(cli(*arguments.split(), "--cfg", "job").out)
+    assert DiscoverySettings(**shown["discovery"]).by_cofiring == cofiring
 
 
 def test_a_users_own_config_folder(tmp_path):

@@ -119,8 +119,8 @@ def own_files(folder: Path) -> list[Path]:
 
 
 def growing_model(folder: Path) -> Path:
-    """Where a run saves its model after each stage: never over that of a finished run."""
-    return folder / UNFINISHED / MODEL if (folder / RESULTS).exists() else folder / MODEL
+    """Where a run saves its model after each stage: never over an earlier one."""
+    return folder / UNFINISHED / MODEL if (folder / MODEL).exists() else folder / MODEL
 
 
 def is_unfinished(model: Path) -> bool:

@@ -21,7 +21,7 @@ class Task:
 
 TASKS = {
     "run": Task(reads=(*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper")),
-    "inspect": Task(reads=("data", "model", "seed", "discovery.examples")),
+    "inspect": Task(reads=("data", "model", "seed", "discovery.examples", "subtypes.truth")),
     "score": Task(("model_dir", "input", "output"), (*SAVED, *SPELLING, "data.id", "budget")),
     "sample": Task(
         ("model_dir", "output"),

@@ -68,7 +68,7 @@ def of_training(config: Config, data: Dataset) -> str:
 def of_run(config: Config, data: Dataset) -> str:
     record, hidden = config.record(), data.table.hidden
     unseen = digest(pd.util.hash_pandas_object(hidden).to_numpy()) if hidden.shape[1] else None
-    keep = record["discovery"].get("keep")
+    keep = config.discovery.keep
     kept = keep and (models.find(Path(keep)) / models.INDEX).read_text(encoding="utf-8")
     package = sorted(path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".html", ".css"))
     code = [versions(), contents(package), sources(config.synthesis.classes.values())]

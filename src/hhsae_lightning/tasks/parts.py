@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -13,6 +14,8 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.module import DataModule, dataset_of
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.parts import check_parts
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.storage import models
 from hhsae_lightning.tasks.config import Config, domain
 
 
@@ -53,18 +56,19 @@ def build_data_module(config: Config) -> LightningDataModule:
 
 
 def load_data(config: Config, data_module: LightningDataModule) -> Dataset:
-    examples = getattr(config.discovery, "examples", None)
-    hide = {} if examples is None else {"discovery.examples": examples}
+    answers = {"discovery.examples": config.discovery.examples, "subtypes.truth": config.subtypes.truth}
+    hide = {setting: column for setting, column in answers.items() if column is not None}
     return dataset_of(data_module, config.model.one_hot, config.model.missing_flags, hide)
 
 
 @dataclass(frozen=True)
 class Parts:
-    """What training needs besides its settings."""
+    """What a run needs besides its settings."""
 
     callbacks: list[Callback]
     data_module: LightningDataModule
     data: Dataset
+    earlier: Model | None  # that `discovery.keep` names
 
     @classmethod
     def build(cls, config: Config) -> "Parts":
@@ -72,5 +76,7 @@ class Parts:
         check_parts(config.model)
         specs = {name: spec for name, spec in config.callbacks.items() if spec is not None}
         callbacks = [build(f"callbacks.{name}", spec, Callback) for name, spec in specs.items()]
+        keep = config.discovery.keep
+        earlier = None if keep is None else models.load(Path(keep), config.allow_import)
         data_module = build_data_module(config)
-        return cls(callbacks, data_module, load_data(config, data_module))
+        return cls(callbacks, data_module, load_data(config, data_module), earlier)

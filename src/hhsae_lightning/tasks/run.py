@@ -63,13 +63,13 @@ def train(job: Job, parts: Parts, logger: Logger | None) -> Trained:
         raise UserError(f"Lightning refuses these settings: {error}") from error
 
 
-def analyse(job: Job, data: Dataset, trained: Trained, logger: Logger | None, seconds: dict[str, float]) -> runs.Run:
+def analyse(job: Job, parts: Parts, trained: Trained, logger: Logger | None, seconds: dict[str, float]) -> runs.Run:
     """Run the stages, and only then replace whatever run the folder held."""
     config = job.config
     runs.discard_unfinished(job.folder)
     progress = Progress(job.folder)
     try:
-        found = fit(data, config, trained, progress)
+        found = fit(parts.data, config, trained, progress, parts.earlier)
         models.save(found.model, progress.model_folder)
         seconds |= progress.seconds
         run = runs.Run(job.folder, describe_run(job, found, seconds), found.tables(), found.test_scores())
@@ -97,7 +97,7 @@ def attempt(job: Job) -> dict[str, Any]:
     with timed(seconds, "load"):
         parts = Parts.build(config)
         data = parts.data
-        check_recipe(data, config)
+        check_recipe(data, config, parts.earlier)
     if is_done(job, data):
         print(f"Job {job.name} is already finished: skipped.")
         write_text(job.folder / runs.JOB, job.trace())
@@ -114,7 +114,7 @@ def attempt(job: Job) -> dict[str, Any]:
         if trained.reason:
             print(f"Training took the plain step, because {trained.reason}.")
         seconds |= {"compile": trained.compile_seconds, "train": seconds["train"] - trained.compile_seconds}
-        return analyse(job, data, trained, logger, seconds).results["metrics"]
+        return analyse(job, parts, trained, logger, seconds).results["metrics"]
 
 
 def is_done(job: Job, data: Dataset) -> bool:
