@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install benchmarks
+.PHONY: demo test test-engines lint conf install benchmarks
 
 demo: install
 	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 report.map=false hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
@@ -13,10 +13,19 @@ demo: install
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
+# Needs PostgreSQL's server programs and Java 17.
+test-engines: .venv/dev
+	$(PIP) --editable '.[spark]'
+	$(BIN)/python -m pytest -m engines tests/export $(ARGS)
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# After a default has changed in a settings class.
+conf: install
+	$(BIN)/python tests/write_conf.py
 
 install: .venv/installed
 

@@ -8,7 +8,8 @@ from hhsae_lightning.data.settings import ReadSettings
 ALWAYS = ("task", "threads", "hydra", "experiment", "search")
 SPELLING = tuple(f"data.{setting.name}" for setting in fields(ReadSettings))  # of a file
 SAVED = ("allow_import",)
-LABELLED = (*SAVED, *SPELLING, "data.label", "data.positive", "data.id", "data.group", "data.time", "seed")
+ROLES = ("label", "positive", "id", "group", "time", "weight", "max_others")
+LABELLED = (*SAVED, *SPELLING, "seed", *(f"data.{key}" for key in ROLES))
 TRAINING = ("data", "model", "ablation", "trainer", "callbacks", "optimizer", "scheduler", "logger", "seed")
 STAGES = {"probes": "probes", "discovery": "discovery", "risk": "risk", "synthesis": "discovery"}  # key: its reader
 
