@@ -133,7 +133,18 @@ def test_what_looks_like_values_and_is_levels_gets_advice_that_works(cells, quot
     assert typed(cells, categorical=["v"]).warnings == ()
 
 
-@pytest.mark.parametrize("cells", [["1 to 7", "more than 30"], ["5m", "20s"], ["$", "$$"], ["+", "-"], [">7", "Norm"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1 to 7", "more than 30"],
+        ["5m", "20s"],
+        ["$", "$$"],
+        ["+", "-"],
+        [">7", ">8", "Norm"],
+        ["1.2.3", "1.2.10", "2.1.11"],
+        ["late", "ill", "01/02/2024 call"],
+    ],
+)
 def test_words_stay_levels(cells):
     table = typed(cells * 2)
     assert (table.features["v"].tolist(), table.warnings) == (cells * 2, ())

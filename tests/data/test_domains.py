@@ -113,6 +113,15 @@ def test_sepsis_stays_equal_the_derived_table(shared, tmp_path):
     assert_allclose(table.features, expected[table.features.columns], atol=2e-3)
 
 
+def test_the_older_sepsis_download_has_the_same_hospitals(tmp_path):
+    stay = pd.DataFrame(0, index=range(3), columns=[*sepsis.VITALS, *sepsis.STATIC, "Lactate", sepsis.LABEL])
+    files = [tmp_path / folder / "p1.psv" for folder in ("training", "training_setB")]
+    for path in files:
+        path.parent.mkdir()
+        stay.to_csv(path, sep="|", index=False)
+    assert sepsis.summarize_stays(files, hours=2)["hospital"].tolist() == ["A", "B"]
+
+
 def test_diabetes_hides_the_fourth_digit(tmp_path):
     codes = {"diag_1": ["250.83", "250", "V27", "428"], "diag_2": ["?", "250.4", "E849", "250.01"], "diag_3": "38.9"}
     frame = pd.DataFrame(codes).assign(

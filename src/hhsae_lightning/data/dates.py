@@ -16,14 +16,16 @@ from hhsae_lightning.errors import UserError
 MICROS = 86_400_000_000  # in a day
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 DAY_PART = (
-    rf"\d{{1,4}}[-/. ]\d{{1,2}}[-/. ,]+\d{{1,4}}|\d{{1,4}}(st|nd|rd|th|\.)?[-/ ]?{MONTH}[-/ ,]*\d{{2,4}}"
+    r"\d{1,4}[-/. ]\d\d?[-/. ,]+\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d"
+    rf"|\d{{1,4}}(st|nd|rd|th|\.)?[-/ ]?{MONTH}[-/ ,]*\d{{2,4}}"
     rf"|{MONTH}[-/ ]\d{{1,2}}(st|nd|rd|th)?[-/ ,]+\d{{2,4}}"
 )
 WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 DATE = rf"(?i)^{WEEKDAY}({DAY_PART})(,?[ t:].*\d.*)?$"
 YEAR_MONTH = rf"(?i)^((1[89]|2\d)\d\d[-/]\d\d?|\d\d?/(1[89]|2\d)\d\d|{MONTH}[-/ ]?\d{{4}})$"
 DATE_LIKE = (
-    rf"(?i)\d[-/.]\d\d?[-/.]\d|{MONTH}[-/ ']*\d|\d[-/. ]+\pL{{3,9}}[-/. ]+\d{{4}}|^\d{{4}}-?[qw]\d|^q\d.\d{{4}}|年"
+    rf"(?i)\d[-/]\d\d?[-/]\d|\d\.\d\d?\.(19|20)\d\d\b|\b{MONTH}[-/ ']*\d|\d[-/. ]+\pL{{3,9}}[-/. ]+\d{{4}}"
+    r"|^\d{4}-?[qw]\d|^q\d.\d{4}|\d年"
 )
 CLOCK = r"(?i)^\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]\.?m\.?)?$"
 HOURS = r"[+-]?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"

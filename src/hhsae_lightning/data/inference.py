@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pandas.api import types
 
 from hhsae_lightning.data import dates
-from hhsae_lightning.data.cells import arrow_text, as_category, as_text, matches, measured_text
+from hhsae_lightning.data.cells import NUMBER, arrow_text, as_category, as_text, matches, measured_text
 from hhsae_lightning.data.frames import EXACT
 from hhsae_lightning.data.notices import Notice, notice, quote
 from hhsae_lightning.data.numerals import Numbers, parse_numbers, plain_numbers, read_numbers
@@ -152,20 +152,24 @@ def from_temporal_text(column: pd.Series, kind: str, spelling: Spelling) -> Type
 
 def temporal_kind(probe: pa.Array, date_format: str | None) -> str | None:
     """Judged on the cells that hold a digit, so that a word such as "never" does not hide the dates."""
-    if not len(probe := probe.filter(matches(probe, r"\d"))):
+    figures = probe.filter(matches(probe, r"\d"))
+    if 2 * len(figures) <= len(probe) and 2 * len(figures.unique()) <= len(probe.unique()):
         return None
-    is_span = matches(probe, dates.CLOCK) | matches(probe, dates.DURATION)
-    looks = {"date": matches(probe, dates.DATE), "month": matches(probe, dates.YEAR_MONTH), "span": is_span}
-    if date_format and date_format not in dates.ORDERS and not len(parse_numbers(probe, "point").plain.drop_null()):
-        looks["date"] |= ~np.isnat(dates.in_format(pd.Series(probe.to_pylist(), dtype=object), date_format))
-    return next((kind for kind, alike in looks.items() if alike.mean() > 0.5), None)
+    is_date = matches(figures, dates.DATE)
+    if date_format and date_format not in dates.ORDERS and not matches(figures, NUMBER).any():
+        is_date |= ~np.isnat(dates.in_format(pd.Series(figures.to_pylist(), dtype=object), date_format))
+    if is_date.mean() > 0.9:
+        return "date"
+    if (is_date | matches(figures, dates.YEAR_MONTH)).mean() > 0.9:
+        return "month"
+    return "span" if (matches(figures, dates.CLOCK) | matches(figures, dates.DURATION)).mean() > 0.5 else None
 
 
 def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typed:
     """Levels, with a warning if they look like something else. `numbers` is a reading of `probe`, or of all cells."""
-    counted = np.isfinite(numbers.values)
-    distinct, strays = len(np.unique(numbers.values[counted])), numbers.strays
-    if counted.sum() > len(strays) or distinct > max(len(strays.unique()), FEW_LEVELS // 2):
+    counted, strays = numbers.values[np.isfinite(numbers.values)], numbers.strays
+    mostly = len(counted) - len(numbers.limits) > len(strays)
+    if mostly or len(np.unique(counted)) > max(len(strays.unique()), FEW_LEVELS // 2):
         advice = f"List it in data.numeric to read that text as gaps, {AGREE}"
         return as_levels_with(column, "looks numeric, but also holds text", strays, advice)
     units = units_of(probe)
@@ -174,9 +178,9 @@ def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typ
         advice = "Convert them to one unit. Then list" if several else "List"
         advice += f" it in data.numeric to read the numbers, {AGREE}"
         return as_levels_with(column, "looks numeric, but has units", strays, advice)
-    if len(probe) and matches(probe, dates.DATE_LIKE).mean() > 0.8:
+    if len(probe) and matches(probe, dates.DATE_LIKE).mean() > 0.5:
         advice = "Set data.date_format to a strptime format that reads them, or list it in data.categorical to agree."
-        return as_levels_with(column, "looks like dates, but in an unknown format", probe, advice)
+        return as_levels_with(column, "looks like dates, but no known format reads them all", probe, advice)
     return Typed(as_category(column))
 
 

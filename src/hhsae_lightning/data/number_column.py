@@ -15,6 +15,7 @@ from hhsae_lightning.data.values import Spelling, truth_cells
 SCORES = np.linspace(-3.5, 3.5, 57)  # the normal scores at which quantiles are kept
 GRID_VALUES = 24
 FAR_VALUES = 3  # at each end, as in 997, 998 and 999
+FAR_ROWS = 5  # fewer are outliers, which the curve tames, and whose value would point at their rows
 DIRECTIONS = {
     "number": ("high", "low"),
     "date": ("late", "early"),
@@ -26,13 +27,13 @@ DIRECTIONS = {
 def far_count(distinct: np.ndarray, counts: np.ndarray) -> int:
     """How many of the first `distinct` values are repeated, and lie far from all the others. Either order will do."""
     for size in range(1, min(FAR_VALUES, len(distinct) - 2) + 1):
-        if counts[size - 1] < 2:
+        if counts[size - 1] < FAR_ROWS:
             break
         rest, weights = distinct[size:], counts[size:]
         gap, width = abs(rest[0] - distinct[size - 1]), abs(rest[-1] - rest[0])
         if len(rest) <= GRID_VALUES:  # uneven steps are usual in a short scale
             width *= 5
-        elif counts[:size].sum() >= max(0.01 * counts.sum(), 5):  # a large mass is not hidden by a long tail
+        elif counts[:size].sum() >= 0.01 * counts.sum():  # a large mass is not hidden by a long tail
             width = min(width, np.ptp(rest[np.searchsorted(np.cumsum(weights) / weights.sum(), [0.05, 0.95])]) or width)
         if gap > width:
             return size
