@@ -286,6 +286,10 @@ def test_a_far_point_mass_does_not_flatten_the_rest(rest, far, copies):
     assert (np.isin(legal, far) | ((legal >= rest.min()) & (legal <= rest.max()))).all()
 
 
+def test_a_far_mass_is_found_in_32_bits_too():
+    assert read(fit(np.r_[[-999.9] * 9, 1:50]), np.float32([-999.9])) == -999.9
+
+
 @pytest.mark.parametrize(
     "values", [[12, 24, 60] * 9, np.r_[np.zeros(500), 5:400], RANDOM.lognormal(0, 2, 2000).round()]
 )

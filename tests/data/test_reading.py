@@ -152,7 +152,7 @@ def test_what_cannot_be_settled_names_its_cause(cause, content, tmp_path):
         read(tmp_path / "t.csv")
 
 
-OTHERS = ["t.zip", "t.csv.zst", "t.feather", "t.jsonl", "t.dta", "t.xpt", "t.sas7bdat"]
+OTHERS = ["t.zip", "t.csv.zst", "t.feather", "t.jsonl", "t.dta", "t.xpt", "t.sas7bdat", "t.sav"]
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.arff", "t.csv.gz", *OTHERS])

@@ -177,12 +177,17 @@ def open_arff(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     return Source(numbered([pd.DataFrame(content["data"], columns=names, dtype=object)]))
 
 
+def refuse(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
+    raise UserError(f"{path.name} is in a format that is not read. Save it as Parquet or CSV.")
+
+
 OPENERS: dict[str, Callable[[Path, ReadSettings, ExitStack], Source]] = {
     **dict.fromkeys([".parquet", ".pq"], open_parquet),
     **dict.fromkeys([".feather", ".arrow", ".ipc"], open_feather),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], open_json),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], open_workbook),
     **dict.fromkeys([".sas7bdat", ".xpt"], open_sas),
+    **dict.fromkeys([".sav", ".rds", ".rdata", ".orc", ".avro", ".pkl", ".h5", ".sqlite", ".tar", ".7z"], refuse),
     ".dta": open_stata,
     ".arff": open_arff,
 }

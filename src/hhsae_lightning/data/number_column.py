@@ -164,7 +164,11 @@ class NumberColumn(Scale):
     def read(self, column: pd.Series, settings: ReadSettings | None = None) -> np.ndarray:
         """A column of 0 and 1 may also come as words for no and yes."""
         truths = truth_cells(column) if self.varies and self.is_binary else None
-        return super().read(column, settings) if truths is None else truths
+        cells = super().read(column, settings) if truths is None else truths
+        for value in self.far:
+            if self.kind == "number" and value % 1:  # -999.9 is another number in 32 bits
+                cells = np.where(np.isclose(cells, value, rtol=1e-7, atol=0), value, cells)
+        return cells
 
     def expand(self, cells: np.ndarray, out: np.ndarray) -> None:
         """Write the features of `cells` (rows,) to `out` (features, rows)."""
