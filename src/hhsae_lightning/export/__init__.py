@@ -1,0 +1,1 @@
+"""Put a model to work elsewhere: its rules as SQL, the model as ONNX, and scoring on Spark."""

@@ -1,0 +1,35 @@
+"""Write a model as a `.sql` or an `.onnx` file."""
+
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+
+from hhsae_lightning.data.writing import replacing
+from hhsae_lightning.errors import UserError, check_choice
+from hhsae_lightning.export.sql import DIALECTS, to_sql
+from hhsae_lightning.pipeline.model import Model
+
+
+def export_model(model: Model, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
+    """The ending of `path` picks the format. Returns what the file's caller must know, such as the columns to cast."""
+    path = Path(path).expanduser()
+    ending = path.suffix.lower()
+    if ending not in (".sql", ".onnx") or path.is_dir():
+        raise UserError(
+            f"output={path} must be a file whose name ends in .sql, for the rules, or .onnx, for the model."
+        )
+    check_choice("dialect", dialect, DIALECTS)
+    if ending == ".sql":
+        query, notes = to_sql(model, dialect, table)
+        content = query.encode()
+    else:
+        if find_spec("onnx") is None:
+            raise UserError("Writing ONNX needs the onnx extra: pip install 'hhsae-lightning[onnx]'")
+        from hhsae_lightning.export.onnx.model import to_onnx
+
+        content, notes = to_onnx(model)
+        if (dialect, table) != ("duckdb", "input"):
+            notes.append("dialect and table are ignored: they are for .sql.")
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+    return notes

@@ -1,0 +1,111 @@
+"""Score a Spark DataFrame, as `task=score` does a file."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hhsae_lightning.data.columns import Column, NumberColumn
+from hhsae_lightning.data.frames import from_arrow, unique_names
+from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.export.names import beside
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.storage import models
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A model's files. They travel with the tasks, so the executors need no folder in common with the driver."""
+
+    files: tuple[tuple[str, bytes], ...]
+    allow_import: bool
+
+    @classmethod
+    def of(cls, folder: Path, allow_import: bool) -> "Parcel":
+        paths = [folder / models.INDEX, *sorted(folder.glob(models.WEIGHTS))]
+        return cls(tuple((path.name, path.read_bytes()) for path in paths), allow_import)
+
+
+@lru_cache(maxsize=4)  # Spark keeps a Python worker for many tasks
+def unpack(parcel: Parcel) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in parcel.files:
+            Path(folder, name).write_bytes(content)
+        return models.load(Path(folder), parcel.allow_import)
+
+
+def as_shown(values: pa.Array, column: Column) -> pa.Array:
+    """Spark gives timestamps the session's zone. A model that knows no zone gets them as that session shows them."""
+    zoned = pa.types.is_timestamp(values.type) and values.type.tz is not None
+    return pc.local_timestamp(values) if zoned and not (isinstance(column, NumberColumn) and column.zone) else values
+
+
+def plain(lines: pd.DataFrame) -> list[pa.Array]:
+    """The columns in Spark's types."""
+    table = pa.Table.from_pandas(lines, preserve_index=False)
+    arrays = [column.combine_chunks() for column in table.columns]
+    return [array.cast(pa.string()) if pa.types.is_large_string(array.type) else array for array in arrays]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    parcel: Parcel
+    settings: ReadSettings
+    places: dict[int, int]  # of each column that the model uses: among its own -> among the DataFrame's
+    names: list[str]  # of the columns that come out
+
+    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            model = unpack(self.parcel)
+            preprocessor = model.fitted.preprocessor
+            used = {preprocessor.columns[own]: batch.column(theirs) for own, theirs in self.places.items()}
+            frame = from_arrow(pa.table({column.name: as_shown(values, column) for column, values in used.items()}))
+            lines, _ = score_cells(model, preprocessor.read(frame, self.settings))
+            yield pa.RecordBatch.from_arrays([*batch.columns, *plain(lines)], self.names)
+
+
+def score_spark(
+    frame: "DataFrame", model_dir: str | PathLike[str], allow_import: bool = False, **spelling: Any
+) -> "DataFrame":
+    """`frame`, with the columns of `task=score` after its own. Like any transformation, it runs when it is needed.
+
+    Only the driver reads `model_dir`. The executors need this package installed.
+    `spelling` holds `data.*` settings for columns of text, such as `decimal="comma"` or `date_format="dayfirst"`.
+    """
+    if not hasattr(frame, "mapInArrow"):
+        raise UserError(
+            f"score_spark takes a Spark DataFrame, but got a {type(frame).__module__}.{type(frame).__name__}. "
+            "For a table in memory, use HHSAE.load(model_dir).explain(table). Spark comes with the spark extra."
+        )
+    from pyspark.sql.pandas.types import from_arrow_type
+    from pyspark.sql.types import StructField, StructType
+
+    folder = models.find(Path(model_dir))
+    model = models.load(folder, allow_import)
+    if model.kinds is None and model.risk is None:
+        raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
+    preprocessor, theirs = model.fitted.preprocessor, unique_names(frame.columns)
+    found = preprocessor.locate(pd.DataFrame(columns=theirs))
+    places = {own: theirs.index(name) for own, name in enumerate(found) if preprocessor.columns[own].features}
+    example, _ = score_cells(model, preprocessor.usual[None])
+
+    # Spark would read a dot in a name as a path, so the columns go through under their numbers.
+    width = len(theirs)
+    numbers = [f"c{place}" for place in range(width + example.shape[1])]
+    numbered = frame.toDF(*numbers[:width])
+    ours = [StructField(name, from_arrow_type(a.type)) for name, a in zip(numbers[width:], plain(example), strict=True)]
+    scorer = Scorer(Parcel.of(folder, allow_import), ReadSettings(**spelling), places, numbers)
+    scored = numbered.mapInArrow(scorer, StructType([*numbered.schema.fields, *ours]))
+    return scored.toDF(*frame.columns, *(beside(name, frame.columns) for name in example.columns))

@@ -1,0 +1,21 @@
+"""SQL and ONNX cannot run our reader, so they get a list of the words that stand for each level, and for a gap."""
+
+import pandas as pd
+
+from hhsae_lightning.data.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
+from hhsae_lightning.data.columns import CategoryColumn
+from hhsae_lightning.data.settings import ReadSettings
+
+
+def spellings(column: CategoryColumn) -> dict[str, float]:
+    """The cell of each likely word, as the column itself reads it. No two differ only in letter case.
+
+    A code may have passed through a column of numbers, so 007 is also 7 and 7.0.
+    """
+    codes = [code for level in column.levels if (code := code_key(level)).removeprefix("-").replace(".", "").isdigit()]
+    likely = [*map(spell, column.levels), *map(level_key, column.levels), *codes, *(f"{code}.0" for code in codes)]
+    words: dict[str, str] = {}
+    for word in [*likely, *TRUTHS, *GAPS, *NO_VALUE]:
+        words.setdefault(word.lower(), word)
+    cells = column.read(pd.Series(list(words.values()), name=column.name), ReadSettings())
+    return {word: cell for word, cell in zip(words.values(), cells.tolist(), strict=True) if cell != len(column.levels)}

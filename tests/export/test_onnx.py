@@ -1,0 +1,172 @@
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from awkward import RULES, table, untrained, with_rules
+from support import claims, cli
+
+from experiments.export import feed, roughen
+from hhsae_lightning.data.frames import from_arrow
+from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.discovery.membership import ByDirection, ByGate, Direction, Gate, Sorter, strengths
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.export.files import export_model
+from hhsae_lightning.model.activations import TopK
+from hhsae_lightning.model.parts import ACTIVATIONS
+from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.risk.score import Ramps, RiskScore
+from hhsae_lightning.storage import models
+
+runtime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
+FORMAT_1 = Path(__file__).parents[1] / "stored/format-1"
+ALONE = """
+import pickle, sys, onnxruntime
+answer = onnxruntime.InferenceSession(sys.argv[1]).run(["risk", "module"], pickle.load(sys.stdin.buffer))
+assert not {"torch", "hhsae_lightning"} & set(sys.modules)
+pickle.dump(answer, sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """Without `serial`'s last digits, which a float64 does not hold."""
+    odd = table(seed=1, odd=True)
+    rounded = odd["serial"].cast(pa.float64(), safe=False).cast(pa.int64())
+    return from_arrow(odd.set_column(odd.column_names.index("serial"), "serial", rounded))
+
+
+def features(model, rows):
+    return model.fitted.preprocessor.expand(model.fitted.preprocessor.read(rows, quiet=True))
+
+
+def some_score(model, k=8, seed=0):
+    random, width = np.random.default_rng(seed), len(model.fitted.preprocessor.features)
+    ramps = Ramps(random.integers(width, size=9), random.normal(size=9) - 1, random.normal(size=9) + 4)
+    weights = [random.normal(0, 0.15, shape) for shape in (1, width + 9, (8, width + 9), 8, 8)]
+    return RiskScore(*weights, np.array([k]), ramps)
+
+
+def with_kinds(model, membership):
+    """Kinds 1, 4 and 7: one of group 2, one merged of groups 0 and 3, and one with no group. Group 1 was dropped."""
+    kinds = with_rules(model, [None] * 3).kinds
+    listed = [replace(kind, groups=groups) for kind, groups in zip(kinds, ([2], [0, 3], []), strict=True)]
+    return replace(model, kinds=Kinds(listed, membership))
+
+
+def check(model, rows, folder, modules=(-1, 1, 4)):
+    export_model(model, folder / "model.onnx")
+    session, preprocessor = runtime.InferenceSession(folder / "model.onnx"), model.fitted.preprocessor
+    names, given = [output.name for output in session.get_outputs()], feed(preprocessor, rows)
+    assert [one.name for one in session.get_inputs()] == list(given)
+    assert names == ["risk"] * (model.risk is not None) + ["module_"]  # the table has a column called module
+    found = dict(zip(names, session.run(None, given), strict=True))
+    ours, _ = score_cells(model, preprocessor.read(rows, quiet=True))
+    np.testing.assert_array_equal(found["module_"], ours["module"].fillna(-1))
+    assert set(found["module_"]) == set(modules)
+    if model.risk is not None:
+        np.testing.assert_allclose(found["risk"], ours["risk"], atol=1e-6)
+    for count in (0, 1):
+        few = session.run(None, {name: values[:count] for name, values in given.items()})
+        np.testing.assert_array_equal(few[-1], found["module_"][:count])
+    return session
+
+
+@pytest.mark.parametrize(("prototypes", "is_risk", "one_hot"), [(0, True, True), (5, True, False), (5, False, True)])
+def test_a_gate_and_its_sorter(rows, prototypes, is_risk, one_hot, tmp_path):
+    model, random = untrained(one_hot), np.random.default_rng(0)
+    x, score = features(model, rows), some_score(model)
+    like = random.normal(0, 30, (prototypes, x.shape[1])), random.normal(size=prototypes)
+    gate = Gate(score, is_risk, 0.0, *like, np.array([0.7, 1.3, -0.2]))
+    gate = replace(gate, cut=float(np.median(gate.logit(x))))
+    sorter = Sorter(random.normal(size=(4, x.shape[1])), random.normal(size=4))
+    check(with_kinds(replace(model, risk=score if is_risk else None), ByGate(gate, sorter)), rows, tmp_path)
+
+
+def test_templates_and_a_score_with_a_top_k(rows, tmp_path):
+    model, random = untrained(), np.random.default_rng(0)
+    templates = random.normal(size=(4, len(model.fitted.preprocessor.features)))
+    directions = [Direction([], template.tolist(), 0.5, 4.0 + place) for place, template in enumerate(templates)]
+    score = replace(some_score(model, k=2), ramps=Ramps())
+    score = replace(score, context=score.context[:-9], encoder=score.encoder[:, :-9])
+    session = check(with_kinds(replace(model, risk=score), ByDirection(directions)), rows, tmp_path)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["module_names"])["4"] == 'say "hi"'
+
+
+def by_activation(model, rows):
+    generator = torch.Generator().manual_seed(0)
+    for weight in model.fitted.network.state_dict().values():
+        weight += 0.2 * torch.rand(weight.shape, generator=generator) * (weight.dim() < 2)
+    directions, x = [Direction(motifs) for motifs in ([0, 4], [1], [2, 5], [3])], features(model, rows)
+    threshold = float(np.median(strengths(x, model.fitted.encode(x).motifs, directions).max(1)))
+    return with_kinds(model, ByDirection([replace(direction, threshold=threshold) for direction in directions]))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_summed_motifs_go_through_the_network(rows, activation, tmp_path):
+    check(by_activation(untrained(activation={"_target_": ACTIVATIONS[activation]}), rows), rows, tmp_path)
+
+
+def test_an_activation_of_ones_own_is_refused(rows, tmp_path):
+    class Squared(TopK):
+        def forward(self, gates):
+            return gates.relu() ** 2
+
+    model = untrained()
+    model.fitted.network.atoms.activation = Squared(16, 4)
+    with pytest.raises(UserError, match="Squared is Python code"):
+        export_model(by_activation(model, rows), tmp_path / "model.onnx")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_added_rules_come_before_groups_and_the_lowest_number_first(rows, tmp_path):
+    model = by_activation(untrained(), rows)
+    first, second, third = model.kinds
+    for start in range(0, 24, 3):
+        one, *others = RULES[start : start + 3]
+        listed = [replace(third, added_rules=others), replace(first, added_rules=[f"({one}) AND hour < 9"]), second]
+        ruled = replace(model, kinds=replace(model.kinds, listed=listed))
+        member = ruled.kinds.assign(model.fitted, model.fitted.preprocessor.read(rows, quiet=True))
+        assert 7 in member
+        check(ruled, rows, tmp_path, member)
+
+
+def test_a_model_needs_kinds_or_a_risk_score(rows, tmp_path):
+    model = untrained()
+    with pytest.raises(UserError, match="neither"):
+        export_model(model, tmp_path / "model.onnx")
+    check(replace(model, risk=some_score(model)), rows, tmp_path, [-1])
+
+
+def test_a_missing_extra_is_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    done = cli("task=export", f"model_dir={FORMAT_1}", f"output={tmp_path / 'model.onnx'}")
+    assert done.status == 1
+    assert "hhsae-lightning[onnx]" in done.err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["trained", "format 1"])
+def test_the_runtime_alone_agrees_with_task_score(stored, request, tmp_path):
+    folder = FORMAT_1 if stored else request.getfixturevalue("claims_run")
+    preprocessor = models.load(folder).fitted.preprocessor
+    rough = roughen(preprocessor, claims(2000, seed=1), seed=0)
+    rough.to_parquet(tmp_path / "rows.parquet")
+    graph, scored = tmp_path / "model.onnx", tmp_path / "scored.parquet"
+    assert cli("task=export", f"model_dir={folder}", f"output={graph}").status == 0
+    assert (
+        cli("task=score", f"model_dir={folder}", f"input={tmp_path / 'rows.parquet'}", f"output={scored}").status == 0
+    )
+    given = pickle.dumps(feed(preprocessor, rough))
+    done = subprocess.run([sys.executable, "-c", ALONE, graph], input=given, stdout=subprocess.PIPE, check=True)
+    (risk, module), ours = pickle.loads(done.stdout), pd.read_parquet(scored)
+    np.testing.assert_allclose(risk, ours["risk"], atol=1e-5)
+    np.testing.assert_array_equal(module, ours["module"].fillna(-1))
+    assert len(set(module)) > 2
