@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from hhsae_lightning.model.network import Network, Output
 from hhsae_lightning.model.settings import ModelSettings
-from hhsae_lightning.model.sparse import SparseCode, combine, take, to_dense
+from hhsae_lightning.model.sparse import SparseCode, combine, is_small, take, to_dense
 
 TERMS = (
     "fidelity",
@@ -109,7 +109,7 @@ def bridge_terms(network: Network, out: Output) -> dict[str, Tensor]:
     """How well the motifs explain the detached atoms, from inner products of the k active motifs alone."""
     atoms, (values, indices), gates = out.atoms.code, out.motifs.code, out.motifs.gates
     target, decoder, shape = atoms.values.detach(), network.motifs.decoder, network.shape
-    if indices.shape[1] == shape.n_motifs:  # every motif has a slot, so all rows share their products
+    if indices.shape[1] == shape.n_motifs or is_small(decoder):  # with a slot for every motif, rows share products
         values, gates = (to_dense(SparseCode(part, indices), shape.n_motifs) for part in (values, gates))
         gram, overlap = decoder @ decoder.T, combine(SparseCode(target, atoms.indices), decoder.T)
     else:
