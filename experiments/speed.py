@@ -198,6 +198,7 @@ def earlier(options: TrainerSettings, given: argparse.Namespace) -> None:
             data = PlantedDataModule(rows=ROWS, features=width, val_share=0.02, test_share=0.0)
             settings = sizes | {"epochs": epochs, "epoch_steps": STEPS}
             data.prepare().train.x  # noqa: B018  (reading is not what is timed)
+            users_seconds(data, settings | {"epochs": 1, "epoch_steps": 2}, True)
             for fused, step in ((True, "fused"), (False, "plain")):
                 runs = {
                     f"{step}, earlier": partial(ask, theirs, settings, fused, width),
