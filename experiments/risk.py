@@ -1,7 +1,7 @@
 """The risk score beside LightGBM and logistic regression, on 5 splits, with a control that has no network.
 
 python -m experiments.risk           accuracy, calibration and the faithfulness of reasons
-python -m experiments.risk --ebm     adds the Explainable Boosting Machine on the known-kind tables; needs the benchmarks extra
+python -m experiments.risk --ebm     adds the Explainable Boosting Machine (benchmarks extra) on the known-kind tables
 """
 
 import sys
@@ -26,7 +26,8 @@ from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.reasons import column_effects
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_risk
+from hhsae_lightning.risk.student import fit_student
+from hhsae_lightning.risk.teacher import Teacher, fit_teacher
 
 SEEDS = range(5)
 TESTED_ROWS = 20_000  # for faithfulness, whose high-risk rows are the top 5% of these
@@ -53,12 +54,10 @@ def faithfulness(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray
     return reset_ratio(score.logit, partial(column_effects, score, preprocessor), preprocessor, cells)
 
 
-def best_lightgbm(train: Labelled, val: Labelled, metric: str, seed: int) -> partial:
+def best_lightgbm(teacher: Teacher, train: Labelled, val: Labelled, metric: str, seed: int) -> partial:
     """With the library's defaults, or stopped early: whichever is better on the validation rows."""
-    boosters = [
-        fit_booster(train, None, seed, 100, learning_rate=0.1, feature_fraction=1.0),
-        fit_booster(train, val, seed),
-    ]
+    stopped = teacher.members[1].booster if teacher.is_guided else fit_booster(train, val, seed)
+    boosters = [fit_booster(train, None, seed, 100, learning_rate=0.1, feature_fraction=1.0), stopped]
     scorers = [partial(booster.predict, raw_score=True, num_threads=1) for booster in boosters]
     return max(scorers, key=lambda scorer: classification_metrics(val.y, scorer(val.x))[metric])
 
@@ -93,12 +92,16 @@ def measure(study: str, name: str, seed: int) -> pd.DataFrame:
     data = prepare(study, name, seed)
     fitted, preprocessor = trained_on(data, seed), data.preprocessor
     train, val = Labelled.of(data.train), Labelled.of(data.val)
-    score = fit_risk(fitted, data, RiskSettings(), seed)
-    boosted = best_lightgbm(train, val, "auc" if name in TABLES else "auprc", seed)
-    scorers = {"HH-SAE": score.logit, "LightGBM": boosted, "logistic": fit_linear(train, val)}
+    teacher = fit_teacher(train, val, data.train.groups, seed)
+    score = fit_student(fitted, teacher, train, val, RiskSettings(), seed)
+    boosted = best_lightgbm(teacher, train, val, "auc" if name in TABLES else "auprc", seed)
+    linear = teacher.members[2] if teacher.is_guided else fit_linear(train, val)
+    scorers = {"HH-SAE": score.logit, "LightGBM": boosted, "logistic": linear}
     ratios = {}
     if study != "small":
-        scorers["HH-SAE, no network"] = fit_risk(fitted, data, RiskSettings(network=False), seed).logit
+        scorers["HH-SAE, no network"] = fit_student(
+            fitted, teacher, train, val, RiskSettings(network=False), seed
+        ).logit
         cells = data.test.cells[:TESTED_ROWS]
         ratios["HH-SAE"] = faithfulness(score, preprocessor, cells)
         ratios["LightGBM"] = reset_ratio(

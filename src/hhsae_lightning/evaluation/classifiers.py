@@ -6,7 +6,7 @@ A `weights` argument (rows,) tilts the fit toward some rows. The weights of `Lab
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import special
@@ -43,7 +43,10 @@ class Labelled(NamedTuple):
         return Labelled(self.x[rows], self.y[rows], self.counts[rows])
 
 
-def as_sampled(train: Labelled, val: Labelled | None) -> tuple[Labelled, Labelled | None, float]:
+Held = TypeVar("Held", Labelled, Labelled | None)
+
+
+def as_sampled(train: Labelled, val: Held) -> tuple[Labelled, Held, float]:
     """Both, with weights that average 1 within each class of `train`, and the shift of the logit that undoes this.
 
     A thinned class changes only the intercept. Fitting through its large weights would add noise, and would change

@@ -109,6 +109,7 @@ def distil(course: Course, ramps: Ramps, start: np.ndarray, settings: RiskSettin
     )
     weights.units[1:, :n_features], weights.bias[0] = start, course.logits.mean()
     k, steps = settings.k_atoms or n_atoms, min(settings.steps, max(len(lessons) // 40, 300))
+    care = (1 + course.trust) / 2  # the patterns of a noisy table are faint, so steps and penalty are halved there
     optimizer, random = Adam(weights), np.random.default_rng(seed)
 
     def softened(logits: np.ndarray) -> np.ndarray:
@@ -131,8 +132,8 @@ def distil(course: Course, ramps: Ramps, start: np.ndarray, settings: RiskSettin
             (special.expit(of_real + course.oversampling) - course.labels[shown]) * (8 * course.trust / LABEL_BATCH),
         ]
         gradients = backward(weights, inputs, atoms, np.concatenate(pulls, dtype=np.float32))
-        gradients.units[1:] += settings.l1 * np.sign(weights.units[1:])
-        optimizer.step(gradients, 2 * settings.lr * min(1 - step / steps, 0.5))
+        gradients.units[1:] += care * settings.l1 * np.sign(weights.units[1:])
+        optimizer.step(gradients, 2 * care * settings.lr * min(1 - step / steps, 0.5))
         weights.units[:] *= kept
     return as_score(weights, lessons[:4096], centre, ramps, k)
 

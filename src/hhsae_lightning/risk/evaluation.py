@@ -17,7 +17,8 @@ from hhsae_lightning.risk.curves import column_curves
 from hhsae_lightning.risk.reasons import contributions, top_reasons
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_with_baselines
+from hhsae_lightning.risk.student import fit_student
+from hhsae_lightning.risk.teacher import fit_teacher
 
 OURS = "HH-SAE"
 BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
@@ -103,5 +104,6 @@ def evaluate_risk(
 def run_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
     """The whole stage: `fit_risk` and `evaluate_risk`, with each baseline fitted only once."""
     train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
-    score, baselines = fit_with_baselines(fitted, Labelled.of(train), Labelled.of(val), settings, seed, train.groups)
-    return evaluate_risk(score, data, settings, seed, baselines)
+    teacher = fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
+    score = fit_student(fitted, teacher, Labelled.of(train), Labelled.of(val), settings, seed)
+    return evaluate_risk(score, data, settings, seed, teacher.baselines())

@@ -5,7 +5,7 @@ import pandas as pd
 
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import cell_words, join_words, top_places
-from hhsae_lightning.risk.score import RiskScore, Terms
+from hhsae_lightning.risk.score import RiskScore
 
 REASONS = 3
 
@@ -21,7 +21,7 @@ def column_effects(score: RiskScore, preprocessor: Preprocessor, x: np.ndarray) 
 
 
 def top_reasons(
-    score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, terms: Terms | None = None
+    score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The columns that raise each row's logit most, with their `column_effects`."""
     places, effects = top_places(column_effects(score, preprocessor, x), REASONS)

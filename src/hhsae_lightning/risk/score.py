@@ -87,9 +87,6 @@ class RiskScore:
             terms.atoms[rows] = activate(drive, self.k[0]).T * self.head
         return terms
 
-    def total(self, terms: Terms) -> np.ndarray:
-        return self.baseline + terms.context + terms.atoms.sum(1)
-
     def effects(self, x: np.ndarray, usual: np.ndarray, owners: np.ndarray, n_columns: int) -> np.ndarray:
         """What the logit loses (rows, n_columns) when one column takes its features from `usual` (n_features,).
 

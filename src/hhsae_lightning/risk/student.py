@@ -7,7 +7,7 @@ from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, as_sampled, log_loss
+from hhsae_lightning.evaluation.classifiers import Labelled, as_sampled, log_loss
 from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.distil import Course, distil
@@ -86,23 +86,15 @@ def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
     return replace(score, baseline=baseline, context=slope * score.context, head=slope * score.head)
 
 
-def shifted(scorer: Scorer, shift: float) -> Scorer:
-    return lambda x: scorer(x) + shift
-
-
-def fit_with_baselines(
-    fitted: Fitted, train: Labelled, val: Labelled, settings: RiskSettings, seed: int, groups: np.ndarray | None
-) -> tuple[RiskScore, dict[str, Scorer]]:
-    """The score, and the plain baselines that its teacher happened to need."""
+def fit_student(
+    fitted: Fitted, teacher: Teacher, train: Labelled, val: Labelled, settings: RiskSettings, seed: int
+) -> RiskScore:
     sampled, guide, shift = as_sampled(train, val)
-    assert guide is not None
-    teacher = fit_teacher(sampled, guide, groups, seed)
     score = teach(fitted, teacher, sampled, settings, seed)
     if settings.network and settings.k_atoms is None and rare_count(guide):
         score = joined(score, fit_head(fitted, sampled, guide, settings.n_atoms), guide)
     score = replace(score, baseline=score.baseline + shift)
-    baselines = {name: shifted(member, shift) for name, member in teacher.baselines.items()}
-    return calibrate(score, val) if val.counts.any() else score, baselines
+    return calibrate(score, val) if val.counts.any() else score
 
 
 def fit_score(
@@ -114,7 +106,8 @@ def fit_score(
     groups: np.ndarray | None = None,
 ) -> RiskScore:
     """From arrays. `train` needs both classes, and `val` may be empty. `groups` (rows,) are those of `train`."""
-    return fit_with_baselines(fitted, train, val or train.select(np.arange(0)), settings, seed, groups)[0]
+    val = val or train.select(np.arange(0))
+    return fit_student(fitted, fit_teacher(train, val, groups, seed), train, val, settings, seed)
 
 
 def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskScore:

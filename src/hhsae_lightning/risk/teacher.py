@@ -23,15 +23,24 @@ PRIOR = 3.0  # how firmly the votes are held there; a few dozen cases outweigh i
 
 @dataclass(frozen=True)
 class Teacher:
+    """Its logits are those of the rows as they were sampled. Adding `shift` gives those of the whole table."""
+
     members: list[Scorer]
     votes: np.ndarray  # (n_members,), all positive
     intercept: float
     clarity: float  # the share of the labels' entropy that it explains on held-out rows
-    baselines: dict[str, Scorer]  # those members that are plain baselines as well, by their key in CLASSIFIERS
+    shift: float
+    is_guided: bool  # by validation rows, in early stopping and in the choice of a penalty
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         logits = (vote * member(x) for vote, member in zip(self.votes, self.members, strict=True))
         return sum(logits, np.full(len(x), self.intercept))
+
+    def baselines(self) -> dict[str, Scorer]:
+        """Guided members are the usual plain baselines as well. The keys are those of CLASSIFIERS."""
+        _, boosted, linear = self.members
+        plain = {"lightgbm": lambda x: boosted(x) + self.shift, "linear": lambda x: linear(x) + self.shift}
+        return plain if self.is_guided else {}
 
     def splits(self) -> np.ndarray:
         """Feature, threshold and gain (n_splits, 3) of all the trees, with each gain weighted by its member's vote."""
@@ -89,6 +98,7 @@ def count_votes(held: Labelled, base: float, usual_votes: np.ndarray = USUAL_VOT
 
 def fit_teacher(train: Labelled, val: Labelled, groups: np.ndarray | None, seed: int) -> Teacher:
     """The votes are counted on `val`, and also on folds of `train` if `val` has few cases."""
+    train, val, shift = as_sampled(train, val)
     is_guided = rare_count(val) >= GUIDING_CASES
     members = fit_members(train, val if is_guided else None, seed)
     held = val._replace(x=logits_of(members, val.x))
@@ -97,9 +107,7 @@ def fit_teacher(train: Labelled, val: Labelled, groups: np.ndarray | None, seed:
         held = Labelled(logits, np.r_[val.y, train.y], np.r_[val.counts, train.counts])
     votes, intercept = count_votes(held, base_logit(train))
     clarity = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))
-    return Teacher(
-        members, votes, intercept, clarity, {"lightgbm": members[1], "linear": members[2]} if is_guided else {}
-    )
+    return Teacher(members, votes, intercept, clarity, shift, is_guided)
 
 
 def honest_logits(train: Labelled, groups: np.ndarray | None, seed: int) -> np.ndarray:

@@ -42,6 +42,7 @@ class Trees:
         trees = booster.dump_model()["tree_info"]
         if (most := max(tree["num_leaves"] for tree in trees)) > MOST_LEAVES:
             raise ValueError(f"A tree has {most} leaves, and at most {MOST_LEAVES} fit.")
+        self.booster = booster
         self.roots = [tree["tree_structure"] for tree in trees]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
