@@ -1,16 +1,21 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.metrics import roc_auc_score
-from support import SCRIPT, claims
+from support import FORMULA, SCRIPT, claims
 
 from experiments.risk import faithfulness
 from hhsae_lightning import HHSAE
 from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.risk.reasons import column_effects
 from hhsae_lightning.risk.student import calibrate
 
 ROWS = claims(1500, seed=1)
+FORMAT_1 = Path(__file__).parents[1] / "stored/format-1"
 
 
 def test_the_score_equals_its_plain_twin(model):
@@ -40,8 +45,38 @@ def test_a_rows_score_does_not_depend_on_its_batch(model):
 
 def test_reasons_are_faithful(model):
     stored = model.model_
-    assert faithfulness(stored, stored.fitted.preprocessor.read(ROWS)) >= 3
+    assert faithfulness(stored.risk, stored.fitted.preprocessor, stored.fitted.preprocessor.read(ROWS)) >= 3
     assert set(model.explain(ROWS).nlargest(30, "risk")["reason_1_column"]) <= {"amount", "hour", "shop", SCRIPT}
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["new", "format 1"])
+def test_an_effect_is_what_the_logit_loses_when_its_column_is_typical(model, stored):
+    whole = (HHSAE.load(FORMAT_1 / "model") if stored else model).model_
+    score, preprocessor = whole.risk, whole.fitted.preprocessor
+    cells = preprocessor.read(pd.read_csv(FORMAT_1 / "rows.csv", dtype={"zip": str}) if stored else ROWS)
+    x = preprocessor.expand(cells)
+    for place, effects in enumerate(column_effects(score, preprocessor, x).T):
+        reset = cells.copy()
+        reset[:, place] = preprocessor.usual[place]
+        assert_allclose(effects, score.logit(x) - score.logit(preprocessor.expand(reset)), atol=1e-9)
+
+
+def test_worked_cases_give_the_reasons_of_explain(model, claims_run):
+    cases = pd.read_csv(claims_run / "tables/cases.csv", dtype={"id": str}).drop_duplicates("case")
+    lines = model.explain(claims().set_index("claim").loc[cases["id"]])
+    for name in ("risk", "logit", "reason_1_effect", "reason_2_effect", "reason_3_effect"):
+        assert_allclose(cases[name], lines[name])
+    assert cases["reason_1"].tolist() == lines["reason_1"].tolist()
+
+
+def test_curves_are_in_the_users_units_and_show_no_extreme_cell(claims_run):
+    curves = pd.read_csv(claims_run / "tables/column_curves.csv")
+    assert set(curves["column"].unique()[:4]) == {"amount", "hour", "shop", SCRIPT}
+    amount, cells = curves[curves["column"] == "amount"], claims()["amount"]
+    assert cells.nsmallest(5).max() < amount["value"].min() < amount["value"].max() < cells.nlargest(5).min()
+    assert np.interp(cells.median(), amount["value"], amount["contribution"]) == pytest.approx(0, abs=0.1)
+    assert amount["contribution"].iloc[-1] > 1
+    assert curves[curves["column"] == "shop"].set_index("level")["contribution"].idxmax() == FORMULA
 
 
 def test_codes_are_the_same_with_and_without_the_risk_stage():
