@@ -77,6 +77,14 @@ class Describer:
             push=self.push(cases if cases.any() else rows).tolist(),
         )
 
+    def retold(self, kind: Kind, rows: np.ndarray, has_moved: bool) -> Kind:
+        """After a review: all of it if its rows have moved, and else only a rule that it lacks."""
+        if not rows.any():
+            return replace(kind, beta=column_means(self.case_motifs)[kind.motifs].tolist()) if has_moved else kind
+        if has_moved:
+            return self.told(kind, rows)
+        return replace(kind, rule=kind.rule or rule_sql(self.search.rule(rows), self.fitted.preprocessor.columns))
+
 
 def named_apart(kinds: list[Kind]) -> list[Kind]:
     """Where two names are alike, the kind with the higher number gets that number in its name."""

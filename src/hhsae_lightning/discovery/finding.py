@@ -18,6 +18,7 @@ from hhsae_lightning.discovery.pool import Pool, Whitening
 from hhsae_lightning.discovery.rule_search import RuleSearch
 from hhsae_lightning.discovery.seeking import Hints, Seeker
 from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.discovery.sketch import take_sketch
 from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
@@ -115,6 +116,7 @@ def find_kinds(fitted: Fitted, data: Dataset, brief: Brief) -> Finding:
         kinds = inherit(kinds, member[pool.cases], brief.earlier.kinds, earlier[pool.cases])
     numbers = kinds.of_groups(groups, preprocessor, pool.cells)
     kinds = replace(kinds, listed=[kind for kind in kinds if (numbers == kind.number).any()], cohort=settings.cohort)
+    kinds = replace(kinds, sketch=take_sketch(pool.cells[pool.cases]))
     if not len(kinds):
         return Finding(kinds, part, pool, numbers, find)
 

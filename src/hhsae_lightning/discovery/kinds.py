@@ -61,6 +61,7 @@ class Kinds:
     dropped_groups: list[int] = field(default_factory=list)  # by an analyst; retraining leaves them out again
     next_number: int = 0  # no kind of this model or its forerunners had this number, or a higher one
     edits: list[dict[str, Any]] = field(default_factory=list)  # of each review, oldest first
+    sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
 
     def __iter__(self) -> Iterator[Kind]:
         return iter(self.listed)

@@ -159,6 +159,19 @@ def parse_rule(text: str, preprocessor: Preprocessor) -> Rule:
         raise UserError(f"In the rule {text!r}: {error}") from None
 
 
+def canonical_sql(text: str, preprocessor: Preprocessor) -> str:
+    """A checked rule with no comment, and with each column and level spelled as the model has it."""
+    parse_rule(text, preprocessor)
+    tree = parse_sql(text)
+    for node in list(tree.find_all(exp.Column)):
+        column = preprocessor.columns[column_place(node, preprocessor)]
+        node.set("this", exp.to_identifier(column.name, quoted=True))
+        if isinstance(column, CategoryColumn) and isinstance(test := node.parent, exp.EQ | exp.NEQ | exp.In):
+            for value in [part for part in test.iter_expressions() if part is not node]:
+                value.replace(exp.convert(column.levels[int(literal_cell(value, column))]))
+    return tree.sql("duckdb", comments=False)
+
+
 def truth(rule: Rule, cells: np.ndarray) -> np.ndarray:
     """TRUE, FALSE or UNKNOWN for `cells` (rows, n_columns) -> (rows,). As in SQL, comparing a gap is unknown."""
     if isinstance(rule, Logic):

@@ -88,12 +88,15 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
 def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
     rows, table = data.train.sample(CENSUS_ROWS, seed), data.table
     census = Census.take(fitted, rows.cells, fitted.encode(rows.x).atoms)
-    return Model(fitted, table.label, census, table.id, table.simulated)
+    return Model(fitted, table.label, census, table.id, table.simulated, group=table.group, time=table.time)
 
 
-def risk_figures(risk: RiskResults) -> dict[str, float]:
+def risk_figures(risk: RiskResults, data: Dataset) -> dict[str, float]:
     """What a later check sets beside its own figures."""
-    found = {name: risk.metrics.get(f"test/risk_{name}", np.nan) for name in ("auc", "auprc", "calibration_error")}
+    found = {"calibrating_cases": data.val.y.sum() or np.nan}
+    if risk.table is not None:
+        names = ["auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error"]
+        found |= risk.table.iloc[0][names].to_dict() | {"rate": np.average(data.test.y, weights=data.test.weights)}
     return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
 
@@ -127,7 +130,7 @@ def fit(
     if recipe.wants("risk"):
         with watcher.stage("risk"):
             risk = run_risk(fitted, data, recipe.risk, seed)
-            model = replace(model, risk=risk.score, figures=risk_figures(risk))
+            model = replace(model, risk=risk.score, figures=risk_figures(risk, data))
             watcher.grown(model)
 
     if recipe.wants("discovery"):

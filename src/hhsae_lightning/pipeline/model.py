@@ -23,3 +23,5 @@ class Model:
     blueprint: Blueprint | None = None
     figures: dict[str, float] = field(default_factory=dict)  # on held-out rows, for a later check to compare with
     estimator: dict[str, Any] = field(default_factory=dict)  # its parameters and classes, to rebuild one
+    group: str | None = None  # columns of the training table, which newly labelled rows may have too
+    time: str | None = None

@@ -1,0 +1,118 @@
+"""An analyst's edits to the kinds: read them, check them, and apply them."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
+from typing import Any
+
+from hhsae_lightning.data.cells import fold
+from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.errors import UserError, check_choice
+
+EXAMPLES = {
+    "rename": "{0: Address change}",
+    "merge": "[[1, 3]]",
+    "drop": "[4]",
+    "add": '{Night payments: "hour < 5 AND amount > 300"}',
+}
+
+
+def as_number(value: Any) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) or str(value).isdecimal()):
+        raise UserError(f"{value!r} is not a module's number.")
+    return int(value)
+
+
+def as_name(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise UserError(f"{value!r} cannot be a name. Write it as text, in quotes.")
+    return " ".join(str(value).split())
+
+
+def as_list(value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise UserError(f"{value!r} is not a list.")
+    return list(value)
+
+
+@dataclass(frozen=True)
+class Edits:
+    """Numbers are those of the model that is edited."""
+
+    rename: dict[int, str] = field(default_factory=dict)
+    merge: list[list[int]] = field(default_factory=list)  # each result keeps its first number
+    drop: list[int] = field(default_factory=list)
+    add: dict[str, str] = field(default_factory=dict)  # name: rule
+
+    @classmethod
+    def read(cls, given: Any) -> "Edits":
+        """From what a YAML file or a caller gave."""
+        if not isinstance(given, dict):
+            raise UserError(f"The edits must be a mapping with any of the keys {', '.join(EXAMPLES)}.")
+        readers = {
+            "rename": lambda value: {as_number(number): as_name(name) for number, name in value.items()},
+            "merge": lambda value: [[as_number(number) for number in as_list(group)] for group in as_list(value)],
+            "drop": lambda value: [as_number(number) for number in as_list(value)],
+            "add": lambda value: {as_name(name): rule for name, rule in value.items()},
+        }
+        found = {}
+        for key, value in given.items():
+            check_choice("A key of the edits", key, [own.name for own in fields(cls)])
+            try:
+                found |= {} if value is None else {key: readers[key](value)}
+            except (UserError, AttributeError) as error:
+                cause = error if isinstance(error, UserError) else "it is not a mapping."
+                raise UserError(f"Cannot read `{key}`: {cause} Write it as {key}: {EXAMPLES[key]}") from None
+        return cls(**found)
+
+    def check(self, kinds: Kinds) -> None:
+        merged = [number for group in self.merge for number in group]
+        for key, numbers in (("rename", list(self.rename)), ("merge", merged), ("drop", self.drop)):
+            for number in numbers:
+                try:
+                    kinds.numbered(number)
+                except UserError as error:
+                    raise UserError(f"Cannot {key}: {error}") from None
+        if any(len(group) < 2 for group in self.merge):
+            raise UserError(f"A merge needs two numbers or more, as in merge: {EXAMPLES['merge']}")
+        for number, count in Counter([*merged, *set(self.drop)]).items():
+            if count > 1:
+                raise UserError(f"Module {number} is merged or dropped more than once. Name it in one place.")
+        for number in set(self.rename) & {*self.drop, *(number for group in self.merge for number in group[1:])}:
+            raise UserError(f"Cannot rename module {number}: it is dropped, or merged. A merge keeps its first number.")
+
+    def apply(self, kinds: Kinds) -> Kinds:
+        """Merged and added kinds come out with no figures, and still have to be described."""
+        self.check(kinds)
+        by_number = {kind.number: kind for kind in kinds if kind.number not in self.drop}
+        for group in self.merge:
+            by_number[group[0]] = merged([by_number.pop(number) for number in group])
+        for number, name in self.rename.items():
+            by_number[number] = replace(by_number[number], name=name)
+        for number, (name, rule) in enumerate(self.add.items(), kinds.unused):
+            by_number[number] = Kind(number, [], name, rule, added_rules=[rule])
+        names = Counter(fold(kind.name) for kind in by_number.values())
+        for name in (*self.rename.values(), *self.add):
+            if names[fold(name)] > 1:
+                raise UserError(f"Two kinds would be called {name!r}. Merge them, or choose another name.")
+        dropped = [group for number in self.drop for group in kinds.numbered(number).groups]
+        return replace(
+            kinds,
+            listed=list(by_number.values()),
+            dropped_groups=sorted({*kinds.dropped_groups, *dropped}),
+            next_number=kinds.unused + len(self.add),
+            edits=[*kinds.edits, {key: value for key, value in vars(self).items() if value}],
+        )
+
+
+def merged(parts: list[Kind]) -> Kind:
+    """Its rule holds wherever one of theirs does."""
+    rules = [part.rule for part in parts]
+    return replace(
+        parts[0],
+        groups=[group for part in parts for group in part.groups],
+        rule=" OR ".join(f"({rule})" for rule in rules) if all(rules) else None,
+        added_rules=[rule for part in parts for rule in part.added_rules],
+        motifs=sorted({motif for part in parts for motif in part.motifs}),
+        figures={},
+    )
