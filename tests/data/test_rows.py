@@ -81,7 +81,7 @@ def test_a_hidden_column_is_no_feature_and_keeps_its_values(saved):
         table.hiding("hours", "subtypes.truth")
 
 
-def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, monkeypatch):
+def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, tmp_path, monkeypatch):
     assert load(saved()).table.weights is None
     for name, value in (("WHOLE_CELLS", 10_000), ("SAMPLE_ROWS", (300, 300))):
         monkeypatch.setattr(sampling, name, value)
@@ -93,6 +93,8 @@ def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, monkeypatch):
     assert_allclose(np.bincount(table.y, table.weights), np.bincount(FRAME["fraud"]))
     assert table.places[table.y == 0].mean() == pytest.approx(1000, abs=100)
     assert "random sample of 300" in table.notes[0]
+    FRAME.to_parquet(tmp_path / "t.parquet")  # which states its size, so that sampling starts at once
+    assert_array_equal(load(tmp_path / "t.parquet").table.places, table.places)
 
 
 def test_group_time_and_transfer_splits_hold_in_a_sample(saved):

@@ -42,15 +42,26 @@ def without(text: pa.Array, gaps: list[str]) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(gaps, text.type)), None, text)
 
 
-def as_text(column: pd.Series) -> pa.Array:
-    """Trimmed text, null at every gap."""
-    if (text := arrow_text(column)) is None:
+def distinct_text(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
+    """Codes (rows,), -1 at a null, and the trimmed text of each, null for one that spells a gap."""
+    if (text := arrow_text(column)) is not None:
+        encoded = text.dictionary_encode()
+        codes, words = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
+    else:
         try:
             codes, values = pd.factorize(column)
         except (TypeError, pa.ArrowNotImplementedError) as error:
             raise UserError(f"Column {column.name!r} holds lists or other objects. Drop or flatten it.") from error
-        text = pa.array([spell(value) for value in values], pa.string()).take(pa.array(codes, mask=codes < 0))
-    return without(pc.utf8_trim_whitespace(text), GAPS)
+        words = pa.array([spell(value) for value in values], pa.string())
+    return codes, without(pc.utf8_trim_whitespace(words), GAPS)
+
+
+def as_text(column: pd.Series) -> pa.Array:
+    """Trimmed text, null at every gap."""
+    if (text := arrow_text(column)) is not None:
+        return without(pc.utf8_trim_whitespace(text), GAPS)
+    codes, words = distinct_text(column)
+    return words.take(pa.array(codes, mask=codes < 0))
 
 
 def measured_text(column: pd.Series) -> pa.Array:
@@ -105,8 +116,9 @@ def truth_of(value: object) -> int | None:
 
 def as_levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Codes (rows,), -1 at a gap, and the spelling of each."""
-    encoded = as_text(column).dictionary_encode()
-    return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    codes, words = distinct_text(column)
+    encoded = words.dictionary_encode()
+    return np.append(encoded.indices.fill_null(-1).to_numpy(), -1)[codes], encoded.dictionary.to_pylist()
 
 
 def as_category(column: pd.Series, cause: str = "") -> pd.Series:

@@ -17,18 +17,19 @@ from typing import NamedTuple
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from zstandard import ZstdError
 
 from hhsae_lightning.data.cells import blank_rows, fold, id_text
-from hhsae_lightning.data.formats import Source, open_text, opener_of
+from hhsae_lightning.data.formats import Source, open_parquet, open_text, opener_of
 from hhsae_lightning.data.frames import unique_names
 from hhsae_lightning.data.notices import DataWarning
-from hhsae_lightning.data.parts import File, each_file
+from hhsae_lightning.data.parts import File, each_file, find_files
 from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.data.totals import says_total
 from hhsae_lightning.errors import UserError, listing, suggestion
 
-__all__ = ["LAYOUT_HINT", "Batch", "find_column", "id_text", "read_batches", "read_parts"]
+__all__ = ["LAYOUT_HINT", "Batch", "find_column", "id_text", "read_batches", "read_parts", "stated_rows"]
 
 TITLE_ROWS = 30  # how far down a header is looked for
 LAYOUT_HINT = "If the file was misread, set data.sep, data.skip, data.header, data.sheet or data.encoding."
@@ -140,6 +141,16 @@ def read_parts(location: str | Path, settings: ReadSettings, expected: Sequence[
                     yield Batch(like_first(rows, names, file.name, first_file), file.name)
     if names is None:
         raise UserError(f"{path} has no rows. {LAYOUT_HINT}")
+
+
+def stated_rows(location: str | Path) -> int:
+    """How many rows the table's Parquet files say that they hold. Other formats do not say."""
+    rows = 0
+    for file in find_files(Path(location).expanduser()):
+        if opener_of(file.path) is open_parquet:
+            with explained(file.path, ReadSettings()):
+                rows += pq.read_metadata(file.path).num_rows
+    return rows
 
 
 def read_batches(file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[pd.DataFrame]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from hhsae_lightning.data.reading import Batch
 
@@ -45,6 +46,7 @@ def thin_out(held: list[Rows], sizes: np.ndarray, bars: np.ndarray) -> None:
             bars[stratum] = np.partition(own, size)[size]
     for place, rows in enumerate(held):
         held[place] = rows.below(bars)
+        pa.default_memory_pool().release_unused()  # or NumPy could not use what Arrow has freed
 
 
 def collect(
@@ -52,10 +54,12 @@ def collect(
     strata_of: Callable[[pd.DataFrame], np.ndarray],
     max_others: int | None,
     transfer: bool,
+    stated: int,
 ) -> tuple[Rows, np.ndarray]:
     """The kept rows in their order, and how many rows each stratum had (STRATA,).
 
     Each row draws a random key and a stratum keeps its lowest, so one pass gives a simple random sample.
+    The table is known to have `stated` rows or more, which spares holding them to find out that it is too large.
     """
     random, held = np.random.default_rng(0), []  # the same rows for every seed, so that runs can be compared
     seen, bars, start = np.zeros(STRATA, int), np.ones(STRATA), 0
@@ -71,7 +75,7 @@ def collect(
         held.append(Rows(cells if kept.all() else cells[kept], pd.DataFrame(facts | {"file": files})))
         count += kept.sum()
         sizes = room(cells.shape[1], max_others, transfer)
-        sampling = sampling or count * cells.shape[1] > WHOLE_CELLS
+        sampling = sampling or max(count, stated) * cells.shape[1] > WHOLE_CELLS
         if sampling and count > 1.5 * np.minimum(seen, sizes).sum():
             thin_out(held, sizes, bars)
             count = sum(len(rows.facts) for rows in held)

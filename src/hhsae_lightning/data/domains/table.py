@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from hhsae_lightning.data import sampling
 from hhsae_lightning.data.cells import as_levels, id_text
@@ -16,7 +15,8 @@ from hhsae_lightning.data.inference import Typed, infer
 from hhsae_lightning.data.labels import label_key, read_label
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.notices import quote
-from hhsae_lightning.data.reading import Batch, find_column, read_parts
+from hhsae_lightning.data.reading import Batch, find_column, read_parts, stated_rows
+from hhsae_lightning.data.row_weights import read_weights
 from hhsae_lightning.data.scales import Scale
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
 from hhsae_lightning.data.table import Table
@@ -59,15 +59,6 @@ def strata_of(rows: pd.DataFrame, settings: TableSettings) -> np.ndarray:
     return np.where(target, strata + sampling.TARGET, np.where(source, strata, sampling.ODD))
 
 
-def read_weights(column: pd.Series, settings: TableSettings) -> np.ndarray:
-    typed = infer(column, replace(settings, categorical=[], numeric=[column.name])).values
-    weights = typed.to_numpy(float, na_value=np.nan) if is_numeric_dtype(typed) else np.full(len(typed), np.nan)
-    if (bad := ~(weights >= 0)).any() or not weights.any():
-        found = f"{bad.sum():,} rows have {quote(column[bad].unique())}" if bad.any() else "all are 0"
-        raise UserError(f"data.weight={column.name} needs a number of 0 or more in every row, but {found}.")
-    return weights
-
-
 def read_times(column: pd.Series, settings: TableSettings) -> Typed:
     times = infer(column, replace(settings, categorical=[], numeric=[column.name]))
     if (unread := times.values.isna()).any():
@@ -99,7 +90,11 @@ class TableDataModule(DataModule):
         first = next(batches)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
         (raw, facts), seen = sampling.collect(
-            chain([first], batches), lambda rows: strata_of(rows, settings), settings.max_others, bool(settings.domain)
+            chain([first], batches),
+            lambda rows: strata_of(rows, settings),
+            settings.max_others,
+            transfer=settings.domain is not None,
+            stated=0 if settings.path is None else stated_rows(settings.path),
         )
         notes = [note] if (note := sampling.describe(facts, seen)) else []
         warnings = []
