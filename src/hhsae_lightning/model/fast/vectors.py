@@ -22,7 +22,7 @@ OCTAVE = 1 << 23  # between the bits of a float32 and those of its double
 
 def threaded(function: Callable) -> Any:
     """A kernel that Python calls. It is kept on disk, if numba finds a folder that it may write to."""
-    kernel = njit(fastmath=FAST, error_model="numpy", parallel=True, no_cfunc_wrapper=True)(function)
+    kernel = njit(fastmath=FAST, error_model="numpy", parallel=True, no_cfunc_wrapper=True)(function)  # type: ignore[call-overload]
     with suppress(RuntimeError):
         kernel.enable_caching()
     return kernel
