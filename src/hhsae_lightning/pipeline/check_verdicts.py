@@ -71,7 +71,7 @@ def judge_unexplained(found: Figures) -> Verdict:
         return Verdict(OPEN, f"{said} There is no earlier figure.")
     rise = found["unexplained_share_low"] - share_interval(then, found["cohort_rows_then"])[1]
     if rise > 0:
-        advice = "A new kind may have appeared: retrain with discovery.keep to look for it."
+        advice = "The kinds may have moved, or a new one appeared: retrain with discovery.keep to see."
         return Verdict(FAILS if rise > UNEXPLAINED_MARGIN else WARNING, f"{said} {advice}")
     return Verdict(HOLDS, f"{said} There is no clear rise.")
 

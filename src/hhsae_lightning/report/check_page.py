@@ -1,5 +1,6 @@
 """The page of a check, and its charts."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import plotly.graph_objects as go
 
 from hhsae_lightning.report import check_tables
 from hhsae_lightning.report.pages import render
-from hhsae_lightning.report.style import COLOURS, GREY, colour, figure, intervals, safe
+from hhsae_lightning.report.style import COLOURS, GREY, colour, faded, figure, intervals, safe
 from hhsae_lightning.storage.runs import Run
 
 Charts = Iterator[tuple[str, go.Figure]]
@@ -24,16 +25,16 @@ def calibration(run: Run) -> Charts:
 
 
 def rates(lines: pd.DataFrame, name: str, tint: str, title: str, *more: go.Scatter) -> go.Figure:
-    """A share of each period's rows, with its interval."""
-    value, low, high = (lines[name + end] for end in ("", "_low", "_high"))
-    bars = {"type": "data", "array": high - value, "arrayminus": value - low, "thickness": 1, "width": 0}
-    seen = go.Scatter(
-        x=lines["group"].map(safe), y=value, error_y=bars, mode="lines+markers", line_color=tint, name="seen"
-    )
-    made = figure([seen, *more], title, height=260)
-    return made.update_xaxes(type="category", nticks=6).update_yaxes(
-        tickformat="~%", hoverformat=".2%", rangemode="tozero"
-    )
+    """A share of each period's rows, in the band of its interval."""
+    periods = [safe(period) for period in lines["group"]]
+    outline = {"x": periods + periods[::-1], "y": [*lines[f"{name}_high"], *lines[f"{name}_low"][::-1]]}
+    band = go.Scatter(**outline, mode="none", fill="toself", fillcolor=faded(tint, 0.15), hoverinfo="skip")
+    seen = go.Scatter(x=periods, y=lines[name], mode="lines+markers", line_color=tint, name="seen")
+    made = figure([band, seen, *more], title, height=220, showlegend=False)
+    ticks = periods[:: len(periods) // 3 + 1]
+    ends = [re.sub(r"^over .*, | to \d{4}-.*", "", tick) for tick in ticks]  # one end of a band or a week
+    made.update_xaxes(type="category", tickvals=ticks, ticktext=ends, tickangle=0)
+    return made.update_yaxes(tickformat="~%", hoverformat=".2%", rangemode="tozero")
 
 
 def over_time(run: Run) -> Charts:
@@ -41,7 +42,7 @@ def over_time(run: Run) -> Charts:
         return
     dotted: dict[str, Any] = {"mode": "lines", "line": {"dash": "dot", "color": GREY}, "name": "expected"}
     risks = [go.Scatter(x=periods["group"].map(safe), y=periods[c], **dotted) for c in periods if c == "expected_rate"]
-    yield "time_all", rates(periods, "rate", "#1f2937", "All cases", *risks)
+    yield "time_all", rates(periods, "rate", "#1f2937", "All cases" + " (dotted: expected)" * len(risks), *risks)
     for kind in run.table("modules").itertuples():
         lines = run.table("period_modules")
         title = f"Kind {kind.module}: {safe(kind.name, 32)}"

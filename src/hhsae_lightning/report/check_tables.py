@@ -7,16 +7,11 @@ import pandas as pd
 
 from hhsae_lightning.pipeline.check_verdicts import FAILS, HOLDS, OPEN, WARNING, too_few
 from hhsae_lightning.report.tables import SCREEN_KINDS, numbers
-from hhsae_lightning.report.words import count, listed, number, percent, shortened
+from hhsae_lightning.report.words import count, number, percent, shortened
 from hhsae_lightning.storage.runs import Run
 
 TAGS = {FAILS: "loss", WARNING: "weak", HOLDS: "strong", OPEN: "note"}  # the worst first
-SUBJECTS = {
-    "expected cases": "the expected number of cases",
-    "ranking": "the ranking by risk",
-    "unexplained cases": "the share of cases that the kinds explain",
-}
-SHOWN_DRIFT = 12
+SHOWN_DRIFT = 10  # columns; half as many atoms
 SHOWN_CASES = 10
 
 Figures = Mapping[str, Any]
@@ -25,12 +20,9 @@ Figures = Mapping[str, Any]
 def lead(run: Run) -> tuple[str, str]:
     """The first sentence, and those that follow it."""
     verdicts, metrics = run.table("verdicts"), run.results["metrics"]
-    having = {
-        verdict: [SUBJECTS.get(subject, subject) for subject in verdicts["subject"][verdicts["verdict"] == verdict]]
-        for verdict in TAGS
-    }
+    having = {verdict: list(verdicts["subject"][verdicts["verdict"] == verdict]) for verdict in TAGS}
     titles = {FAILS: "No longer holding", WARNING: "With a warning", OPEN: "With no verdict"}
-    rest = " ".join(f"{title}: {listed(having[verdict])}." for verdict, title in titles.items() if having[verdict])
+    rest = " ".join(f"{title}: {', '.join(having[verdict])}." for verdict, title in titles.items() if having[verdict])
     things = count(len(verdicts), "test")
     if failed := len(having[FAILS]):
         return f"The model fails {failed} of {things} on these rows.", rest
@@ -107,7 +99,10 @@ def kinds_by_group(lines: pd.DataFrame) -> pd.DataFrame:
 
 def drifted(run: Run) -> pd.DataFrame:
     """Columns come before atoms, since a reader can act on them."""
-    lines = run.table("drift").query("drifted").sort_values("kind", ascending=False, kind="stable").head(SHOWN_DRIFT)
+    found = run.table("drift").query("drifted")
+    lines = pd.concat(
+        [found.query("kind == 'column'")[:SHOWN_DRIFT], found.query("kind == 'atom'")[: SHOWN_DRIFT // 2]]
+    )
     return pd.DataFrame({"what": lines["kind"], "name": lines["name"], "stability index": numbers(lines["psi"], ".2f")})
 
 
