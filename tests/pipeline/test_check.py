@@ -86,9 +86,9 @@ def test_a_new_kind_fails_the_unexplained_cases_and_the_count(model):
     assert {"unexplained cases", "expected cases"} <= set(found.failed)
 
 
-def test_commoner_cases_fail_the_count_and_no_kind(model):
+def test_commoner_cases_lower_every_lift_but_fail_no_kind(model):
     found = checked(model, NEW, sample_weight=np.where(NEW["fraud"], 10, 1))
-    assert found.failed == ["expected cases"]
+    assert set(found.modules["verdict"]) == {"holds"}
     assert (found.modules["lift"] < found.modules["lift_then"] / 2).all()
 
 

@@ -114,7 +114,8 @@ def labelled_part(
     for name in {settings.id, settings.group} - {None}:
         hidden[name] = id_text(raw[name])
     if (time := settings.time) is not None:
-        hidden[time] = features[time] if time in features else read_moments(raw[time], settings)
+        is_read = time in features and features[time].dtype != "category"
+        hidden[time] = features[time] if is_read else read_moments(raw[time], settings)
     table = Table(
         "input", features, y[places], model.label, hidden, settings.id, settings.group, settings.time,
         simulated=model.simulated, notes=tuple(notes), weights=None if (weights == 1).all() else weights, places=places,

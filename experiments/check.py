@@ -1,0 +1,77 @@
+"""How often does `task=check strict=true` fail on rows like the training rows, and how often on changed ones?
+
+    python -m experiments.check [TABLE ...] [--seeds 100 101]
+
+A model is fitted on a random 60% of a table, and checked on the rest. The changes are made by editing those rows.
+"""
+
+import argparse
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from experiments.common import fit_default, gather, keep, show
+from experiments.tables import KNOWN, TABLES
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.pipeline.check import check_frame
+from hhsae_lightning.pipeline.model import Model
+
+NAMES = [*KNOWN, "car_claims"]
+
+
+def versions(
+    model: Model, rows: pd.DataFrame, y: np.ndarray, seed: int
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """A name, the places of the rows, and their labels."""
+    random, every = np.random.default_rng(seed), np.arange(len(rows))
+    for parts in (1, 2, 4):
+        for some in np.array_split(random.permutation(every), parts):
+            yield "nothing", some, y[some]
+    yield "the labels are shuffled", every, random.permutation(y)
+    yield "half of the cases are labelled as none", every, y * (random.random(len(y)) < 0.5)
+    yield "as many cases again, of no kind", every, y | (random.random(len(y)) < y.mean() / (1 - y.mean()))
+    if real := [kind for kind in model.kinds if kind.figures["confirmed"]]:
+        largest = max(real, key=lambda kind: kind.figures["coverage"])
+        own = model.kinds.assign(model.fitted, model.fitted.preprocessor.read(rows)) == largest.number
+        yield "the largest kind's rows are no longer cases", every, y * ~own
+
+
+def measure(name: str, seed: int) -> pd.DataFrame:
+    settings = dict((TABLES | KNOWN)[name])
+    frame = pd.read_csv(settings.pop("path"))
+    new = frame.sample(frac=0.4, random_state=seed)
+    model = fit_default(TableDataModule(TableSettings(**settings), seed, frame=frame.drop(new.index)).setup(), seed)
+    y, lines = new.pop(settings["label"]).to_numpy(), []
+    for change, places, labels in versions(model, new, y, seed):
+        found = check_frame(model, new.iloc[places], labels)
+        summary = found.summary.iloc[0]
+        lines.append(
+            {
+                "table": name,
+                "seed": seed,
+                "change": change,
+                "cases": labels.sum(),
+                "fails": bool(found.failed),
+                "warns or fails": found.verdicts["verdict"].isin(["warning", "no longer holds"]).any(),
+                "count in range": summary["expected_low"] <= summary["seen"] <= summary["expected_high"],
+                # The plain alternative: fail when a kind that was confirmed is not confirmed again.
+                "not confirmed again": (found.modules["confirmed_then"] & ~found.modules["confirmed"]).any(),
+                "failed": "; ".join(found.failed),
+            }
+        )
+    return pd.DataFrame(lines)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=NAMES)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101])
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        for name in arguments.tables:
+            keep("check", f"{name}-{seed}", partial(measure, name, seed))
+    groups = gather("check").groupby("change", sort=False)
+    counts = groups[["fails", "warns or fails", "count in range", "not confirmed again"]].sum()
+    show("Checks, by what was changed", counts.assign(checks=groups.size()))
