@@ -55,6 +55,10 @@ def test_the_figures_are_those_of_the_scored_rows(model, scored):
     assert found.members["id"].tolist() == NEW["claim"][scored["module"].notna() | (y == 1)].tolist()
 
 
+def test_training_rows_are_told_from_new_ones(model):
+    assert [checked(model, rows).summary["repeats_training"].item() for rows in (claims(), NEW)] == [True, False]
+
+
 def test_unchanged_rows_do_not_fail(model):
     found = [checked(model, claims(rows, seed)) for seed, rows in enumerate([200, 400, 1000, 2000] * 3, start=10)]
     assert [each.failed for each in found] == [[]] * 12

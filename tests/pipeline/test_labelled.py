@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from support import claims
 
+from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline.labelled import labelled_part
+from hhsae_lightning.pipeline.labelled import frame_part, labelled_part
 
 ROWS = claims(400, seed=1)
 
@@ -41,6 +44,14 @@ def test_roles_and_other_columns_are_kept(model):
     assert len(set(part.groups)) == 100
     assert part.table.hidden["day"].tolist() == pd.to_datetime(kept["day"]).tolist()
     assert in_cohort(part, "region == 'north' and person < 2", "cohort").sum() == 5
+
+
+def test_a_named_class_may_be_given_by_its_name_or_as_1(model):
+    named, rows = replace(model.model_, label=Label("fraud", "bad")), ROWS.drop(columns="fraud").assign(y=5)
+    for y in (ROWS["fraud"], ROWS["fraud"].map({0: "fine", 1: "Bad"}).tolist()):
+        assert frame_part(named, rows, y).y.tolist() == ROWS["fraud"].tolist()
+    with pytest.raises(UserError, match="400 rows, but y has 3"):
+        frame_part(named, rows, [0, 1, 0])
 
 
 @pytest.mark.parametrize("value", [0, 1])

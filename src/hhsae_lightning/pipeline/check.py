@@ -1,7 +1,7 @@
 """Check a saved model on newly labelled rows. Nothing is trained, and the model is not changed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import Any
@@ -10,22 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.data.cells import as_levels
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.data.labels import label_key
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds, batches
 from hhsae_lightning.discovery.membership import NONE
+from hhsae_lightning.discovery.sketch import FEWEST_COMPARED, are_unseen, short_hashes
 from hhsae_lightning.discovery.stage import try_kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.metrics import calibration_bins
 from hhsae_lightning.pipeline.check_figures import CALIBRATING_CASES, Scored, kind_figures, main_figures
 from hhsae_lightning.pipeline.check_groups import POOLED, group_rows, in_small_group, period_rows, renamed
 from hhsae_lightning.pipeline.check_verdicts import FAILS, judge
-from hhsae_lightning.pipeline.labelled import PLAIN, labelled_part
+from hhsae_lightning.pipeline.labelled import PLAIN, frame_part
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.pipeline.score import unclashed
 from hhsae_lightning.risk.drift import Census, measure_drift
 
 RISK_THEN = ("rate", "auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error")
@@ -69,6 +67,12 @@ def score_part(model: Model, kinds: Kinds, part: Part) -> tuple[Scored, Census]:
     return Scored(part.y, np.concatenate(logits) if logits else None, try_kinds(fitted, kinds, part)), reduce(
         add, counts
     )
+
+
+def repeats_training(kinds: Kinds, cells: np.ndarray) -> bool:
+    """Whether many of these cases (cases, n_columns) are ones that the kinds were found in."""
+    met = np.isin(short_hashes(cells), kinds.sketch).sum()
+    return bool(met >= FEWEST_COMPARED and not are_unseen(cells, kinds.sketch))
 
 
 def earlier_summary(model: Model) -> dict[str, float]:
@@ -123,6 +127,7 @@ def check(
     scored, census = score_part(model, kinds, part)
     calibrating = max(model.figures.get("calibrating_cases", CALIBRATING_CASES), 1)
     summary = main_figures(scored, calibrating) | earlier_summary(model)
+    summary["repeats_training"] = repeats_training(kinds, part.select(np.flatnonzero(scored.trial.cases)).cells)
     modules = kinds_now_and_then(kinds, scored)
     verdicts = judge(summary, modules)
     modules.insert(2, "verdict", verdicts.dropna(subset="module")["verdict"].to_numpy())
@@ -149,18 +154,6 @@ def check_frame(
     groups: Any = None,
     sample_weight: Any = None,
 ) -> Check:
-    """`y`, `groups` and `sample_weight` have a value per row of `frame`. `by` and `time` name columns of it."""
-    frame, settings = frame.reset_index(drop=True), TableSettings(time=time)
-    for role, (name, values) in {
-        "label": ("y", y), "group": ("groups", groups), "weight": ("sample_weight", sample_weight)
-    }.items():  # fmt: skip
-        if values is not None or role == "label":
-            if np.size(values) != len(frame):
-                raise UserError(f"X has {len(frame):,} rows, but {name} has {np.size(values):,} values.")
-            column = unclashed(name, frame.columns)
-            frame, settings = frame.assign(**{column: np.ravel(values)}), replace(settings, **{role: column})
-    # A model that was trained from a file calls its classes 0 and 1, whatever the file called them.
-    is_coded = set(map(label_key, as_levels(frame[settings.label])[1])) <= {"0", "1"}
-    if is_coded and "classes" not in model.estimator and label_key(model.label.positive) not in ("0", "1"):
-        settings = replace(settings, positive="1")
-    return check(model, labelled_part(model, frame, settings), [by] if isinstance(by, str) else by or (), settings)
+    """As `frame_part` takes them. `by` names columns of `frame`."""
+    part = frame_part(model, frame, y, time=time, groups=groups, sample_weight=sample_weight)
+    return check(model, part, [by] if isinstance(by, str) else [] if by is None else list(by))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.score import unclashed
 
 PLAIN = TableSettings()
 
@@ -121,6 +123,25 @@ def labelled_part(
         simulated=model.simulated, notes=tuple(notes), weights=None if (weights == 1).all() else weights, places=places,
     )  # fmt: skip
     return ReadPart(table, np.arange(len(raw)), preprocessor, table_cells=cells)
+
+
+def frame_part(
+    model: Model, frame: pd.DataFrame, y: Any, *, time: str | None = None, groups: Any = None, sample_weight: Any = None
+) -> ReadPart:
+    """For the estimators. `y`, `groups` and `sample_weight` have a value per row, and `time` names a column."""
+    frame, settings = frame.reset_index(drop=True), TableSettings(time=time)
+    given = [("label", "y", y), ("group", "groups", groups), ("weight", "sample_weight", sample_weight)]
+    for role, name, values in given:
+        if values is not None or role == "label":
+            if len(values := np.ravel(values)) != len(frame):
+                raise UserError(f"X has {len(frame):,} rows, but {name} has {len(values):,} values.")
+            column: Any = unclashed(name, frame.columns)
+            frame, settings = frame.assign(**{column: values}), replace(settings, **{role: column})
+    # A model that was trained from a file calls its classes 0 and 1, whatever the file called them.
+    is_coded = set(map(label_key, as_levels(frame[settings.label])[1])) <= {"0", "1"}
+    if is_coded and "classes" not in model.estimator and label_key(model.label.positive) not in ("0", "1"):
+        settings = replace(settings, positive="1")
+    return labelled_part(model, frame, settings)
 
 
 def read_moments(column: pd.Series, settings: TableSettings) -> pd.Series:

@@ -25,6 +25,7 @@ from hhsae_lightning.tasks.labelled import read_labelled
 
 NO_LONGER_HOLDS = 3  # the exit status; 1 is a mistake in the command or its files
 SCREEN_WARNINGS = 5
+NOT_NEW = "Many of these cases equal ones that the model was trained on, which flatters it. Check it on new rows."
 
 
 def with_run_figures(model: Model, folder: Path) -> Model:
@@ -88,6 +89,9 @@ def main(job: Job) -> int | None:
     model = with_run_figures(job.model(), folder)
     part, doubts = read_with_doubts(model, config)
     found = check(model, part, config.by, config.data, config.report.rows)
+    if found.summary["repeats_training"].item():
+        terminal.warn(NOT_NEW)
+        doubts.append(NOT_NEW)
     results = {
         "task": "check",
         "config": config.record(),

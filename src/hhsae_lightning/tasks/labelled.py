@@ -9,7 +9,7 @@ import pandas as pd
 from hhsae_lightning.data import sampling
 from hhsae_lightning.data.cells import as_levels
 from hhsae_lightning.data.labels import label_key
-from hhsae_lightning.data.reading import find_column, read_parts
+from hhsae_lightning.data.reading import find_column, read_parts, stated_rows
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.totals import totals_rows
 from hhsae_lightning.errors import UserError
@@ -38,7 +38,8 @@ def read_labelled(model: Model, config: Config) -> ReadPart:
         known = [sampling.CASE if label_key(value) == positive else sampling.OTHER for value in values]
         return np.array([*known, sampling.ODD])[codes]
 
-    (raw, facts), seen = sampling.collect(chain([first], batches), strata, settings.max_others, transfer=False)
+    stated = stated_rows(str(config.input))
+    (raw, facts), seen = sampling.collect(chain([first], batches), strata, settings.max_others, False, stated)
     notes = [note] if (note := sampling.describe(facts, seen)) else []
     if totals := totals_rows(raw, str(settings.label), facts["file"].to_numpy()):
         notes.append("The last row looks like a row of totals, and is left out.")
