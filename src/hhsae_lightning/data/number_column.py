@@ -130,7 +130,7 @@ class NumberColumn(Scale):
         if self.kind == "number" and len(self.grid) == 2:
             high, low = (f"{title} = {self.literal(cell)}" for cell in (self.high, self.low))
             value = Feature(high, high, low, True)
-        words = self.show(np.array(self.far)) if self.far else []
+        words = self.show(np.array(self.far)).tolist() if self.far else []
         far = [Feature(f"{title} = {word}", f"{title} = {word}", f"{title} not {word}", True) for word in words]
         return [value] * self.varies + far + [gap_feature(title)] * self.flagged
 
@@ -196,8 +196,8 @@ class NumberColumn(Scale):
 
     def snap(self, features: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The nearest legal cells (rows,) to `features` (features, rows)."""
-        rows, bounds = features.shape[1], self.span or (self.low, self.high)
-        cells = self.legal(self.from_units(features[0]).clip(*bounds)) if self.varies else np.full(rows, self.low)
+        rows, (low, high) = features.shape[1], self.span or (self.low, self.high)
+        cells = self.legal(self.from_units(features[0]).clip(low, high)) if self.varies else np.full(rows, self.low)
         for place, (value, share) in enumerate(zip(self.far, self.far_shares, strict=True), start=1):
             cells = np.where(features[place] / FLAG + share > 0.5, value, cells)
         gap = features[-1] / FLAG + self.gaps > 0.5 if self.flagged else random.random(rows) < self.gaps

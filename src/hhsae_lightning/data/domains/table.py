@@ -71,7 +71,7 @@ def read_times(column: pd.Series, settings: TableSettings) -> Typed:
 
 def from_on(times: pd.Series, spelling: Spelling | None, test_from: object) -> np.ndarray:
     """Which `times` are at or after `test_from` -> (rows,). It may be typed as in the file."""
-    scale = replace(Scale.of(times, ""), date_format=spelling and spelling.date_format)
+    scale = replace(Scale.of(times, ""), date_format=spelling.date_format if spelling else None)
     try:
         [start] = scale.read(pd.Series([test_from], dtype=object))
     except UserError:
