@@ -105,7 +105,7 @@ class Miner:
 
     def shape(self, groups: list[list[int]]) -> tuple[list[Direction], np.ndarray, np.ndarray]:
         """Modules for groups of motifs, their directions, and the strengths (cases, n_modules) of the cohort's rows."""
-        (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.min_lift
+        (x, motifs, cohort), fitted, lift = self.train, self.fitted, self.settings.lift
         directions = unit(np.stack([self.beta[g] @ fitted.motif_atoms[g] for g in groups]) @ fitted.atom_directions)
         by_direction = self.settings.membership == "direction"
         modules = self.aimed(groups, directions) if by_direction else [Direction(group) for group in groups]
@@ -142,7 +142,7 @@ class Miner:
                 groups = [g for number, g in enumerate(groups) if held[number] and number != held.argmin()]
             elif len(corners):
                 groups.pop(corners[held[corners].argmin()])
-            elif (evidence := evidence_of_lift(val, modules, self.settings.min_lift)).min() < -1:
+            elif (evidence := evidence_of_lift(val, modules, self.settings.lift)).min() < -1:
                 groups.pop(evidence.argmin())
             else:
                 return modules

@@ -66,7 +66,7 @@ def by_cases(fitted: Fitted, pool: Pool, is_val: np.ndarray, hints: Hints, brief
     if min(pool.cases.sum(), (~pool.cases).sum()) < 2 * FEWEST_CASES:
         return lambda seen: None, None
     whitening, honest = Whitening.fit(fitted, pool), honest_logits(pool.labelled, pool.groups, seed)
-    gating = fit_gate(lambda: gate_score(fitted, pool, is_val, brief), honest, pool, whitening, settings.min_lift, seed)
+    gating = fit_gate(lambda: gate_score(fitted, pool, is_val, brief), honest, pool, whitening, settings.lift, seed)
     if gating is None:
         return lambda seen: None, None
     return Seeker.of(fitted, pool, whitening, gating, hints, settings.min_share, seed).find, gating

@@ -11,7 +11,10 @@ from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.discovery.pool import unit
 
 NEIGHBOURS = 15
-RESOLUTION = 0.7
+# With many cases, each has this share of them as neighbours. Uncertain cases are more alike by chance, so get more.
+SURE_SHARE, UNSURE_SHARE = 1 / 40, 1 / 14
+UNSURE_RISK = 0.35
+RESOLUTION = 0.65
 FEWEST_CASES = 4
 SPREADING_ROUNDS = 30
 
@@ -23,11 +26,13 @@ class Views:
     residual: np.ndarray  # what the context leaves, whitened
     reasons: np.ndarray  # the features that raise the case's own risk, and in which direction
     weighted: np.ndarray  # the features, each scaled by how much it matters to all cases
+    risk: np.ndarray  # (cases,), out of fold
 
     @classmethod
-    def of(cls, residual: np.ndarray, centred: np.ndarray, effects: np.ndarray) -> "Views":
+    def of(cls, residual: np.ndarray, centred: np.ndarray, effects: np.ndarray, risk: np.ndarray) -> "Views":
         """`centred` holds the features less their ordinary values, and `effects` each one's effect on the logit."""
-        return cls(residual, np.sqrt(effects.clip(0)) * np.sign(centred), centred * np.sqrt(np.abs(effects).mean(0)))
+        importance = np.abs(effects).sum(0) / max(len(effects), 1)
+        return cls(residual, np.sqrt(effects.clip(0)) * np.sign(centred), centred * np.sqrt(importance), risk)
 
     @cached_property
     def distances(self) -> list[np.ndarray]:
@@ -41,7 +46,8 @@ class Views:
 
     def graph(self, cases: np.ndarray) -> sparse.csr_matrix:
         """The three views' graphs of the `cases` (n,), summed -> (n, n)."""
-        count = max(min(NEIGHBOURS, len(cases) // 5), len(cases) // 40, 1)
+        share = UNSURE_SHARE if self.risk.mean() < UNSURE_RISK else SURE_SHARE
+        count = max(min(NEIGHBOURS, len(cases) // 5), int(share * len(cases)), 1)
         return sum(shared_neighbours(distances[np.ix_(cases, cases)], count) for distances in self.distances)
 
     def agreement(self, cases: np.ndarray, members: np.ndarray) -> np.ndarray:
@@ -65,27 +71,33 @@ def renumbered(groups: np.ndarray) -> np.ndarray:
     return np.where(groups == NONE, NONE, np.searchsorted(np.unique(groups[groups != NONE]), groups))
 
 
-def join_groups(views: Views, cases: np.ndarray, graph: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
+def join_groups(
+    views: Views, cases: np.ndarray, graph: sparse.csr_matrix, groups: np.ndarray, standing: np.ndarray
+) -> np.ndarray:
     """Leiden cuts even one round cloud in pieces. Such pieces point the same way, and many links cross between them.
 
     Two groups are joined while their cosine and the shares of their links that lead to each other sum to over 1.
+    Then a group of uncertain cases joins its nearest kin, unless their `standing` (n,) sums to 1 or more.
     """
     while groups.max() > 0:
         members = np.eye(groups.max() + 1)[groups]
         links = members.T @ (graph @ members)
         crossing = links / links.sum(1).clip(1e-12)
-        kinship = np.triu(views.agreement(cases, members) + crossing + crossing.T, 1)
-        if kinship.max() <= 1:
+        kinship = views.agreement(cases, members) + crossing + crossing.T
+        np.fill_diagonal(kinship, -np.inf)
+        is_sure = views.risk[cases] @ members > members.sum(0) / 2
+        stands = np.where(is_sure, np.inf, standing @ members)
+        if kinship.max() <= 1 and stands.min() >= 1:
             break
-        first, second = np.unravel_index(kinship.argmax(), kinship.shape)
-        groups = renumbered(np.where(groups == second, first, groups))
+        first = kinship.max(1).argmax() if kinship.max() > 1 else stands.argmin()
+        groups = renumbered(np.where(groups == first, kinship[first].argmax(), groups))
     return groups
 
 
-def group_cases(views: Views, cases: np.ndarray, min_share: float, seed: int) -> np.ndarray:
+def group_cases(views: Views, cases: np.ndarray, standing: np.ndarray, min_share: float, seed: int) -> np.ndarray:
     """A group (n,) for each of `cases` (n,), which are places in `views`. NONE where its group is too small."""
     graph = views.graph(cases)
-    groups = join_groups(views, cases, graph, graph_communities(graph, RESOLUTION, seed))
+    groups = join_groups(views, cases, graph, graph_communities(graph, RESOLUTION, seed), standing)
     large = np.bincount(groups) >= max(FEWEST_CASES, min_share * len(cases))
     return renumbered(np.where(large[groups], groups, NONE))
 

@@ -12,8 +12,8 @@ from hhsae_lightning.discovery.rules import quoted_level, quoted_name
 
 CONDITIONS = 4
 BEAM = 6
-PRICE = 0.01  # in F1, of each condition
-SLACK = 0.004  # the F1 that a threshold may give up to be a round number
+PRICE = 0.02  # in F1, of each condition
+SLACK = 0.02  # the F1 that a threshold may give up to be a round number
 SLOTS = 33  # of a column: its bins or levels, then OTHER, then GAP
 OTHER, GAP = SLOTS - 2, SLOTS - 1
 MOST_CELLS = 500_000  # of each of: the cases, the kinds' other rows, and the rest
@@ -200,8 +200,13 @@ class RuleSearch:
         return condition._replace(cells=(roundest(values[worse[after - 1] + 1], values[worse[after]], column),))
 
     def rule(self, member: np.ndarray) -> tuple[Condition, ...]:
-        """For the kind whose rows `member` (pool rows,) marks. Its cases count fully, and its other rows by half."""
-        wanted = member[self.rows] * np.where(self.cases, 1, 0.5) * self.weights
+        """For the kind whose rows `member` (pool rows,) marks.
+
+        Its cases count fully. Its other rows count by up to half, the more of them there are: or the rule of a
+        weak kind would shrink to a lucky corner of it.
+        """
+        own = member[self.rows] * self.weights
+        wanted = own * np.where(self.cases, 1, own[~self.cases].sum() / max(own.sum(), 1e-12) / 2)
         conditions = self.search(wanted) if wanted.any() else ()
         for _ in range(len(conditions)):  # each in turn is tuned and goes to the back, or is dropped as idle
             first, others = conditions[0], conditions[1:]

@@ -16,6 +16,7 @@ from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.reasons import column_effects
 
 EXPLAINABLE_LIFT = 1.5  # a case with less out-of-fold risk than this looks like everyone else
+EVIDENCE = (5, 25)  # that a kind needs in a small study, which confirms on all its rows, and in a large one
 GRAPH_CASES = 1500  # more are sampled, which keeps the time linear
 
 
@@ -66,8 +67,17 @@ class Seeker:
         rows = np.sort(rows[np.argsort(turns, kind="stable")[:GRAPH_CASES]])
         x, preprocessor = pool.x[rows], fitted.preprocessor
         effects = column_effects(gating.gate.score, preprocessor, x)[:, preprocessor.owners]
-        views = Views.of(whitening(x), x - whitening.centre, effects)
+        views = Views.of(whitening(x), x - whitening.centre, effects, special.expit(gating.honest[rows]))
         return cls(pool, whitening, gating, rows, views, hints, min_share, seed)
+
+    def standing(self, cases: np.ndarray) -> np.ndarray:
+        """What each of `cases` (n,) adds to the evidence that a kind needs, to have a chance of being confirmed.
+
+        The evidence is a log-likelihood ratio against the base rate. A resample is held to the same need.
+        """
+        lift = (self.views.risk[cases] / self.pool.base_rate).clip(1)
+        needed = np.clip(self.pool.cases.sum() / EVIDENCE[1], *EVIDENCE)
+        return (np.log(lift) - 1 + 1 / lift) / needed * len(self.rows) / len(cases)
 
     def find(self, seen: np.ndarray) -> ByGate | None:
         """From the pool rows marked in `seen` (rows,). None if too few of their cases can be explained."""
@@ -75,7 +85,7 @@ class Seeker:
         if len(cases) < FEWEST_CASES:
             return None
         rows = self.rows[cases]
-        groups = group_cases(self.views, cases, self.min_share, self.seed)
+        groups = group_cases(self.views, cases, self.standing(cases), self.min_share, self.seed)
         if (self.hints.examples[rows] != NONE).any():
             groups = follow_examples(self.views, cases, groups, self.hints.examples[rows])
         if (self.hints.earlier != NONE).any():

@@ -8,7 +8,7 @@ class DiscoverySettings:
     cohort: str | None = None  # a condition on columns, such as "Age > 65"; by default the positives
     method: str = "auto"  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
     min_share: float = 0.03  # of the cohort's training rows, in a module
-    min_lift: float = 2.0  # a module takes in rows while they are this much likelier to be in the cohort
+    min_lift: float | None = None  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
     examples: str | None = None  # a column that names the kind of a few cases; never a feature
     keep: str | None = None  # the folder of an earlier model, whose kinds keep their numbers and names
     refits: int = 0  # measure stability by training again with this many other seeds, not by resampling
@@ -28,6 +28,10 @@ class DiscoverySettings:
         check_range(self, "discovery.", "min_lift refits", 0)
         check_range(self, "discovery.", "n_modules", 1)
         check_range(self, "discovery.", "max_rows", 1000)
+
+    @property
+    def lift(self) -> float:
+        return self.min_lift if self.min_lift is not None else 2.0 if self.by_cofiring else 1.65
 
     @property
     def by_cofiring(self) -> bool:

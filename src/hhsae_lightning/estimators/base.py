@@ -1,5 +1,6 @@
 """What the three estimators share: their parameters, fitting, and explaining rows."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
+from hhsae_lightning.discovery.edits import Edits
+from hhsae_lightning.pipeline.review import review
+from hhsae_lightning.pipeline.check import Check, check_frame
+from hhsae_lightning.export.files import export_model
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.data.reading import find_column
@@ -271,6 +276,39 @@ class Base(BaseEstimator):
         fitted, cells = self._model().fitted, self._cells(X)
         census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
         return measure_drift(fitted, self.model_.census, census)
+
+    def review(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        rename: Mapping[int, str] | None = None,
+        merge: Sequence[Sequence[int]] | None = None,
+        drop: Sequence[int] | None = None,
+        add: Mapping[str, str] | None = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`."""
+        model, edits = self._model(), Edits.read({"rename": rename, "merge": merge, "drop": drop, "add": add})
+        part = frame_part(model, as_frame(self, X, reset=False), y, groups=groups, sample_weight=sample_weight)
+        reviewed = copy.copy(self)
+        reviewed.model_ = review(model, edits, part)
+        return reviewed
+
+    def check(
+        self, X: Any, y: Any, by: Any = None, *, time: str | None = None, groups: Any = None, sample_weight: Any = None
+    ) -> Check:
+        """The tables of `task=check` on newly labelled rows. `.failed` lists what no longer holds.
+
+        `by` names columns of `X` to repeat the figures for, and `time` a column to follow the kinds over.
+        """
+        frame = as_frame(self, X, reset=False)
+        return check_frame(self._model(), frame, y, by, time=time, groups=groups, sample_weight=sample_weight)
+
+    def export(self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
+        """Write the rules as `.sql`, or the model as `.onnx`. Returns notes on what the caller must do."""
+        return export_model(self._model(), path, dialect, table)
 
     def _steering(self, carriers: Any = None) -> Steering:
         settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)
