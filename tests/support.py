@@ -74,3 +74,11 @@ def results(folder):
 
 def weights(folder):
     return next((folder / "model").glob("*.safetensors")).read_bytes()
+
+
+def quick_classifier(frame, y, **options):
+    """With a barely trained network, which the kinds do not need. `options` go to `discovery`, or else to `fit`."""
+    from hhsae_lightning import HHSAEClassifier
+
+    settings = {"model": {"epochs": 1, "epoch_steps": 20}, "risk": {"steps": 300}, "random_state": 0}
+    return HHSAEClassifier(**settings, discovery=options.pop("discovery", None)).fit(frame, y, **options)

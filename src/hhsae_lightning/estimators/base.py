@@ -14,26 +14,26 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
-from hhsae_lightning.discovery.edits import Edits
-from hhsae_lightning.pipeline.review import review
-from hhsae_lightning.pipeline.check import Check, check_frame
-from hhsae_lightning.export.files import export_model
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, stratified_places
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.discovery.edits import Edits
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
+from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.budget import mark_budget
+from hhsae_lightning.pipeline.check import Check, check_frame
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
+from hhsae_lightning.pipeline.review import review
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.risk.drift import Census, measure_drift

@@ -1,0 +1,28 @@
+"""The paper's modules."""
+
+import pytest
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+
+from hhsae_lightning.discovery.cofiring import affinity
+from hhsae_lightning.discovery.finding import Brief, find_kinds
+from hhsae_lightning.discovery.membership import ByDirection
+from hhsae_lightning.discovery.settings import DiscoverySettings
+
+
+@pytest.mark.parametrize(
+    ("changes", "least"),
+    [({"method": "leiden"}, 0.9), ({"method": "spectral", "n_modules": 10}, 0.6), ({"membership": "activation"}, 0.6)],
+    ids=str,
+)
+def test_they_match_planted_subtypes(planted, changes, least):
+    model, data, truth = planted
+    kinds = find_kinds(model.fitted, data, Brief(DiscoverySettings(**changes), 0)).kinds
+    cases = data.test.select(data.test.y == 1)
+    assert isinstance(kinds.membership, ByDirection)
+    assert adjusted_rand_score(truth.subtype[cases.rows], kinds.assign_part(model.fitted, cases)) >= least
+
+
+def test_affinity_is_zero_for_motifs_that_never_meet():
+    found = affinity(sparse.csr_matrix([[1.0, 2, 0], [1, 2, 0], [0, 0, 5]]))
+    assert found.ravel().tolist() == pytest.approx([0, 1, 0, 1, 0, 0, 0, 0, 0])

@@ -1,0 +1,86 @@
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from support import FORMULA, SCRIPT, claims
+
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.discovery.rule_search import RuleSearch, rule_name, rule_sql
+from hhsae_lightning.discovery.rules import canonical_sql, holds
+from hhsae_lightning.errors import UserError
+
+ROWS = claims().drop(columns="claim").assign(day=lambda rows: pd.to_datetime(rows["day"]))
+
+
+@pytest.fixture(scope="module")
+def train():
+    return TableDataModule(frame=ROWS, label="fraud").prepare().train
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "hour < 5 AND amount > 300",
+        "NOT (age > 40 OR hour IN (1, 2))",
+        "age IS NULL OR NOT age >= 30",
+        "age IS NOT NULL AND 20 <= hour AND noise0 > -0.5",
+        "age NOT IN (20, 21) AND age BETWEEN 19 AND 60",
+        f"shop IN ('it''s', '{FORMULA}') AND zip <> '00501' AND \"{SCRIPT}\" > 0",
+        "day >= DATE '2021-03-01' AND day < '2021-06-01'",
+    ],
+)
+def test_a_rule_keeps_the_rows_that_duckdb_keeps(train, rule):
+    rows = ROWS.iloc[train.rows].reset_index(drop=True).reset_index()
+    expected = duckdb.from_df(rows).filter(rule).df()["index"].tolist()
+    assert 0 < len(expected) < len(rows)
+    assert np.flatnonzero(holds(rule, train.preprocessor, train.cells)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("hour <", "does not parse"),
+        ("hour < 5; SELECT 1", "does not parse"),
+        ("hour IN (SELECT 1)", "not allowed"),
+        ("amount > (SELECT count(*) FROM read_csv('x.csv'))", "where a value should"),
+        ("lower(shop) = 'a'", "where a column should"),
+        ("amount", "not allowed"),
+        ("amont > 3", "Did you mean 'amount'"),
+        ("shop = 'nowhere'", "knows no level 'nowhere'"),
+        ("shop > 'Café'", "no order"),
+        ("amount > 'high'", "holds a number"),
+        ("constant = 7", "does not use"),
+        ("hour < 5 OR " * 400 + "hour < 5", "4,000 characters"),
+    ],
+)
+def test_anything_outside_the_grammar_is_named(train, rule, words):
+    with pytest.raises(UserError, match=words):
+        holds(rule, train.preprocessor, train.cells)
+
+
+def test_a_typed_rule_takes_the_models_spelling(train):
+    typed = "SHOP in ('CAFÉ') and Zip = 501 -- why"
+    assert canonical_sql(typed, train.preprocessor) == "\"shop\" IN ('Café') AND \"zip\" = '00501'"
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        {'"hour" <= 5', '"amount" > 200'},
+        {"\"shop\" = 'it''s'", '"age" IS NULL'},
+        {'"noise0" > 0.5', '"noise0" <= 1', "\"zip\" IN ('00501', '90210')"},
+        {"\"day\" > DATE '2021-06-01'"},
+    ],
+)
+def test_the_search_finds_a_planted_rule_in_round_numbers(train, conditions):
+    member = holds(" AND ".join(conditions), train.preprocessor, train.cells)
+    pool, columns = Pool(train.x, train.cells, member, train.weights, train.groups), train.preprocessor.columns
+    found = RuleSearch.of(train.preprocessor, pool, member, 0).rule(member)
+    inside = holds(rule_sql(found, columns), train.preprocessor, train.cells)
+    assert len(found) == len(conditions)
+    assert (inside & member).sum() / (inside | member).sum() > 0.95
+    assert all(
+        float(f"{cell:.2g}") == cell for one in found for cell in one.cells if columns[one.place].kind == "number"
+    )
+    assert all(columns[one.place].name in rule_name(found, columns) for one in found)
