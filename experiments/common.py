@@ -1,6 +1,6 @@
 """What the benchmarks share: fitting with the defaults, keeping finished parts, and printing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +17,8 @@ from hhsae_lightning.pipeline.recipe import Recipe
 OUTPUTS = Path("outputs/benchmarks")
 
 
-def fit_default(data: Dataset, seed: int, risk: bool = True) -> Model:
-    stages = ["discovery", "risk"] if risk else ["discovery"]
-    return fit(data, Recipe(seed, stages, trainer=TrainerSettings(progress_bar=False))).model
+def fit_default(data: Dataset, seed: int, stages: Sequence[str] = ("discovery", "risk")) -> Model:
+    return fit(data, Recipe(seed, list(stages), trainer=TrainerSettings(progress_bar=False))).model
 
 
 def keep(study: str, part: str, measure: Callable[[], pd.DataFrame]) -> None:

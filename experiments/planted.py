@@ -1,4 +1,4 @@
-"""SIMULATED: are planted atoms and subtypes recovered, does steering hit them, and is noise ever confirmed?
+"""SIMULATED: are planted atoms and subtypes recovered, and does steering hit them?
 
 python -m experiments.planted
 """
@@ -58,17 +58,11 @@ def steering_accuracy(model: Model, data: Dataset, truth: Planted, carriers: np.
     return float(np.mean(hits))
 
 
-def as_users_table(truth: Planted, y: np.ndarray, seed: int) -> Dataset:
-    with tempfile.TemporaryDirectory() as folder:
-        write_table(path := Path(folder) / "planted.parquet", truth.frame.assign(label=y.astype(int)))
-        return TableDataModule(TableSettings(path=str(path), label="label"), seed).setup()
-
-
 def measure(name: str, seed: int) -> pd.DataFrame:
     settings = replace(SIMULATORS[name], subtypes=4 + seed)
     truth = simulate(settings, seed)
-    data = as_users_table(truth, truth.subtype >= 0, seed)
-    model = fit_default(data, seed, risk=False)
+    data = TableDataModule(seed=seed, frame=truth.frame.assign(label=truth.subtype >= 0), label="label").prepare()
+    model = fit_default(data, seed)
     seen, unseen = (part.select(part.y == 1) for part in (data.train, data.test))
     pca = PCA(settings.rank).fit(data.train.x[data.train.y == 0])
     residuals = [part.x - pca.inverse_transform(pca.transform(part.x)) for part in (seen, unseen)]
@@ -83,19 +77,8 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     return pd.DataFrame([line])
 
 
-def shuffled(seed: int) -> pd.DataFrame:
-    truth = simulate(PlantedSettings(), seed)
-    data = as_users_table(truth, np.random.default_rng(seed).permutation(truth.subtype >= 0), seed)
-    model = fit_default(data, seed, risk=False)
-    tested = summarize(model.fitted, model.kinds)
-    return pd.DataFrame([{"found": len(tested), "confirmed": tested["confirmed"].sum()}])
-
-
 if __name__ == "__main__":
     for place, name in enumerate(SIMULATORS):
         for seed in range(5):
             keep("planted", f"{place}-{seed}", partial(measure, name, seed))
-    for seed in range(10):
-        keep("shuffled", str(seed), partial(shuffled, seed))
     show("SIMULATED, mean of 5 seeds with 4 to 8 subtypes", gather("planted").groupby("simulator", sort=False).mean())
-    show("Shuffled labels: runs of 10 with any module", (gather("shuffled") > 0).sum().rename("runs").to_frame())

@@ -1,4 +1,4 @@
-"""On public tables, over 5 splits: do the codes keep the raw features' signal, and are modules confirmed?
+"""On public tables, over 5 splits: do the codes keep the raw features' signal?
 
 python -m experiments.real_tables
 """
@@ -16,17 +16,14 @@ from hhsae_lightning.evaluation.settings import ProbeSettings
 
 def measure(name: str, seed: int) -> pd.DataFrame:
     data = load(name, seed, test_share=0.5)
-    model = fit_default(data, seed, risk=False)
+    model = fit_default(data, seed, stages=())
     auc = (
         run_probes(model.fitted, data, None, ProbeSettings(), seed)
         .tiers.query("probe == 'linear' and evaluated_on == 'test'")
         .set_index("features")["auc"]
     )
-    modules = summarize(model.fitted, model.kinds)
     line = {"table": name, **auc[["raw", "context", "context+atoms"]], "less raw": auc["context+atoms"] - auc["raw"]}
-    return pd.DataFrame(
-        [line | {"modules": len(modules), "confirmed, lift 2+": len(modules.query("confirmed and lift >= 2"))}]
-    )
+    return pd.DataFrame([line])
 
 
 if __name__ == "__main__":
@@ -35,4 +32,4 @@ if __name__ == "__main__":
             keep("real_tables", f"{name}-{seed}", partial(measure, name, seed))
     tables = gather("real_tables").groupby("table")
     show("Mean of 5 splits", tables.mean())
-    show("Worst split", tables[["less raw", "confirmed, lift 2+"]].min())
+    show("Worst split", tables[["less raw"]].min())
