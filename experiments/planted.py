@@ -3,10 +3,8 @@
 python -m experiments.planted
 """
 
-import tempfile
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,9 +15,7 @@ from sklearn.metrics import adjusted_rand_score
 from experiments.common import fit_default, gather, keep, show
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
-from hhsae_lightning.data.writing import write_table
-from hhsae_lightning.discovery.kinds import summarize
+from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.discovery.pool import unit
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.pipeline.model import Model

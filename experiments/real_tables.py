@@ -9,7 +9,6 @@ import pandas as pd
 
 from experiments.common import fit_default, gather, keep, show
 from experiments.tables import load
-from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.evaluation.probes import run_probes
 from hhsae_lightning.evaluation.settings import ProbeSettings
 

@@ -47,9 +47,10 @@ class SubtypeSettings:
     """Figure 2. It runs when `cohort` or `truth` is set."""
 
     cohort: str | None = None  # a condition on columns; by default the positives
-    truth: str | None = None  # a column that the model never saw: list it in data.drop
+    truth: str | None = None  # a column to score the kinds against; the model never sees it
     clusters: int = 3
     max_rows: int = 4000
+    map: bool = True  # draw the figure; the first time, its UMAP compiles for a minute or more
 
     def __post_init__(self) -> None:
         check_range(self, "subtypes.", "clusters max_rows", 2)

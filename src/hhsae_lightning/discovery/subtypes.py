@@ -1,4 +1,4 @@
-"""Figure 2: do a cohort's motifs split it along a column that the model never saw?"""
+"""Do the kinds, and a cohort's motifs as in Figure 2, follow a column that the model never saw?"""
 
 import warnings
 from dataclasses import dataclass
@@ -25,8 +25,9 @@ from hhsae_lightning.fitted import Fitted
 @dataclass(frozen=True)
 class Subtypes:
     statement: str
+    table: pd.DataFrame | None = None  # this and the next need a truth to score against
+    matches: pd.DataFrame | None = None
     clusters: pd.DataFrame | None = None
-    table: pd.DataFrame | None = None  # with a truth to score against
     map: pd.DataFrame | None = None
 
 
@@ -45,58 +46,68 @@ def hidden_truth(part: Part, column: str) -> pd.Series:
     return part.table.hidden_column(column, "subtypes.truth").iloc[part.rows].astype("string").fillna("missing")
 
 
-def kinds_against_truth(fitted: Fitted, kinds: Kinds, data: Dataset, settings: SubtypeSettings) -> pd.DataFrame:
-    """One line, for the kinds themselves, over all held-out rows: a kind that takes in other rows loses by it."""
-    held = data.test or data.val
-    trial, cases = try_kinds(fitted, kinds, held), in_cohort(held, settings.cohort, "subtypes.cohort")
-    truth = hidden_truth(held, str(settings.truth))
-    nmi = normalized_mutual_info_score(truth[cases], trial.member[cases])
+def kinds_against_truth(
+    fitted: Fitted, kinds: Kinds, held: Part, cohort: str | None, column: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One line of scores, and each kind's commonest truth. All `held` rows count, so a loose kind loses by it."""
+    trial, truth = try_kinds(fitted, kinds, held), hidden_truth(held, column)
+    cases = in_cohort(held, cohort, "subtypes.cohort")
     scores = score_kinds(truth, cases, trial.member, trial.by_rule)
-    return pd.DataFrame([{"features": "modules", "ari": scores["ari"], "nmi": nmi} | scores])
+    nmi = normalized_mutual_info_score(truth[cases], trial.member[cases])
+    matches = []
+    for place, kind in enumerate(kinds):
+        if len(counts := truth[cases & (trial.member == place)].value_counts()):
+            matches.append((kind.number, counts.index[0], counts.iloc[0], counts.sum()))
+    return (
+        pd.DataFrame([{"features": "modules", "ari": scores["ari"], "nmi": nmi} | scores]),
+        pd.DataFrame(matches, columns=["module", "truth", "matching", "cases"]),
+    )
+
+
+def cluster_views(
+    fitted: Fitted, train: Part, held: Part, count: int, seed: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The k-means cluster of each `held` row in three views, fitted on `train`; and those rows' view by motifs."""
+    rank = min(max(fitted.network.shape.context_rank, count), *train.x.shape)
+    principal = PCA(rank, random_state=seed).fit(train.x)
+    # Motifs are compared by what they decode to, so that two with one meaning count as near.
+    meanings = fitted.motif_atoms @ fitted.atom_directions
+    views = {
+        "motifs": [fitted.encode(part.x).motifs @ meanings for part in (train, held)],
+        "raw": [train.x, held.x],
+        "pca": [principal.transform(part.x) for part in (train, held)],
+    }
+    with warnings.catch_warnings(action="ignore"):  # fewer distinct codes than clusters is a finding, not a fault
+        model = KMeans(count, n_init=5, random_state=seed)
+        return {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}, views["motifs"][1]
 
 
 def find_subtypes(
     fitted: Fitted, kinds: Kinds, data: Dataset, settings: SubtypeSettings, seed: int, draw: bool
 ) -> Subtypes:
-    """k-means is fitted on the training rows of the cohort, and judged on the held-out ones."""
-    train, held = parts = choose_cohorts(data, settings, seed)
-    name = f"The cohort ({settings.cohort or 'the positives'})"
-    ours_scored = kinds_against_truth(fitted, kinds, data, settings) if settings.truth and len(held) else None
+    train, held = choose_cohorts(data, settings, seed)
+    name, table, matches = f"The cohort ({settings.cohort or 'the positives'})", None, None
+    if settings.truth is not None and len(held):
+        table, matches = kinds_against_truth(fitted, kinds, data.test or data.val, settings.cohort, settings.truth)
     if min(len(train), len(held)) < max(FEWEST_POINTS, settings.clusters):
-        return Subtypes(
-            f"{name} has {len(train)} training and {len(held)} held-out rows: too few to cluster.", table=ours_scored
-        )
-    shape = fitted.network.shape
-    principal = PCA(min(max(shape.context_rank, settings.clusters), *train.x.shape), random_state=seed).fit(train.x)
-    # Motifs are compared by what they decode to, so that two with one meaning count as near.
-    meanings = fitted.motif_atoms @ fitted.atom_directions
-    views = {
-        "motifs": [fitted.encode(part.x).motifs @ meanings for part in parts],
-        "raw": [part.x for part in parts],
-        "pca": [principal.transform(part.x) for part in parts],
-    }
-    with warnings.catch_warnings(action="ignore"):  # fewer distinct codes than clusters is a finding, not a fault
-        model = KMeans(settings.clusters, n_init=5, random_state=seed)
-        clusters = {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}
+        statement = f"{name} has {len(train)} training and {len(held)} held-out rows: too few to cluster."
+        return Subtypes(statement, table, matches)
 
+    clusters, by_motifs = cluster_views(fitted, train, held, settings.clusters, seed)
     ours, lines = clusters["motifs"], []
     for cluster in np.unique(ours):
         difference = held.x[ours == cluster].mean(0) - held.x.mean(0)
         lines.append((cluster, (ours == cluster).sum(), describe(fitted.preprocessor, difference)))
-    named, table = pd.DataFrame(lines, columns=["cluster", "rows", "name"]), None
     points = pd.DataFrame({"cluster": ours})
     if settings.truth is not None:
         truth = points["truth"] = hidden_truth(held, settings.truth).array
         scores = [
-            (v, adjusted_rand_score(truth, c), normalized_mutual_info_score(truth, c)) for v, c in clusters.items()
+            (view, adjusted_rand_score(truth, found), normalized_mutual_info_score(truth, found))
+            for view, found in clusters.items()
         ]
-        table = pd.DataFrame(scores, columns=["features", "ari", "nmi"])
-        table = pd.concat([table, ours_scored], ignore_index=True)
-    if draw and shape.n_motifs:
-        points[["x", "y"]] = embed(views["motifs"][1], seed)
-    return Subtypes(
-        f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows.",
-        named,
-        table,
-        points if "x" in points else None,
-    )
+        table = pd.concat([pd.DataFrame(scores, columns=["features", "ari", "nmi"]), table], ignore_index=True)
+    if is_drawn := draw and settings.map and fitted.network.shape.n_motifs > 0:
+        points[["x", "y"]] = embed(by_motifs, seed)
+    statement = f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows."
+    named = pd.DataFrame(lines, columns=["cluster", "rows", "name"])
+    return Subtypes(statement, table, matches, named, points if is_drawn else None)

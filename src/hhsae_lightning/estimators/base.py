@@ -31,6 +31,7 @@ from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.budget import mark_budget
 from hhsae_lightning.pipeline.check import Check, check_frame
+from hhsae_lightning.pipeline.labelled import frame_part
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
 from hhsae_lightning.pipeline.review import review

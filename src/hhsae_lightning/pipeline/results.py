@@ -60,6 +60,7 @@ class Results:
             named |= {"invisible": invisible.counts, "invisible_motifs": invisible.motifs}
         if subtypes := self.subtypes:
             named |= {"subtypes": subtypes.table, "subtype_clusters": subtypes.clusters, "subtype_map": subtypes.map}
+            named |= {"subtype_matches": subtypes.matches}
         if made := self.synthesis:
             named |= {"synthesis": made.table, "fidelity": made.fidelity, "distributions": made.distributions}
         hidden = () if self.recipe.report.rows else ROW_TABLES
