@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot import exp
 
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
-from hhsae_lightning.discovery.rules import COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
+from hhsae_lightning.discovery.rules import COMPARE, COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.spellings import spellings
 
@@ -40,11 +40,16 @@ def text(value: str, dialect: str) -> exp.Expr:
     return parts[0] if len(parts) == 1 else exp.Anonymous(this="CONCAT", expressions=parts)
 
 
+def numeral(digits: str) -> exp.Expr:
+    """Just as it is spelled, which `Literal.number` does not keep for a negative one."""
+    return exp.Literal(this=digits, is_string=False)
+
+
 def number(column: NumberColumn, cell: float) -> exp.Expr:
     """With an exponent, a fraction is a 64-bit float to the database, as it is to us, and not a decimal."""
     if column.origin or (cell.is_integer() and abs(cell) < 2**63):
-        return exp.Literal.number(column.literal(cell))
-    return exp.Literal.number(repr(cell) if "e" in repr(cell) else f"{cell!r}e0")
+        return numeral(column.literal(cell))
+    return numeral(repr(cell) if "e" in repr(cell) else f"{cell!r}e0")
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,10 @@ class Conditions:
     def name(self, column: Column) -> exp.Column:
         return exp.Column(this=identifier(column.name, self.dialect))
 
-    def finite(self, column: NumberColumn) -> exp.Expr:
-        return self.name(column).between(exp.Literal.number(f"-{LARGEST}"), exp.Literal.number(LARGEST))
+    def finite(self, column: NumberColumn, sign: str = "<>") -> exp.Expr:
+        """Shuts out NaN and the infinities, at the ends that a comparison by `sign` leaves open."""
+        name, low, high = self.name(column), numeral(f"-{LARGEST}"), numeral(LARGEST)
+        return name.between(low, high) if sign == "<>" else name < high if ">" in sign else name > low
 
     def of_gaps(self, column: NumberColumn, wanted: float) -> exp.Expr:
         null = self.name(column).is_(exp.null())
@@ -87,7 +94,9 @@ class Conditions:
         name: exp.Expr = self.name(column)
         if column.kind == "number":
             comparison = NODES[sign](this=name, expression=number(column, cell))
-            return comparison if sign == "=" else comparison.and_(self.finite(column))
+            return comparison if sign == "=" else comparison.and_(self.finite(column, sign))
+        if column.kind == "time" and not 0 <= cell < 1:  # such as 24:00, which every time of day is on one side of
+            return self.of_gaps(column, FALSE) if COMPARE[sign](0, cell) else exp.false()
         value = sqlglot.parse_one(column.literal(cell), dialect="duckdb")
         if column.kind == "duration" and "." in value.name:  # not every dialect takes a fraction of a second
             value = exp.Interval(this=exp.Literal.string(round(float(value.name) * 1e6)), unit=exp.var("MICROSECONDS"))

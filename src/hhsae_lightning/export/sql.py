@@ -24,6 +24,11 @@ def table_sql(table: str, dialect: str) -> str:
     return ".".join(identifier(part, dialect).sql(dialect) for part in parts)
 
 
+def in_lines(condition: exp.Expr, dialect: str) -> str:
+    parts = condition.flatten(unnest=False) if isinstance(condition, exp.And) else [condition]
+    return "\n      AND ".join(part.sql(dialect) for part in parts)
+
+
 def as_typed(column: NumberColumn) -> str:
     """Its name, and what was odd about its spelling in the training file."""
     odd = {
@@ -56,7 +61,7 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, list[str]]:
             "task=review with labelled rows finds them; then export the model that it writes. Or export to .onnx."
         )
     conditions = Conditions(preprocessor.columns, dialect)
-    tests = [conditions.where(rule).sql(dialect) for _, rule in rules]
+    tests = [in_lines(conditions.where(rule), dialect) for _, rule in rules]
 
     def case(values: list[str], name: str) -> str:
         lines = "".join(f"    WHEN {test}\n      THEN {value}\n" for test, value in zip(tests, values, strict=True))

@@ -51,7 +51,6 @@ def read(graph: Graph, preprocessor: Preprocessor) -> Cells:
         else graph.input(column.name, TensorProto.DOUBLE, f"{UNITS[column.kind]}, or NaN for a gap")
         for column in used.values()
     ]
-    # An operator on all inputs at once would not notice that their lengths differ, but stacking them does.
     given = graph.op("Concat", *(line.op("Unsqueeze", [1]) for line in lines), axis=1)
     origins = [float(column.origin) if isinstance(column, NumberColumn) else 0.0 for column in used.values()]
     return Cells(given.op("Abs").op("Less", np.inf).pick(given - origins, np.nan), list(used))
