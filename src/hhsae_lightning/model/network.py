@@ -84,7 +84,7 @@ class Network(nn.Module):
 
     def rebuild(self, x: Tensor, top_down: float = 0.0) -> Output:
         """`forward`, and back to rows. `top_down` is the share of the denoised atoms in them."""
-        out = self(x)
+        out: Pass = self(x)
         rebuilt = combine(out.atoms.code, self.atoms.decoder)
         if top_down and self.shape.n_motifs:
             denoised = combine(out.motifs.code, self.motifs.decoder) @ self.atoms.decoder
