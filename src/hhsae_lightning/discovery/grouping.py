@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from hhsae_lightning.discovery.communities import graph_communities
-from hhsae_lightning.discovery.membership import NONE
+from hhsae_lightning.discovery.membership import NONE, tally
 from hhsae_lightning.discovery.pool import unit
 
 NEIGHBOURS = 15
@@ -16,7 +16,8 @@ SURE_SHARE, UNSURE_SHARE = 1 / 40, 1 / 14
 UNSURE_RISK = 0.35
 RESOLUTION = 0.65
 FEWEST_CASES = 4
-SPREADING_ROUNDS = 30
+SPREADING_ROUNDS = 12
+STRAY_AMONG = 4  # a lone example is a stray in a group that, if named, would be expected to hold this many
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,9 @@ def follow_examples(views: Views, cases: np.ndarray, groups: np.ndarray, example
     A group with no example stays as it is, and so does one with a single stray.
     """
     named, count = examples != NONE, examples.max() + 1
-    held = np.zeros((groups.max() + 2, count))  # examples by group and name; the last line is NONE's
-    np.add.at(held, (groups[named], examples[named]), 1)
-    claimed = (held >= held.sum(0).clip(1) / 4).any(1) | (held.sum(1) > 1)
-    claimed[NONE] = False
+    held, sizes = (tally(rows, groups.max() + 1) for rows in (groups[named], groups))
+    rate = held[held > 1].sum() / max(sizes[held > 1].sum(), 1)  # of examples, in the groups that are surely named
+    claimed = np.r_[(held > 1) | ((held == 1) & (rate * sizes < STRAY_AMONG)), False]
     inside = claimed[groups] | named
 
     graph = views.graph(cases)[inside][:, inside]

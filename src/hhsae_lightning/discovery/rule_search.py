@@ -1,4 +1,4 @@
-"""Find a short SQL rule that picks out a kind's rows: a beam search for the best F1, then round thresholds."""
+"""Find a short SQL rule that picks out a kind's rows: a beam search for the best F-score, then round thresholds."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from hhsae_lightning.discovery.rules import quoted_level, quoted_name
 
 CONDITIONS = 4
 BEAM = 6
-PRICE = 0.02  # in F1, of each condition
-SLACK = 0.02  # the F1 that a threshold may give up to be a round number
+RECALL_WEIGHT = 1.5  # in the F-score. A rule fitted to few cases is too tight, and misses new ones.
+PRICE = 0.012  # in F-score, of each condition
+SLACK = 0.02  # the F-score that a threshold may give up to be a round number
 SLOTS = 33  # of a column: its bins or levels, then OTHER, then GAP
 OTHER, GAP = SLOTS - 2, SLOTS - 1
 MOST_CELLS = 500_000  # of each of: the cases, the kinds' other rows, and the rest
@@ -63,6 +64,10 @@ def rule_name(conditions: tuple[Condition, ...], columns: tuple[Column, ...]) ->
 
 def all_hold(conditions: tuple[Condition, ...], cells: np.ndarray) -> np.ndarray:
     return np.all([np.ones(len(cells), bool), *(condition.holds(cells) for condition in conditions)], axis=0)
+
+
+def f_score(hits: np.ndarray, rows: np.ndarray, wanted: float) -> np.ndarray:
+    return (1 + RECALL_WEIGHT) * hits / (RECALL_WEIGHT * wanted + rows)
 
 
 def has_levels(column: Column) -> bool:
@@ -129,7 +134,7 @@ class RuleSearch:
         return cls(preprocessor.columns, rows, cells, cases, np.concatenate(weights), places, values, slots)
 
     def extensions(self, inside: np.ndarray, wanted: np.ndarray) -> list[tuple[float, Condition]]:
-        """The best conditions to add to a rule that holds for `inside` (n,), and the F1 that each gives."""
+        """The best conditions to add to a rule that holds for `inside` (n,), and the F-score that each gives."""
         width, total = len(self.places), wanted.sum()
 
         def by_slot(weights: np.ndarray) -> np.ndarray:
@@ -152,7 +157,7 @@ class RuleSearch:
         }
         found = []
         for sign, ((hits, rows), allowed) in options.items():
-            scores = np.where(allowed, 2 * hits / (total + rows), 0)
+            scores = np.where(allowed, f_score(hits, rows, total), 0)
             for number in np.argsort(-scores.max(1), kind="stable")[:BEAM]:
                 best = int(scores[number].argmax())
                 if scores[number, best] > 0:
@@ -161,9 +166,9 @@ class RuleSearch:
                     found.append((float(scores[number, best]), Condition(self.places[number], sign, cells)))
         return found
 
-    def f1(self, conditions: tuple[Condition, ...], wanted: np.ndarray) -> float:
+    def score(self, conditions: tuple[Condition, ...], wanted: np.ndarray) -> float:
         inside = all_hold(conditions, self.cells)
-        return float(2 * wanted[inside].sum() / (wanted.sum() + self.weights[inside].sum()))
+        return float(f_score(wanted[inside].sum(), self.weights[inside].sum(), wanted.sum()))
 
     def search(self, wanted: np.ndarray) -> tuple[Condition, ...]:
         beam: list[tuple[Condition, ...]] = [()]
@@ -194,7 +199,7 @@ class RuleSearch:
         hits, rows = (np.bincount(places, weights[inside]).cumsum() for weights in (wanted, self.weights))
         if condition.sign == ">":
             hits, rows = hits[-1] - hits, rows[-1] - rows
-        scores = (2 * hits / (wanted.sum() + rows))[:-1]  # of a cut just above each value
+        scores = f_score(hits, rows, wanted.sum())[:-1]  # of a cut just above each value
         worse = np.r_[-1, np.flatnonzero(scores < scores.max() - SLACK), len(scores)]
         after = np.searchsorted(worse, scores.argmax())
         return condition._replace(cells=(roundest(values[worse[after - 1] + 1], values[worse[after]], column),))
@@ -211,6 +216,6 @@ class RuleSearch:
         for _ in range(len(conditions)):  # each in turn is tuned and goes to the back, or is dropped as idle
             first, others = conditions[0], conditions[1:]
             conditions = (*others, self.tuned(first, others, wanted))
-            if others and self.f1(others, wanted) > self.f1(conditions, wanted) - PRICE:
+            if others and self.score(others, wanted) > self.score(conditions, wanted) - PRICE:
                 conditions = others
         return conditions
