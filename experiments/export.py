@@ -103,7 +103,7 @@ def measure(python: str, folder: str, file: str) -> dict[str, object]:
         "inputs": sum(bool(column.features) for column in preprocessor.columns),
         "in a kind": f"{(module >= 0).mean():.1%}",
         "ONNX agrees": f"{((error <= 1e-4) & same_kind).mean():.3%}",
-        "largest error": f"{error.max():.0e}",
+        "largest error": error.max(),
         "kB": size // 1000,
         "ms a row": seconds * 1000,
         "ours, ms a row": (time.process_time() - start) / 50 * 1000,
@@ -114,4 +114,4 @@ def measure(python: str, folder: str, file: str) -> dict[str, object]:
 if __name__ == "__main__":
     python, *pairs = sys.argv[1:]
     lines = [measure(python, folder, file) for folder, file in zip(pairs[::2], pairs[1::2], strict=True)]
-    show("Rows with gaps, unseen levels and extreme values; CPU time", pd.DataFrame(lines).set_index("table"), ".2f")
+    show("Rows with gaps, unseen levels and extreme values; CPU time", pd.DataFrame(lines).set_index("table"), ".2g")
