@@ -62,7 +62,7 @@ def about_tiers(run: Run, signs: Signs) -> Iterator[Finding]:
 def about_subtypes(run: Run, signs: Signs) -> Iterator[Finding]:
     if len(table := run.table("subtypes")):
         ari = table.set_index("features")["ari"]
-        names = {"modules": "the kinds", "motifs": "clusters of motifs", "raw": "clusters of the raw columns"}
+        names = {"modules": "the kinds", "raw": "k-means on the columns", "motifs": "k-means on the motifs"}
         scores = ", ".join(f"{beside(ari[key], STRONG_ARI, 2)} for {name}" for key, name in names.items() if key in ari)
         text = f"Agreement with the hidden column (ARI: 0 is chance, 1 a match) is {scores}."
         enough = run.results["data"]["positives"]["test"] >= FEWEST_FOR_ARI

@@ -80,8 +80,12 @@ def verdict(kind: dict[str, Any], checked: str) -> Verdict:
 
 
 def described(run: Run) -> list[dict[str, Any]]:
-    """The lines of `modules`, each with a `verdict`. New kinds come first, then confirmed ones, the largest first."""
+    """The lines of `modules`, each with a `verdict` and its `match` in a hidden column, if any.
+
+    New kinds come first, then the strong, the weak and the rest, each with the largest first.
+    """
     checked, cases, kinds = confirmation(run), held_out_cases(run), []
+    matches = {line["module"]: line for line in run.table("subtype_matches").to_dict("records")}
     for line in run.table("modules").to_dict("records"):
         kind = LATER_COLUMNS | {"stability": None, "confirmed": False} | {k: v for k, v in line.items() if pd.notna(v)}
         kind = dict.fromkeys(line) | kind
@@ -89,7 +93,7 @@ def described(run: Run) -> list[dict[str, Any]]:
         if kind["measured"]:
             kind.setdefault("precision", kind["test_positives"] / kind["test_rows"])
             kind.setdefault("coverage", kind["test_positives"] / max(cases, 1))
-        kinds.append(kind | {"verdict": verdict(kind, checked)})
+        kinds.append(kind | {"verdict": verdict(kind, checked), "match": matches.get(kind["module"])})
     order = ["strong", "weak", "note"]
     return sorted(
         kinds,

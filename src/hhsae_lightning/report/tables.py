@@ -1,5 +1,7 @@
 """Tables as text, for the terminal and the pages alike."""
 
+import textwrap
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -9,7 +11,7 @@ from hhsae_lightning.report import kinds
 from hhsae_lightning.report.words import beside, count, number, p_value, percent, shortened, span
 from hhsae_lightning.storage.runs import Run
 
-SCREEN_KINDS = 8
+SCREEN_LINES = 10  # of kinds
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -72,8 +74,11 @@ def table4(table: pd.DataFrame) -> pd.DataFrame:
     return table[["module", "role"]].rename(columns={"module": "kind"}).assign(**columns)
 
 
-def subtypes(table: pd.DataFrame) -> pd.DataFrame:
-    groups = {"modules": "the kinds", "motifs": "motif clusters", "raw": "raw-column clusters", "pca": "PCA clusters"}
+def subtypes(run: Run) -> pd.DataFrame:
+    told = f"told the count ({run.results['config']['subtypes']['clusters']})"
+    views = {"raw": "the columns", "pca": "their principal components", "motifs": "the motifs"}
+    groups = {"modules": "the kinds"} | {view: f"k-means on {words}, {told}" for view, words in views.items()}
+    table = run.table("subtypes").sort_values("features", key=lambda views: views.map(list(groups).index))
     names = {"ari": "ARI", "nmi": "NMI", "f1": "F1", "rule_f1": "rule F1", "precision": "precision"}
     columns = {title: numbers(table[name], ".2f") for name, title in names.items() if name in table}
     return pd.DataFrame({"groups": table["features"].replace(groups).tolist(), **columns})
@@ -115,21 +120,28 @@ def fidelity(table: pd.DataFrame) -> pd.DataFrame:
     return table[["generator"]].assign(**shown)
 
 
+def kind_on_screen(run: Run, kind: dict[str, Any]) -> dict[str, Any]:
+    """Where the truth is known, the whole rule stands beside it, in place of the name and the counts."""
+    held, precision = kind["test_positives"] if kind["measured"] else None, percent(kind.get("precision"))
+    verdict = "new, " * (kind["status"] == "new") + kind["verdict"].label
+    if len(run.table("subtype_matches")):
+        match = kind["match"]
+        truth = f"{shortened(match['truth'], 18)}, {match['matching']:,} of {match['cases']:,}" if match else ""
+        rule = textwrap.fill(kind["rule"] or kind["name"], 56, break_on_hyphens=False, max_lines=4, placeholder=" …")
+        line = {"rule": rule, "its cases' true kind": truth, "precision": precision}
+    else:
+        line = {"name": shortened(kind["name"], 56), f"{kinds.case_word(run)}s": number(held, ",.0f")}
+        line |= {"precision": precision, "lift": beside(kind["lift"], kinds.STRONG_LIFT, 1)}
+    return {"kind": kind["module"], **line, "verdict": verdict}
+
+
 def kinds_on_screen(run: Run) -> pd.DataFrame:
-    lines = [
-        {
-            "kind": kind["module"],
-            "name": shortened(kind["name"], 56),
-            f"{kinds.case_word(run)}s": number(kind["test_positives"] if kind["measured"] else None, ",.0f"),
-            "precision": percent(kind.get("precision")),
-            "lift": beside(kind["lift"], kinds.STRONG_LIFT, 1) if kind["measured"] else "",
-            "verdict": "new, " * (kind["status"] == "new") + kind["verdict"].label,
-        }
-        for kind in kinds.described(run)
-    ]
-    if len(lines) > SCREEN_KINDS:
-        more = {"name": f"and {len(lines) - SCREEN_KINDS + 1} more, in the report"}
-        lines[SCREEN_KINDS - 1 :] = [dict.fromkeys(lines[0], "") | more]
+    lines = [kind_on_screen(run, kind) for kind in kinds.described(run)]
+    heights = list(accumulate(line.get("rule", "").count("\n") + 1 for line in lines))
+    if heights and heights[-1] > SCREEN_LINES:
+        fitting = sum(height < SCREEN_LINES for height in heights)
+        more = {list(lines[0])[1]: f"and {len(lines) - fitting} more, in the report"}
+        lines[fitting:] = [dict.fromkeys(lines[0], "") | more]
     return pd.DataFrame(lines)
 
 
@@ -155,7 +167,7 @@ def headline(run: Run) -> dict[str, pd.DataFrame]:
     if len(run.table("synthesis")):
         shown["AUPRC gained by adding synthetic cases [95%]"] = gains_on_screen(run.table("synthesis"))
     elif len(run.table("subtypes")):
-        shown["Agreement with the hidden column"] = subtypes(run.table("subtypes"))
+        shown["Agreement with the hidden column"] = subtypes(run)
     elif len(run.table("tiers")) and (run.results["config"]["paper"] or not len(run.table("risk"))):
         shown["What each tier knows (the paper's Table 1): AUC [95%]"] = tiers_on_screen(run.table("tiers"))
     if len(run.table("risk")):
