@@ -71,19 +71,22 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     )
     lines = {
         "HH-SAE": scored_kinds(data, fitted, model.kinds),
-        "HH-SAE, 5 named examples": variant(fitted, with_examples(data, seed), examples="example"),
         "control: no network": variant(untrained, data, risk=None),
         "control: a tuned motif per kind": scored(data, by_tuned_motifs(data, model)),
+        "HH-SAE, 5 named examples": variant(fitted, with_examples(data, seed), examples="example"),
         "the paper's modules": variant(fitted, data, method="leiden"),
     }
-    lines |= {peer: scored(data, *found) for peer, found in peers.find_all(data, seed).items()}
+    found = peers.clusters(data, seed) | {"a tree of depth 3": peers.tree(data, seed)}
+    if name in KNOWN:
+        found["pysubgroup"] = peers.subgroups(data)
+    lines |= {peer: scored(data, *assigned) for peer, assigned in found.items()}
     return pd.DataFrame(lines).T.rename_axis("method").reset_index().assign(table=name)
 
 
 if __name__ == "__main__":
     first = int(sys.argv[1]) if sys.argv[1:] else 0
-    for seed in range(first, first + 5):
-        for name in [*KNOWN, *MADE]:
+    for name in [*KNOWN, *MADE]:
+        for seed in range(first, first + 5):
             keep(f"kinds-{first}", f"{name}-{seed}", partial(measure, name, seed))
     lines = gather(f"kinds-{first}")
     for title, names in (("the known-kind tables", KNOWN), ("the made tables", MADE)):

@@ -90,7 +90,3 @@ def subgroups(data: Dataset) -> Found:
         rest = rest[~inside]
     by_rule = np.reshape(covers, (len(covers), len(test))).T.astype(bool)
     return Found(np.where(by_rule.any(1), np.c_[by_rule, np.ones(len(test))].argmax(1), NONE), by_rule)
-
-
-def find_all(data: Dataset, seed: int) -> dict[str, Found]:
-    return clusters(data, seed) | {"a tree of depth 3": tree(data, seed), "pysubgroup": subgroups(data)}
