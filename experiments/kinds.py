@@ -86,7 +86,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
 if __name__ == "__main__":
     first = int(sys.argv[1]) if sys.argv[1:] else 0
     for name in [*KNOWN, *MADE]:
-        for seed in range(first, first + 5):
+        for seed in range(first, first + (5 if name in KNOWN else 3)):
             keep(f"kinds-{first}", f"{name}-{seed}", partial(measure, name, seed))
     lines = gather(f"kinds-{first}")
     for title, names in (("the known-kind tables", KNOWN), ("the made tables", MADE)):

@@ -72,6 +72,7 @@ def tree(data: Dataset, seed: int, min_lift: float = 2.0) -> Found:
     return Found(np.where(np.isin(leaves, kinds), leaves, NONE), leaves[:, None] == kinds)
 
 
+@np.errstate(invalid="ignore")
 def subgroups(data: Dataset) -> Found:
     """pysubgroup's beam search, run again on the rows not yet covered, or its subgroups would be near copies."""
     import pysubgroup as ps

@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import QUICK, results
+import pandas as pd
+from support import QUICK, cli, results
 
 ROOT = Path(__file__).parents[1]
 
@@ -16,8 +17,25 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
         exec(block, names)
     largest = " | ".join(names["model"].modules_["name"][:2])
-    assert all(words in largest for words in ("amount high", "hour low", "country = abroad", "account_days low"))
+    assert all(words in largest for words in ("amount >", "hour <=", "country = abroad", "account_days <="))
     assert len(names["cases"]) == 1000
+
+
+def test_the_walk_through_on_car_claims_runs(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    claims, page = pd.read_csv(shared / "car_claims/fraud_oracle.csv.gz"), (ROOT / "docs/living.md").read_text()
+    claims.query("Year < 1996").to_csv("1994-1995.csv", index=False)
+    claims.query("Year == 1996").to_csv("1996.csv", index=False)
+    Path("edits.yaml").write_text(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])
+    for command in re.findall(r"^python -m hhsae_lightning (.*)", page, re.MULTILINE):
+        quicker = [] if "task=" in command else ["logger=none", "stages=[risk,discovery]", "model.epochs=2"]
+        assert cli(*command.split(), *quicker).status == 0
+    first, checked, second = (pd.read_csv(f"{run}/tables/modules.csv") for run in ("first", "check", "second"))
+    assert "AddressChange_Claim = 2 to 3 years" in first["name"][first["lift"].idxmax()]
+    names = ["Policy holder at fault", "Third party after a move"]
+    assert checked.set_index("name")["confirmed"][names].all()
+    assert second.set_index("name")["status"][names].tolist() == ["kept", "kept"]
+    assert second.set_index("name")["module"][names].tolist() == [0, len(first)]
 
 
 def test_links_in_the_docs_lead_somewhere():

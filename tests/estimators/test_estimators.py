@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from imblearn.pipeline import make_pipeline
 from imblearn.utils.estimator_checks import parametrize_with_checks as sampler_checks
+from lightning import Trainer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import claims
 
-from hhsae_lightning import HHSAE, HHSAEClassifier, HHSAESampler
+from hhsae_lightning import HHSAE, HHSAEClassifier, HHSAEModule, HHSAESampler, TableDataModule
 from hhsae_lightning.errors import UserError
 
 QUICK = {"model": {"epochs": 1, "epoch_steps": 10}, "risk": {"steps": 60}, "random_state": 0}
@@ -22,7 +23,7 @@ Y = X.pop("fraud")
 def exceptions(estimator):
     if isinstance(estimator, HHSAESampler):
         return {"check_samplers_sparse": "a table has columns with kinds, so sparse matrices are not taken"}
-    return {}
+    return {"check_sample_weight_equivalence_on_dense_data": "minibatches and splits differ when a row is repeated"}
 
 
 @parametrize_with_checks([HHSAE(model=QUICK["model"]), HHSAEClassifier(**QUICK)], expected_failed_checks=exceptions)
@@ -70,6 +71,26 @@ def test_named_classes_and_saving(tmp_path):
     assert (loaded.predict_proba(X[X.columns[::-1]].assign(extra=1)) == fitted.predict_proba(X)).all()
     assert loaded.get_params() == fitted.get_params()
     assert set(loaded.sample(5)["fraud"]) == {"fraud"}
+
+
+def test_a_weight_makes_a_row_stand_for_several():
+    weak, weights = X[["hour", "age"]], np.where(Y, 1, 10)
+    plain = HHSAEClassifier(**QUICK).fit(weak, Y).predict_proba(weak)[:, 1]
+    weighted = HHSAEClassifier(**QUICK).fit(weak, Y, sample_weight=weights).predict_proba(weak)[:, 1]
+    assert weighted @ weights == pytest.approx(Y.sum(), rel=0.35)
+    assert plain @ weights > 2 * Y.sum()
+
+
+def test_the_later_stages_run_on_a_network_that_the_user_trained(tmp_path):
+    data, module = TableDataModule(frame=X.assign(fraud=Y), label="fraud"), HHSAEModule(n_atoms=20)
+    Trainer(max_steps=10, logger=False, enable_checkpointing=False, enable_progress_bar=False).fit(module, data)
+    model = HHSAEClassifier.from_lightning(module, data, risk=QUICK["risk"])
+    assert np.array_equal(model.model_.fitted.atom_directions, module.network.atoms.decoder.detach())
+    assert all(weight.requires_grad for weight in module.network.atoms.parameters())
+    assert model.modules_["confirmed"].any()
+    model.save(tmp_path)
+    assert HHSAE.load(tmp_path).explain(X, budget=5).equals(model.explain(X, budget=5))
+    assert model.explain(X, budget=5)["alert"].sum() == 5
 
 
 def test_a_mistyped_setting_names_the_near_match():

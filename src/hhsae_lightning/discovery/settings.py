@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from hhsae_lightning.errors import check_choice, check_range
+from hhsae_lightning.errors import UserError, check_choice, check_range
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class DiscoverySettings:
         check_range(self, "discovery.", "min_lift refits", 0)
         check_range(self, "discovery.", "n_modules", 1)
         check_range(self, "discovery.", "max_rows", 1000)
+        if self.examples is not None and self.by_cofiring:
+            raise UserError("The paper's modules take no named examples. Add discovery.method=cases.")
 
     @property
     def lift(self) -> float:
