@@ -30,7 +30,7 @@ RULES = [
     "-1 > module OR module > 1e-3",
     "narrow > 0.1 OR narrow < -0.1",
     "two = 0.5773502691896258",
-    "code = -999",
+    "code = -999.9",
     "serial > 1152921504606847100",
     "shop IS NULL",
     "shop IS NOT NULL AND shop <> 'south'",
@@ -64,6 +64,7 @@ def table(rows=600, seed=0, odd=False):
         return [start + datetime.timedelta(seconds=second) for second in seconds.tolist()]
 
     start, floats = datetime.datetime(2020, 3, 1), (np.nan, np.inf, -np.inf, 1e300, -1e300, 1e-300, 0.0)
+    in_32_bits = float(np.float32(-999.9))
     columns = {
         "amount": column(np.exp(random.normal(5, 1.5, rows)).round(2), strange=floats),
         "hour": column(random.integers(0, 24, rows), strange=(-(2**40), 2**40)),
@@ -71,7 +72,9 @@ def table(rows=600, seed=0, odd=False):
         "module": column(random.normal(size=rows), strange=floats),
         "narrow": column(random.choice([-0.1, 0.0, 0.1, 0.2], rows).astype(np.float32)),
         "two": column(random.choice([-1.7320508075688772, 0.5773502691896258], rows)),
-        "code": column(np.where(random.random(rows) < 0.1, -999, random.integers(0, 50, rows))),
+        "code": column(
+            np.where(random.random(rows) < 0.1, -999.9, random.integers(0, 50, rows)), strange=(in_32_bits,)
+        ),
         "serial": column(2**60 + random.integers(0, 300, rows)),
         "constant": pa.array([7] * rows),
         "shop": column(random.choice(["north", "south", "East"], rows), strange=("new", "", "?", "N/A", "NORTH", "-")),

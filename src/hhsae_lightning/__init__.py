@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hhsae_lightning.estimators.classifier import HHSAEClassifier
     from hhsae_lightning.estimators.sampler import HHSAESampler
     from hhsae_lightning.estimators.transformer import HHSAE
+    from hhsae_lightning.export.spark import score_spark
     from hhsae_lightning.model.activations import Activation
     from hhsae_lightning.model.module import HHSAEModule
 
@@ -30,6 +31,7 @@ __all__ = [
     "PlantedDataModule",
     "SepsisDataModule",
     "TableDataModule",
+    "score_spark",
 ]
 __version__ = "0.1.0"
 
@@ -46,6 +48,7 @@ _HOMES = {
     "PlantedDataModule": "data.domains.planted",
     "SepsisDataModule": "data.domains.sepsis",
     "TableDataModule": "data.domains.table",
+    "score_spark": "export.spark",
 }
 
 

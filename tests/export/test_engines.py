@@ -18,8 +18,9 @@ from awkward import check_engine, same_lines, table
 from support import claims, cli
 
 from experiments.export import roughen
+from hhsae_lightning import HHSAE, score_spark
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.export.spark import score_spark, unpack
+from hhsae_lightning.export.spark import unpack
 from hhsae_lightning.storage import models
 
 pytestmark = pytest.mark.engines
@@ -149,8 +150,6 @@ def test_two_workers_score_as_the_command_does_and_load_the_model_once_each(spar
 
 
 def test_a_timestamp_counts_as_the_session_shows_it(spark):
-    from hhsae_lightning import HHSAE
-
     rows = claims(50)
     frame = spark.createDataFrame(pa.Table.from_pandas(rows))
     theirs = score_spark(frame.withColumn("day", frame["day"].cast("timestamp")), FORMAT_1).toArrow().to_pandas()

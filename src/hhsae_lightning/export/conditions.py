@@ -13,7 +13,7 @@ from sqlglot import exp
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.discovery.rules import COMPARE, COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.export.spellings import spellings
+from hhsae_lightning.export.spellings import near_far, spellings
 
 NODES = {sign: node for node, sign in COMPARISONS.items()}
 OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">", "=": "<>", "<>": "="}
@@ -93,6 +93,9 @@ class Conditions:
     def compared(self, column: NumberColumn, sign: str, cell: float) -> exp.Expr:
         name: exp.Expr = self.name(column)
         if column.kind == "number":
+            if reach := near_far(column).get(cell):
+                near = name.between(number(column, cell - reach), number(column, cell + reach))
+                name = exp.case().when(near, number(column, cell)).else_(name)
             comparison = NODES[sign](this=name, expression=number(column, cell))
             return comparison if sign == "=" else comparison.and_(self.finite(column, sign))
         if column.kind == "time" and not 0 <= cell < 1:  # such as 24:00, which every time of day is on one side of

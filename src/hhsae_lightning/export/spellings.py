@@ -3,7 +3,7 @@
 import pandas as pd
 
 from hhsae_lightning.data.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
-from hhsae_lightning.data.columns import CategoryColumn
+from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.settings import ReadSettings
 
 
@@ -19,3 +19,10 @@ def spellings(column: CategoryColumn) -> dict[str, float]:
         words.setdefault(word.lower(), word)
     cells = column.read(pd.Series(list(words.values()), name=column.name), ReadSettings())
     return {word: cell for word, cell in zip(words.values(), cells.tolist(), strict=True) if cell != len(column.levels)}
+
+
+def near_far(column: Column) -> dict[float, float]:
+    """How far from a point mass such as -999.9 a number may lie, as it does in 32 bits, and still be read as that."""
+    if isinstance(column, CategoryColumn) or column.kind != "number":
+        return {}
+    return {value: 1e-7 * abs(value) for value in column.far if value % 1}

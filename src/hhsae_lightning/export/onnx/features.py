@@ -1,6 +1,7 @@
 """`Preprocessor.read` and `expand`, for all columns at once, since a row's time goes by the number of operators."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from onnx import TensorProto
 from hhsae_lightning.data.columns import FLAG, REACH, CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.export.onnx.graph import Graph, Value
-from hhsae_lightning.export.spellings import spellings
+from hhsae_lightning.export.spellings import near_far, spellings
 
 UNITS = {
     "number": "a number",
@@ -53,7 +54,11 @@ def read(graph: Graph, preprocessor: Preprocessor) -> Cells:
     ]
     given = graph.op("Concat", *(line.op("Unsqueeze", [1]) for line in lines), axis=1)
     origins = [float(column.origin) if isinstance(column, NumberColumn) else 0.0 for column in used.values()]
-    return Cells(given.op("Abs").op("Less", np.inf).pick(given - origins, np.nan), list(used))
+    cells = given.op("Abs").op("Less", np.inf).pick(given - origins, np.nan)
+    for masses in zip_longest(*(near_far(column).items() for column in used.values()), fillvalue=(np.nan, 0.0)):
+        value, reach = np.array(masses).T
+        cells = (cells - value).op("Abs").op("LessOrEqual", reach).pick(value, cells)
+    return Cells(cells, list(used))
 
 
 def number_values(cells: Value, columns: list[NumberColumn], curve: str) -> Value:
