@@ -5,9 +5,13 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-engines lint conf install benchmarks
+.PHONY: demo ablation test test-engines lint conf install benchmarks
 
 demo: install
+	$(BIN)/python -m hhsae_lightning +experiment=demo $(ARGS)
+
+# The paper's Table 1 with and without the context path. It is SIMULATED without ARGS=data.root=DIR.
+ablation: install
 	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 report.map=false hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
 
 test: .venv/dev

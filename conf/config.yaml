@@ -1,4 +1,4 @@
-# Defaults live in the settings classes (see tasks/config.py). `--cfg job` prints them all.
+# The main config: a choice from each group, and the settings of the stages. `--cfg job` prints the whole.
 defaults:
   - schema
   - _self_
@@ -26,3 +26,47 @@ hydra:
     config:
       override_dirname:
         exclude_keys: [swept, threads]
+
+# From here on, `make conf` copies the defaults of Config.
+seed: 0
+stages: [probes, discovery, risk, report]
+threads: null  # by default every core, or a parallel job's share
+objective: val/auc  # the metric that a sweeper maximises
+paper: null  # mimic or ieee: whose published figures the dashboard shows
+probes:
+  kinds: [linear]
+  fit_on: [train]  # test_cv uses test labels, as the paper does
+  max_rows: 60000  # of each split
+discovery:
+  cohort: null  # a condition on columns, such as "Age > 65"; by default the positives
+  method: auto  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
+  min_share: 0.03  # of the cohort's training rows, in a module
+  min_lift: null  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
+  examples: null  # a column that names the kind of a few cases; never a feature
+  keep: null  # the folder of an earlier model, whose kinds keep their numbers and names
+  refits: 0  # measure stability by training again with this many other seeds, not by resampling
+  max_rows: 200000  # that the kinds are found in
+  resolution: 0.5  # leiden: the affinity that motifs of one module share
+  n_modules: 5  # spectral
+  enriched_only: true  # use only motifs that are stronger in the cohort than outside it
+  membership: direction  # of the row's residual; or activation, summed over the module's motifs
+  merge_above: 0.7  # join modules whose directions have a higher cosine; 1 never does
+subtypes:
+  cohort: null  # a condition on columns; by default the positives
+  truth: null  # a column to score the kinds against; the model never sees it
+  clusters: 3
+  max_rows: 4000
+  map: true  # draw the figure; the first time, its UMAP compiles for a minute or more
+risk:
+  n_atoms: 64  # to start with; those that do nothing are dropped
+  k_atoms: null  # the most that one row may have
+  steps: 3000  # fewer on small tables
+  lr: 0.02
+  l1: 0.0002  # keeps each atom to a few columns
+  lessons: 150000  # rows that the teacher labels; fewer on small or wide tables
+  max_rows: 150000  # of each split; cases are kept first
+  knots: 96  # of all the columns' curves together; 0 makes every curve a line
+  network: true  # false is a control: atoms start at random, and the network's own are not tried
+report:
+  map: true  # the map of single rows
+  rows: true  # False leaves everything that shows single rows out of the report and the run folder

@@ -1,1 +1,23 @@
-defaults: [ieee_schema]
+# IEEE-CIS fraud. With no root, a SIMULATED stand-in.
+defaults: [ieee_schema, _self_]
+
+# From here on, `make conf` copies the defaults of IeeeSettings.
+sep: null
+decimal: null  # point or comma; the other one may then group thousands
+header: null
+skip: null  # lines above the header
+encoding: utf-8
+sheet: null  # of a workbook; the first by default
+date_format: null  # dayfirst, monthfirst, or a strptime format
+categorical: []
+numeric: []  # text in these columns counts as a gap
+kind: ieee  # the file in data/domains that reads it
+name: null  # for tables and reports; by default the file's or the domain's
+val_share: 0.2
+test_share: 0.2  # 0 for a final model; unused in a transfer
+split_seed: null  # None follows `seed`
+max_rows: null  # a random sample of this many
+prevalence: null  # drop positives at random, down to this share
+root: null  # None runs on a small simulated stand-in
+transfer: paper  # paper (ProductCD W -> C), device (desktop -> mobile) or none
+standin_rows: 6000

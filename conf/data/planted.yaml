@@ -1,1 +1,31 @@
-defaults: [planted_schema]
+# SIMULATED rows with known kinds.
+defaults: [planted_schema, _self_]
+
+# From here on, `make conf` copies the defaults of PlantedSettings.
+sep: null
+decimal: null  # point or comma; the other one may then group thousands
+header: null
+skip: null  # lines above the header
+encoding: utf-8
+sheet: null  # of a workbook; the first by default
+date_format: null  # dayfirst, monthfirst, or a strptime format
+categorical: []
+numeric: []  # text in these columns counts as a gap
+kind: planted  # the file in data/domains that reads it
+name: null  # for tables and reports; by default the file's or the domain's
+val_share: 0.2
+test_share: 0.2  # 0 for a final model; unused in a transfer
+split_seed: null  # None follows `seed`
+max_rows: null  # a random sample of this many
+prevalence: null  # drop positives at random, down to this share
+rows: 40000
+features: 64
+rank: 8
+background: 3.0  # standard deviation along the background's strongest direction
+atoms: 96
+atoms_per_row: 3.0  # on average, besides a positive's motif
+subtypes: 6
+motif_size: 4
+shared: 1.0  # how often a subtype's atom fires by chance, relative to the other atoms
+positives: 0.02
+noise: 0.05

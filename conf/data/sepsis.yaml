@@ -1,1 +1,25 @@
-defaults: [sepsis_schema]
+# The PhysioNet 2019 sepsis challenge, a row for each stay.
+defaults: [sepsis_schema, _self_]
+
+# From here on, `make conf` copies the defaults of SepsisSettings.
+sep: null
+decimal: null  # point or comma; the other one may then group thousands
+header: null
+skip: null  # lines above the header
+encoding: utf-8
+sheet: null  # of a workbook; the first by default
+date_format: null  # dayfirst, monthfirst, or a strptime format
+categorical: []
+numeric: []  # text in these columns counts as a gap
+kind: sepsis  # the file in data/domains that reads it
+name: null  # for tables and reports; by default the file's or the domain's
+val_share: 0.2
+test_share: 0.2  # 0 for a final model; unused in a transfer
+split_seed: null  # None follows `seed`
+max_rows: null  # a random sample of this many
+prevalence: null  # drop positives at random, down to this share
+source: null  # the domain, or a list of them, to train on; by default all but the target
+target: null  # the domain, or a list of them, to test on
+root: null
+hours: 24  # features come from these first rows; the label from the later ones
+cache: null  # by default the user's cache folder

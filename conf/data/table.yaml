@@ -1,1 +1,34 @@
-defaults: [table_schema]
+# Your own file.
+defaults: [table_schema, _self_]
+
+# From here on, `make conf` copies the defaults of TableSettings.
+sep: null
+decimal: null  # point or comma; the other one may then group thousands
+header: null
+skip: null  # lines above the header
+encoding: utf-8
+sheet: null  # of a workbook; the first by default
+date_format: null  # dayfirst, monthfirst, or a strptime format
+categorical: []
+numeric: []  # text in these columns counts as a gap
+kind: table  # the file in data/domains that reads it
+name: null  # for tables and reports; by default the file's or the domain's
+val_share: 0.2
+test_share: 0.2  # 0 for a final model; unused in a transfer
+split_seed: null  # None follows `seed`
+max_rows: null  # a random sample of this many
+prevalence: null  # drop positives at random, down to this share
+source: null  # the domain, or a list of them, to train on; by default all but the target
+target: null  # the domain, or a list of them, to test on
+path: null  # a file, or a folder or pattern of parts
+label: null
+positive: null  # by default 1, true or yes
+drop: []
+id: null
+group: null  # rows that share a value stay in one split
+time: null  # train on the earliest rows, test on the latest
+domain: null  # the column that `source` and `target` are values of
+test_from: null  # rows whose `time` is this or later are the test rows
+split: null  # a column that says train, val or test
+weight: null  # a column that says how many rows each one stands for
+max_others: null  # keep every case and this many other rows; None does so only for a huge table

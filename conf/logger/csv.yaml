@@ -1,1 +1,2 @@
+# Lightning's CSVLogger, which writes csv/version_N/metrics.csv in the run folder.
 kind: csv

@@ -1,1 +1,32 @@
-# Sizes follow from the table. The values are ModelSettings' defaults.
+# The default recipe. A size that is null is chosen from the training rows.
+
+# From here on, `make conf` copies the defaults of ModelSettings.
+context_rank: null
+n_atoms: null
+k_atoms: null
+n_motifs: null  # 0: no motif tier
+k_motifs: null
+context: principal  # principal (of the negatives, fixed), trained, or none
+gated: true  # False turns the gated top-k into the plain one
+top_down: 0.0  # share of the denoised atoms in the reconstruction
+one_hot: true  # else categories are label-encoded
+missing_flags: true
+rare_weight: null  # of a positive row, in the atoms' terms
+bridge_weight: null  # of a positive row, in the motifs' terms
+weighted_l1: true  # those two weights also reach the L1 terms
+stiffness: 0.01
+direction: 1.0
+magnitude: 0.1
+atom_l1: 0.1
+motif_l1: 0.01
+gate: 1.0  # the auxiliary term that the gates learn from
+gate_l1: 0.3  # shuts the gates of atoms that only fit noise
+revival: 0.0  # AuxK, for atoms that did not fire in the last `dead_epochs`
+dead_epochs: 2
+lr: 0.01
+lr_end: 0.1  # the rate decays exponentially to this share of `lr`
+weight_decay: 0.0
+batch_size: 256
+epochs: 20
+epoch_steps: 100  # None: one pass over the training rows
+terms: {}  # extra loss terms, by name

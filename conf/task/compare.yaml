@@ -1,2 +1,5 @@
 # @package _global_
 task: compare
+
+# From here on, `make conf` copies the defaults of Config.
+runs: null

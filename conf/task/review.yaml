@@ -1,3 +1,10 @@
 # @package _global_
 task: review
 hydra: {run: {dir: .}}  # it has no run folder
+
+# From here on, `make conf` copies the defaults of Config.
+model_dir: null
+edits: null  # task=review: a YAML file
+input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
+output: null
+allow_import: false  # let a saved model import the class of its own activation

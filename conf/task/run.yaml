@@ -1,2 +1,5 @@
 # @package _global_
 task: run
+
+# From here on, `make conf` copies the defaults of Config.
+allow_import: false  # let a saved model import the class of its own activation

@@ -1,3 +1,14 @@
 # @package _global_
 task: sample
 hydra: {run: {dir: .}}  # it has no run folder
+
+# From here on, `make conf` copies the defaults of Config.
+model_dir: null
+output: null
+allow_import: false  # let a saved model import the class of its own activation
+input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
+rows: 1000
+module: null
+intensity: null
+atoms: null  # {atom: activation to add}
+carriers: null

@@ -9,6 +9,7 @@ USAGE = """\
 Find, explain and synthesise the kinds of a rare event in a table.
 
 python -m hhsae_lightning ...
+  +experiment=demo                                          a first look, on simulated payments
   +experiment=ieee_zero_shot [data.root=DIR]                one of the paper's studies
   data=table data.path=FILE data.label=COLUMN               your own table
       [data.positive=VALUE] [data.drop=[A,B]] [data.categorical=[A,B]]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from markupsafe import escape
 from safetensors.numpy import load
 from support import claims, weights
 from torch.overrides import TorchFunctionMode
@@ -31,7 +32,8 @@ def test_run_folders_of_every_format_still_open_whole(folder):
     kept = [name for name in expected.columns[1:] if folder.name != "format-1" or not name.startswith("reason_")]
     pd.testing.assert_frame_equal(found[kept], expected[kept], check_dtype=False, atol=2e-4)
     assert len(model.sample(20, module=0)) == 20
-    assert "Module 0" in render_report(Run.read(folder))
+    run = Run.read(folder)
+    assert str(escape(run.table("modules")["name"][0])) in render_report(run)
 
 
 @pytest.mark.parametrize("survives", [0, 1])

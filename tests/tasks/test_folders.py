@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import QUICK, claims, cli, results, table_arguments, weights
@@ -145,7 +146,7 @@ def test_a_stopped_job_is_not_shown_with_the_results_of_its_last_attempt(sweep, 
 def test_without_rows_no_cell_or_extreme_reaches_the_folders_pages_and_tables(tmp_path):
     frame = claims(1500).astype({"hour": object})
     frame.loc[7, "hour"] = "Jane Roe"
-    frame.loc[::9, "amount"] = 987654.25
+    frame.loc[:5, "amount"] = 987654.25 + np.arange(6) / 10  # some of them are training rows
     frame.to_csv(tmp_path / "t.csv", index=False)
 
     def leaks(rows):

@@ -99,6 +99,7 @@ def test_every_experiment_runs(name, tmp_path, request):
         "ieee": ["data.standin_rows=1200"],
         "mimic": ["data.standin_rows=2000"],
         "planted": ["data.rows=8000"],
+        "demo": ["data.max_rows=4000"],
     }.get(name.split("_")[0])
     if name == "diabetes_subtypes":
         extra = [f"data.root={request.getfixturevalue('shared')}/diabetes130", "data.max_rows=3000"]
@@ -136,7 +137,7 @@ def test_every_experiment_runs(name, tmp_path, request):
         f"hydra.run.dir={tmp_path}",
     )
     assert done.status == 0, done.err
-    simulated = name.startswith(("ieee", "mimic", "planted"))
+    simulated = name.startswith(("ieee", "mimic", "planted", "demo"))
     assert results(tmp_path)["data"]["simulated"] == simulated == ("SIMULATED" in done.out)
     assert ("SIMULATED" in (tmp_path / "report.html").read_text()) == simulated
     if "zero_shot" in name:
@@ -189,6 +190,8 @@ MISTAKES = {
     "stages=[probe]": "Did you mean 'probes'",
     "model.lr=fast": "model.lr",
     "model.k_atoms=99 model.n_atoms=10": "Lower model.k_atoms",
+    "data.drop=age": "write 'data.drop=[age]'",
+    "by=shop": "write 'by=[shop]'",
     "seed=0,1": "Add -m",
     "data.positive=<30": "quotes",
     "subtypes.truth=amont": "Did you mean 'amount'",

@@ -71,7 +71,8 @@ def test_a_logger_that_dies_does_not_fail_a_finished_run(logged, tmp_path, monke
     def dead(*arguments, **keywords):
         raise ConnectionResetError("the service is gone")
 
-    monkeypatch.setattr(wandb, "finish", dead)
+    finish = wandb.finish
+    monkeypatch.setattr(wandb, "finish", lambda **keywords: dead(finish(**keywords)))
     monkeypatch.setattr(wandb, "Table", dead)
     done = logged()
     assert (done.status, done.err.count("The logger failed"), results(tmp_path)["steps"]) == (0, 2, 30)

@@ -67,6 +67,8 @@ def save(model: Model, folder: Path) -> None:
         "simulated": model.simulated,
         "label": asdict(model.label),
         "id": model.id,
+        "group": model.group,
+        "time": model.time,
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
         "columns": model.fitted.preprocessor.to_json(),
@@ -157,4 +159,6 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
         blueprint=None if blueprint is None else Blueprint.from_stored(blueprint),
         figures=index["figures"],
         estimator=index["estimator"],
+        group=index.get("group"),
+        time=index.get("time"),
     )

@@ -2,11 +2,13 @@
 
 import re
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.storage.runs import JOB, claim, read_json
 
+BEST = "optimization_results.yaml"  # a search's, which goes with its trials
 JOB_FOLDER = re.compile(r"(.*-)?[0-9a-f]{6}")
 
 
@@ -21,6 +23,8 @@ def attempts(root: Path) -> dict[Path, str | None]:
         # The first release did not say which jobs were a sweep's, but named their folders so.
         if job.get("in_sweep", JOB_FOLDER.fullmatch(path.parent.name)) and not in_another_sweep(path.parent, root):
             found[path.parent] = job.get("attempt")
+    if (root / BEST).exists():
+        found[root / BEST] = str((root / BEST).stat().st_mtime_ns)
     return found
 
 
@@ -35,6 +39,6 @@ def set_aside(root: Path, folders: list[Path]) -> Path:
     for folder in folders:
         target = aside / folder.relative_to(root)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with claim(folder):
+        with claim(folder) if folder.is_dir() else nullcontext():
             folder.rename(target)
     return aside

@@ -15,7 +15,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException, ValidationError
 
 from hhsae_lightning.errors import UserError, listing, suggestion
 from hhsae_lightning.tasks import CONF
@@ -24,6 +24,7 @@ from hhsae_lightning.tasks.config import Config, to_config
 
 QUOTING = "Put a value with commas, spaces or symbols in two kinds of quotes: 'data.positive=\"<30\"'."
 MOST_CHECKED = 200
+GROUPS = sorted({path.parent.relative_to(CONF).as_posix() for path in CONF.glob("*/**/*.yaml")})
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,19 @@ def parse(arguments: list[str]) -> list[Override]:
     return overrides
 
 
-def known_keys(arguments: list[str]) -> list[str]:
-    groups = sorted(path.name for path in CONF.iterdir() if path.is_dir())
-    chosen = [argument for argument in arguments if argument.split("=")[0].lstrip("+") in (*groups, "hydra.searchpath")]
-    return [*pd.json_normalize(OmegaConf.to_container(compose("config", chosen))), *groups]
+def flat_settings(arguments: list[str]) -> dict[str, object]:
+    """Every key and its default, under the config groups that `arguments` choose."""
+    chosen = [argument for argument in arguments if argument.split("=")[0].lstrip("+") in (*GROUPS, "hydra.searchpath")]
+    return pd.json_normalize(OmegaConf.to_container(compose("config", chosen))).iloc[0].to_dict()
+
+
+def as_list(error: ValidationError, arguments: list[str]) -> str | None:
+    """Advice for `by=Sex`, where the setting is a list."""
+    key, settings = str(error.full_key), flat_settings(arguments)
+    value = dict(argument.partition("=")[::2] for argument in arguments).get(key)
+    if isinstance(settings.get(key), list) and value and not value.startswith("["):
+        return f"{key} takes a list, even of one: write '{key}=[{value}]'."
+    return None
 
 
 def reword(error: Exception, arguments: list[str]) -> str:
@@ -63,9 +73,10 @@ def reword(error: Exception, arguments: list[str]) -> str:
     if unknown := re.search(r"Could not override '([^']+)'", text):
         if unknown[1] == "experiment":
             return "An experiment is added with a plus: +experiment=NAME."
-        return (
-            f"There is no setting {unknown[1]!r}.{suggestion(unknown[1], known_keys(arguments))} --cfg job lists them."
-        )
+        near = suggestion(unknown[1], [*flat_settings(arguments), *GROUPS])
+        return f"There is no setting {unknown[1]!r}.{near} --cfg job lists them."
+    if isinstance(error.__cause__, ValidationError) and (hint := as_list(error.__cause__, arguments)):
+        return hint
     causes = [str(part).splitlines()[0] for part in (error, error.__cause__) if part is not None]
     return ": ".join(causes)
 

@@ -16,24 +16,33 @@ def retire(root: Path, folders: list[Path]) -> None:
     except (OSError, UserError) as error:
         terminal.warn(f"Jobs of an earlier sweep stay in {root} and on its dashboard: {error}")
     else:
-        terminal.warn(f"Moved the jobs of an earlier sweep ({len(folders)}) out of this one's folder, to {aside}")
+        terminal.warn(f"Moved the jobs of an earlier sweep out of this one's folder, to {aside}")
+
+
+def run_jobs(launch: Callable[[], None], root: Path) -> list[Path]:
+    """Returns what is in `root` from earlier sweeps, and is no part of this one."""
+
+    def untouched() -> list[Path]:
+        return [path for path, attempt in sweeps.attempts(root).items() if before.get(path, "") == attempt]
+
+    before = sweeps.attempts(root)
+    try:
+        launch()
+    except ValueError:
+        # A search in which every trial failed has no best one. The dashboard gives the causes.
+        own = set(sweeps.attempts(root)) - set(untouched())
+        if not own or any(runs.earlier_results(folder) for folder in own):
+            raise
+    return untouched()
 
 
 def run_sweep(launch: Callable[[], None], plan: Plan) -> int:
     """Returns the exit status."""
     root = plan.sweep_dir
     with runs.claim(root):
-        before = sweeps.attempts(root)
         try:
-            launch()
-            earlier = [folder for folder, attempt in sweeps.attempts(root).items() if before.get(folder, "") == attempt]
-            if earlier and not plan.continues:
+            if (earlier := run_jobs(launch, root)) and not plan.continues:
                 retire(root, earlier)
-        except ValueError:
-            # A search in which every trial failed has no best one. The dashboard gives the causes.
-            finished, failures = runs.find_runs(root)
-            if finished or failures.empty:
-                raise
         finally:
             failed = write_dashboard(root, root)
     return int(failed > 0)

@@ -1,0 +1,21 @@
+# SIMULATED payments with known kinds of fraud, for the demo.
+defaults: [payments_schema, _self_]
+
+# From here on, `make conf` copies the defaults of PaymentsSettings.
+sep: null
+decimal: null  # point or comma; the other one may then group thousands
+header: null
+skip: null  # lines above the header
+encoding: utf-8
+sheet: null  # of a workbook; the first by default
+date_format: null  # dayfirst, monthfirst, or a strptime format
+categorical: []
+numeric: []  # text in these columns counts as a gap
+kind: payments  # the file in data/domains that reads it
+name: null  # for tables and reports; by default the file's or the domain's
+val_share: 0.2
+test_share: 0.2  # 0 for a final model; unused in a transfer
+split_seed: null  # None follows `seed`
+max_rows: null  # a random sample of this many
+prevalence: null  # drop positives at random, down to this share
+rows: 12000
