@@ -143,6 +143,13 @@ def test_groups_repeat_the_figures_on_any_column(model, scored):
     assert (totals[found.modules["module"]] == found.modules["test_positives"].to_numpy()).all(axis=None)
 
 
+def test_a_blank_column_a_flag_and_a_time_of_day_make_groups(model):
+    rows = NEW[:300].assign(blank=None, flag=NEW["hour"] > 9, clock=NEW["hour"].map("{:02}:30".format))
+    sizes = checked(model, rows, ["blank", "flag", "clock"]).groups.groupby("column", sort=False)["rows"]
+    assert sizes.count().tolist() == [1, 2, 5]
+    assert set(sizes.sum()) == {300}
+
+
 @pytest.mark.parametrize(("by", "message"), [("claim", "more than 30 groups"), ("agee", "Did you mean 'age'")])
 def test_a_bad_by_is_named(model, by, message):
     with pytest.raises(UserError, match=message):
@@ -168,7 +175,7 @@ def test_bands_hold_what_their_names_say(values):
 
 def test_periods_are_as_fine_as_the_cases_allow():
     days = pd.Series(pd.to_datetime(NEW["day"])).mask(NEW.index < 5)
-    assert [period_rows(days, cases).categories[0] for cases in (20, 200, 2000)] == ["2020", "2020Q1", "2020-01"]
+    assert [period_rows(days, cases).categories[0] for cases in (20, 2000)] == ["2020Q1", "2020-01"]
     assert pd.isna(period_rows(days, 200)).sum() == 5
     assert list(period_rows(pd.Series([1996.0, 1994.0, 1995.0]), 1).categories) == ["1994", "1995", "1996"]
 

@@ -17,7 +17,7 @@ from hhsae_lightning.errors import UserError
 MOST_GROUPS = 30
 MOST_NUMBERS = 12  # a column with more values than this is cut into bands
 BANDS = 5
-PERIODS = (6, 36)  # the most periods, with few cases and with many
+PERIODS = (12, 36)  # the most periods, with few cases and with many
 PERIOD_CASES = 20
 SMALL = 10  # rows
 BLANK, POOLED = "(blank)", "(small groups)"
