@@ -146,14 +146,14 @@ def test_a_stopped_job_is_not_shown_with_the_results_of_its_last_attempt(sweep, 
 def test_without_rows_no_cell_or_extreme_reaches_the_folders_pages_and_tables(tmp_path):
     frame = claims(1500).astype({"hour": object})
     frame.loc[7, "hour"] = "Jane Roe"
-    frame.loc[:5, "amount"] = 987654.25 + np.arange(6) / 10  # some of them are training rows
+    frame.loc[:5, "amount"] = 987650.0 + np.arange(6)  # some of them are training rows
     frame.to_csv(tmp_path / "t.csv", index=False)
 
     def leaks(rows):
         arguments = [*table_arguments(tmp_path / "t.csv"), *QUICK, f"report.rows={rows}"]
         assert cli(*arguments, "stages=[discovery,report]", f"hydra.run.dir={tmp_path / 'run'}").status == 0
         shared = {path: text for path, text in files(tmp_path / "run").items() if path.parts[0] != "model"}
-        return {word for word in (b"Jane Roe", b"987654", b"987,654") if any(word in text for text in shared.values())}
+        return {word for word in (b"Jane Roe", b" 98765", b"987,65") if any(word in text for text in shared.values())}
 
     assert len(leaks(True)) >= 2
     assert leaks(False) == set()
