@@ -19,6 +19,8 @@ from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
 
 CORRELATED_ROWS = 5000
+TRIED_ROWS = 500
+ENOUGH_HITS = 0.6
 
 
 def population(part: Part, most: int, seed: int) -> np.ndarray:
@@ -49,7 +51,7 @@ class Blueprint:
 
     def fit_spreads(self, fitted: Fitted, part: Part, kinds: Kinds, numbers: Iterable[int], seed: int) -> list[Spread]:
         """From each kind's cases or, if they are too few, from all its rows. A kind with too few of those gets none."""
-        preprocessor, random, spreads = fitted.preprocessor, np.random.default_rng(seed), []
+        random, spreads = np.random.default_rng(seed), []
         everyone, cases = population(part, CORRELATED_ROWS, seed), part.select(part.y == 1).sample(FITTED_ROWS, seed)
         member = kinds.assign_part(fitted, cases) if len(cases) else np.arange(0)
         for number in numbers:
@@ -58,9 +60,23 @@ class Blueprint:
                 some = part.sample(FITTED_ROWS, seed)
                 own = some.cells[kinds.assign_part(fitted, some) == number]
             if len(own) >= FEWEST_CASES:
-                marginals = self.marginals_of(preprocessor)
-                spreads.append(Spread.fit(number, own, everyone, preprocessor.columns, marginals, random))
+                spreads.append(self.fit_spread(fitted, kinds, number, own, everyone, random))
         return spreads
+
+    def fit_spread(
+        self, fitted: Fitted, kinds: Kinds, number: int, own: np.ndarray, everyone: np.ndarray, random: np.random.Generator
+    ) -> Spread:
+        """On the columns that clearly mark the kind, and on less clear ones too if those do not carry rows into it."""
+        columns, marginals = fitted.preprocessor.columns, self.marginals_of(fitted.preprocessor)
+        tried = []
+        for chance in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
+            spread = Spread.fit(number, own, everyone, columns, marginals, chance, random)
+            moved = spread.move(everyone[:: len(everyone) // TRIED_ROWS + 1], 0, 1, columns, marginals, random)
+            tried.append((spread, np.mean(kinds.assign(fitted, moved) == number)))
+            if tried[-1][1] >= ENOUGH_HITS:
+                break
+        best = max(hits for _, hits in tried)
+        return next(spread for spread, hits in tried if hits >= 0.8 * best)
 
     def reviewed(self, fitted: Fitted, part: Part, kinds: Kinds, changed: Iterable[int], seed: int) -> "Blueprint":
         """For edited `kinds`. Those numbered in `changed`, which were merged or added, are learned from `part`."""

@@ -17,7 +17,6 @@ from hhsae_lightning.synthesis.shifting import onward
 FEWEST_CASES = 5
 MOST_NUMBERS = 64
 KNOTS = np.linspace(0, 1, 17)
-CHANCE = 0.01  # that a column which is as in the population is taken for the kind's own
 
 
 def states(column: Column, cells: np.ndarray) -> np.ndarray:
@@ -37,7 +36,7 @@ class Shares:
     def fit(cls, place: int, column: Column, cases: np.ndarray, chance: float) -> "Shares | None":
         usual = np.array(column.shares if isinstance(column, CategoryColumn) else [1 - column.gaps, column.gaps])
         counts = np.bincount(states(column, cases), minlength=len(usual)) * (usual > 0)
-        tails = np.minimum(stats.binom.cdf(counts, len(cases), usual), stats.binom.sf(counts - 1, len(cases), usual))
+        tails = np.minimum(special.bdtr(counts, len(cases), usual), special.bdtrc(counts - 1, len(cases), usual))
         if not column.features or tails.min() * np.count_nonzero(usual) >= chance:
             return None
         # One case's worth of the usual shares leaves room for states that a few cases happen to lack.
@@ -100,10 +99,13 @@ class Spread:
         population: np.ndarray,
         columns: tuple[Column, ...],
         marginals: Marginals,
+        chance: float,
         random: np.random.Generator,
     ) -> "Spread":
-        """`cases` and `population` are cells (rows, n_columns)."""
-        chance = min(CHANCE, 1 / len(columns))
+        """`cases` and `population` are cells (rows, n_columns).
+
+        `chance` is that of taking a column for the kind's own, though its cases are there as in the population.
+        """
         numbers = np.flatnonzero([m is not None and m.values[0] < m.values[-1] for m in marginals])
         scores = scores_of(cases, numbers, marginals, random)
         chances = distance_chances(scores)
