@@ -140,7 +140,7 @@ def compare_generators(
         if len(cells):
             samples[name] = cells
             record |= measure_fidelity(cells, train, real, seed)
-            record["broken_relations"] = float(steering.keeper.broken(cells).mean())
+            record["broken_relations"] = float(steering.full_keeper.broken(cells).mean())
         fidelity.append(record)
         added = None if isinstance(generator, ClassWeights) else data.preprocessor.expand(cells)
         lines += [line for judge in judges for line in judge.lines(name, added)]

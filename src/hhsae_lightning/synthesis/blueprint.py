@@ -64,7 +64,13 @@ class Blueprint:
         return spreads
 
     def fit_spread(
-        self, fitted: Fitted, kinds: Kinds, number: int, own: np.ndarray, everyone: np.ndarray, random: np.random.Generator
+        self,
+        fitted: Fitted,
+        kinds: Kinds,
+        number: int,
+        own: np.ndarray,
+        everyone: np.ndarray,
+        random: np.random.Generator,
     ) -> Spread:
         """On the columns that clearly mark the kind, and on less clear ones too if those do not carry rows into it."""
         columns, marginals = fitted.preprocessor.columns, self.marginals_of(fitted.preprocessor)

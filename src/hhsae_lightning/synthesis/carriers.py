@@ -5,11 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from sklearn.metrics import pairwise_distances_chunked
 
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.discovery.kinds import NONE
+from hhsae_lightning.synthesis.settings import SynthesisSettings
 
+FEWEST_PARENTS = 8
 DOMINANT = 0.7
 NEAR = 0.5  # of the distance between a real row and its nearest neighbour
 
@@ -86,3 +90,43 @@ class RealRows:
         close = (nearest < (NEAR * self.spacing) ** 2) | np.isin(row_hashes(cells), self.hashes)
         # A few categories may allow no new row at all. Where real rows repeat anyway, a copy points at no one.
         return ~close if close.all() and 3 * len(self.hashes) <= len(self.cells) else close
+
+
+@dataclass(frozen=True)
+class Families:
+    """Which real rows are parents, and how often."""
+
+    everyone: np.ndarray  # (rows,): the chances of an ordinary row
+    own: dict[int, tuple[np.ndarray, np.ndarray]]  # by kind, or NONE: its rows, and their chances as likely cases
+
+    @classmethod
+    def of(
+        cls, real: RealRows, member: np.ndarray, logit: np.ndarray | None, settings: SynthesisSettings
+    ) -> "Families":
+        """`member` and the risk's `logit` are (rows,). A kind with few rows of its own gets no family."""
+        log_risk = np.zeros(len(member)) if logit is None else special.log_expit(logit)
+        # Capped, or a few rows would be the parents of nearly all.
+        chances = special.softmax(
+            settings.power * log_risk.clip(max=np.quantile(log_risk, 0.995)) + np.log(real.weights)
+        )
+        if real.y is not None and (cases := real.weights * real.y).any():
+            chances = (1 - settings.case_share) * chances + settings.case_share * cases / cases.sum()
+        rows = {kind: np.flatnonzero(member == kind) for kind in np.unique(member).tolist()}
+        rows = {NONE: np.arange(len(member))} | {k: own for k, own in rows.items() if len(own) >= FEWEST_PARENTS}
+        own = {kind: (some, special.softmax(np.log(chances[some] + 1e-300))) for kind, some in rows.items()}
+        return cls(real.weights / real.weights.sum(), own)
+
+    def draw(
+        self, member: np.ndarray, moved_share: float, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Two parents (2, rows) for each of the kinds `member`, and the kind that their child must still be moved to.
+
+        A child of the kind's own rows is there already, and gets NONE.
+        """
+        moved = (member != NONE) & ((random.random(len(member)) < moved_share) | ~np.isin(member, list(self.own)))
+        parents = np.empty((2, len(member)), int)
+        parents[:, moved] = random.choice(len(self.everyone), (2, moved.sum()), p=self.everyone)
+        for kind in np.unique(member[~moved]).tolist():
+            (rows, chances), wanted = self.own[kind], ~moved & (member == kind)
+            parents[:, wanted] = random.choice(rows, (2, wanted.sum()), p=chances)
+        return parents, np.where(moved, member, NONE)

@@ -20,9 +20,10 @@ GENERATORS = {
 @dataclass(frozen=True)
 class SynthesisSettings:
     recipe: str = "steered"  # what task=sample uses: steered or paper
-    candidates: int = 4  # proposed per row kept
-    case_share: float = 0.2  # of the parents that are known cases, where carriers have labels
-    power: float = 2.0  # rows are screened in proportion to their risk's odds, to this power
+    candidates: int = 4  # proposed for a row that is screened
+    moved_share: float = 0.2  # of a kind's rows that start as ordinary carriers; the rest mix its own
+    case_share: float = 0.8  # of the parents that are known cases, where carriers have labels
+    power: float = 2.0  # parents and candidates are drawn in proportion to their risk, to this power
     conditions: list[str] = field(default_factory=list)  # your own relations, as SQL that every row must meet
     ignore: list[str] = field(default_factory=list)  # relations to switch off: by name, by type, or `all`
 
@@ -49,6 +50,7 @@ class SynthesisSettings:
         check_range(self, "synthesis.", "candidates rows runs negatives", 1)
         check_range(self, "synthesis.", "power budget_seconds", 0)
         check_range(self, "synthesis.", "case_share", 0, 0.99)
+        check_range(self, "synthesis.", "moved_share", 0, 1)
         check_range(self, "synthesis.", "max_rows", 1000)
 
 

@@ -1,7 +1,7 @@
 """Make rare cases: ordinary rows are carried into a kind's own spread, mended, and screened."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.blueprint import Blueprint
-from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.carriers import Families, RealRows
 from hhsae_lightning.synthesis.marginals import Marginals
 from hhsae_lightning.synthesis.relations import Keeper, in_force
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
@@ -22,7 +22,8 @@ from hhsae_lightning.synthesis.shifting import shift
 BATCH_FLOATS = 2_000_000
 PAPER_INTENSITY = (1.2, 3.5)
 BARREN_BATCHES = 20
-TRIES = (1, 2, 6)  # candidates for a row of a kind, in each round that it still lacks one
+USELESS, ASTRAY, RIGHT = range(3)  # a candidate breaks a relation or copies a row; is not of its kind; is
+FEWEST_HITS = 0.2
 
 
 class Cases(NamedTuple):
@@ -44,10 +45,16 @@ class Steering:
         return self.blueprint.marginals_of(self.fitted.preprocessor)
 
     @cached_property
-    def keeper(self) -> Keeper:
+    def full_keeper(self) -> Keeper:
         preprocessor = self.fitted.preprocessor
         relations = in_force(self.blueprint.relations, preprocessor, self.settings)
         return Keeper(relations, preprocessor.columns, self.marginals)
+
+    @cached_property
+    def keeper(self) -> Keeper:
+        """For sampled rows. The paper knows no relations, so its recipe keeps only the user's own."""
+        own = [relation for relation in self.full_keeper.relations if relation.type == "condition"]
+        return replace(self.full_keeper, relations=own) if self.settings.recipe == "paper" else self.full_keeper
 
     def choose_kinds(self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool) -> np.ndarray:
         """In the shares of the training cases. Some get none, unless `everyone` is set."""
@@ -89,66 +96,67 @@ class Steering:
             motifs[place, kind.motifs] = kind.beta
         innovation = (motifs @ fitted.motif_atoms @ fitted.atom_directions)[self.modules.places(member)]
         x = fitted.background(noise * spread) + innovation * alpha[:, None]
-        return Cases(fitted.preprocessor.snap(x, random), member)
+        cells = fitted.preprocessor.snap(x, random)
+        kept = self.keeper.mend(cells, random)
+        return Cases(cells[kept], member[kept])
 
     @cached_property
-    def chances(self) -> np.ndarray:
-        """Each real row's chance of being a parent of a case (rows,)."""
+    def families(self) -> Families:
         assert self.real is not None
-        x, y = self.real.x, self.real.y
-        logit = np.zeros(len(x)) if self.risk is None else self.risk.logit(x)
-        # Capped, or a few rows would be the parents of nearly all.
-        logit = np.minimum(special.log_expit(logit), np.quantile(special.log_expit(logit), 0.995))
-        chances = special.softmax(self.settings.power * logit + np.log(self.real.weights))
-        if y is not None:
-            chances = (1 - self.settings.case_share) * chances + self.settings.case_share * y / y.sum()
-        return chances
+        logit = None if self.risk is None else self.risk.logit(self.real.x)
+        member = self.modules.assign(self.fitted, self.real.cells, self.real.x, logit)
+        return Families.of(self.real, member, logit, self.settings)
 
     def propose(self, member: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A candidate for each of the kinds `member` (rows,): its cells, its features, and whether it can be used."""
-        preprocessor, real = self.fitted.preprocessor, self.real
+        preprocessor, real, moved = self.fitted.preprocessor, self.real, member
         if real is None:
             cells = self.blueprint.density.sample(preprocessor, self.marginals, len(member), random)
         else:
-            chances = self.chances if (member == NONE).all() else real.weights / real.weights.sum()
-            parents = random.choice(len(chances), (2, len(member)), p=chances)
+            parents, moved = self.families.draw(member, self.settings.moved_share, random)
             cells = real.mix(parents, self.blueprint.density.blocks, random)
-        self.move_each(Cases(cells, member), 0, 1, random)
-        usable, x = self.keeper.mend(cells, random), preprocessor.expand(cells)
+        self.move_each(Cases(cells, moved), 0, 1, random)
+        usable = self.keeper.mend(cells, random)
+        x = preprocessor.expand(cells)
         return cells, x, usable if real is None else usable & ~real.too_close(cells, x, parents)
 
     def best_of(self, member: np.ndarray, tries: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """For each of `member`, the best of some candidates, and its grade: 2 of that kind, 1 not, 0 of no use."""
+        """For each of `member` (rows,), all NONE or all kinds: the best of some candidates, and its grade."""
         wanted = member.repeat(tries)
         cells, x, usable = self.propose(wanted, random)
-        grades, merit = usable.astype(int), random.gumbel(size=len(cells))
-        if (member != NONE).any():
-            grades *= 1 + (self.modules.assign(self.fitted, cells, x) == wanted)
+        grades, merit = np.where(usable, RIGHT, USELESS), random.gumbel(size=len(cells))
+        if member[0] != NONE:
+            grades[usable & (self.modules.assign(self.fitted, cells, x) != wanted)] = ASTRAY
         elif self.risk is not None and tries > 1:
             merit += self.settings.power * special.log_expit(self.risk.logit(x))
         best = (merit + 1e6 * grades).reshape(-1, tries).argmax(1) + tries * np.arange(len(member))
         return cells[best], grades[best]
 
     def steered(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:
-        """Up to `rows` cases. Those of a kind are screened by membership, and the others by risk."""
+        """Up to `rows` cases. Those of a kind are screened by its membership, and the others by risk."""
         member = self.choose_kinds(rows, knobs, random, everyone=self.risk is None)
-        cells, grades = np.empty((rows, len(self.marginals)), order="F"), np.zeros(rows, int)
+        cells, grades = np.empty((rows, len(self.marginals)), order="F"), np.full(rows, USELESS)
         if (plain := member == NONE).any():
-            cells[plain], grades[plain] = self.best_of(member[plain], self.settings.candidates, random)
-        for tries in TRIES:
-            if len(lacking := np.flatnonzero(~plain & (grades < 2))):
-                found, better = self.best_of(member[lacking], tries, random)
-                cells[lacking[better > 0]], grades[lacking[better > 0]] = found[better > 0], better[better > 0]
-        return Cases(cells[grades > 0], member[grades > 0])
+            # Parents are already drawn by risk. Screening their children too would make cases that are too typical.
+            tries = self.settings.candidates if self.real is None else 1
+            cells[plain], grades[plain] = self.best_of(member[plain], tries, random)
+        for tries in (1, 2, 2 * self.settings.candidates):
+            if len(lacking := np.flatnonzero(~plain & (grades < RIGHT))):
+                found, marks = self.best_of(member[lacking], tries, random)
+                better = marks > grades[lacking]
+                cells[lacking[better]], grades[lacking[better]] = found[better], marks[better]
+        # Rows that went astray stand in only for a kind that can hardly be reached.
+        hard = [kind for kind in np.unique(member) if np.mean(grades[member == kind] == RIGHT) < FEWEST_HITS]
+        kept = grades >= np.where(np.isin(member, hard), ASTRAY, RIGHT)
+        return Cases(cells[kept], member[kept])
 
     def adjust(self, cases: Cases, knobs: Knobs, random: np.random.Generator) -> Cases:
         """Apply the intensity and the atoms, which must come after the screen or it would undo them."""
-        if self.settings.recipe == "paper":
-            return Cases(self.turn(cases.cells, knobs.atoms, random), cases.module)
-        if knobs.intensity in (None, 1) and not knobs.atoms:
+        intensity = 1 if self.settings.recipe == "paper" else knobs.strength  # there it is already the alpha
+        if intensity == 1 and not knobs.atoms:
             return cases
         moved = Cases(cases.cells.copy(), cases.module)
-        self.move_each(moved, 1, knobs.strength, random)
+        self.move_each(moved, 1, intensity, random)
         cells = self.turn(moved.cells, knobs.atoms, random)
         return Cases(self.keeper.mend_or_undo(cells, cases.cells, random), cases.module)
 
@@ -194,4 +202,4 @@ class Steering:
         """The given rows, moved by the knobs, and by the relations of the cells that those move."""
         self.check(knobs)
         moved = cells if knobs.module is None else self.move(cells, knobs.module, 0, knobs.strength, random)
-        return self.keeper.mend_or_undo(self.turn(moved, knobs.atoms, random), cells, random)
+        return self.full_keeper.mend_or_undo(self.turn(moved, knobs.atoms, random), cells, random)
