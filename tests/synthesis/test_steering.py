@@ -9,13 +9,23 @@ from support import claims
 
 from experiments.planted import steering_accuracy
 from hhsae_lightning.data.columns import FLAG
+from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.sample import sample_frames, steering
+from hhsae_lightning.synthesis.blueprint import population
 from hhsae_lightning.synthesis.fidelity import measure_fidelity
+from hhsae_lightning.synthesis.marginals import fit_marginals
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
+from hhsae_lightning.synthesis.spreads import Spread
 
 REAL = claims()
+
+
+def large_amounts(model):
+    return int(model.explain(REAL[(REAL["fraud"] == 1) & (REAL["amount"] > 1000)])["module"].mode()[0])
 
 
 @pytest.mark.parametrize("real", [False, True])
@@ -69,7 +79,7 @@ def test_the_density_keeps_gaps_shares_and_correlations(model, planted):
 
 
 def test_more_intensity_moves_the_top_feature_further(model):
-    module = int(model.modules_["name"].str.startswith("amount high").argmax())
+    module = large_amounts(model)
     medians = [
         model.sample(1500, module, intensity, random_state=0)["amount"].median() for intensity in (0.25, 0.5, 1, 1.5)
     ]
@@ -107,7 +117,7 @@ def test_the_literal_recipe_is_equations_3_to_5(planted):
 
 def test_a_what_if_changes_only_what_the_knobs_move(model):
     rows = REAL[:50].assign(note="kept")
-    module = int(model.modules_["name"].str.startswith("amount high").argmax())
+    module = large_amounts(model)
     changed = model.what_if(rows, module=module, random_state=0)
     assert (changed["amount"] > rows["amount"]).mean() > 0.9
     assert changed[["claim", "note"]].equals(rows[["claim", "note"]])
@@ -122,7 +132,7 @@ def test_unknown_knobs_list_the_valid_ones(model):
         model.sample(5, atoms={-1: 1.0})
 
 
-def test_memory_does_not_grow_with_rows(planted):
+def test_memory_does_not_grow_with_rows(model, monkeypatch):
     def peak(rows):
         tracemalloc.start()
         assert sum(len(cases.cells) for cases in source.sample(rows, Knobs(), 0)) == rows
@@ -130,5 +140,48 @@ def test_memory_does_not_grow_with_rows(planted):
         tracemalloc.stop()
         return used
 
-    source = steering(replace(planted[0], risk=None), SynthesisSettings())
-    assert peak(150_000) < 1.2 * peak(25_000)
+    monkeypatch.setattr("hhsae_lightning.synthesis.steering.BATCH_FLOATS", 80_000)
+    source = steering(model.model_, SynthesisSettings())
+    assert peak(8000) < 1.2 * peak(2000)
+
+
+@pytest.mark.parametrize("carriers", [None, REAL], ids=["density", "carriers"])
+def test_rows_sampled_for_a_kind_are_of_it_and_within_its_spread(model, carriers):
+    made = model.sample(1000, large_amounts(model), carriers=carriers, random_state=0)
+    real = REAL[(REAL["fraud"] == 1) & (model.explain(REAL)["module"] == large_amounts(model)).fillna(False)]
+    assert (model.explain(made)["module"] == made["module"]).fillna(False).all()
+    assert (made["hour"] <= 3).mean() > 0.9  # a push by the mean would leave the hours as wide as they were
+    assert np.log(made["amount"]).std() == pytest.approx(np.log(real["amount"]).std(), rel=0.3)
+
+
+def test_a_spread_gives_rows_a_correlation_that_only_the_kind_has():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(6000, 3)), columns=list("abc"))
+    preprocessor, cells = Preprocessor.fit(frame), frame.to_numpy()
+    band = cells[(np.abs(cells[:, 0] - cells[:, 1]) < 0.2) & (cells[:, 0] > 0.5)]
+    marginals = fit_marginals(preprocessor.columns, cells)
+    spread = Spread.fit(0, band, cells, preprocessor.columns, marginals, 0.01, random)
+    moved = spread.move(cells, 0, 1, preprocessor.columns, marginals, random)
+    assert np.mean(np.abs(moved[:, 0] - moved[:, 1]) < 0.4) > 0.9
+    assert np.array_equal(moved[:, 2], cells[:, 2])
+
+
+def test_a_reviewed_blueprint_samples_a_kind_that_a_rule_added(model, claims_file):
+    stored = model.model_
+    part = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup().train
+    part, rule = replace(part, preprocessor=stored.fitted.preprocessor), "noise0 > 1.5 AND zip = '90210'"
+    first = stored.kinds.listed[0]
+    kinds = replace(stored.kinds, listed=[first, Kind(7, [], rule=rule, added_rules=[rule], share=0.1)])
+    blueprint = stored.blueprint.reviewed(stored.fitted, part, kinds, [7], 0)
+    assert [spread.kind for spread in blueprint.spreads] == [first.number, 7]
+    edited = replace(stored, kinds=kinds, blueprint=blueprint)
+    made = pd.concat(sample_frames(edited, steering(edited, SynthesisSettings()), 300, Knobs(7), 0))
+    assert ((made["noise0"] > 1.5) & (made["zip"] == "90210") & (made["module"] == 7)).all()
+
+
+def test_a_row_that_stands_for_many_counts_as_many(claims_file):
+    part = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup().train
+    night = part.table.features["hour"].to_numpy() < 6
+    weighted = replace(part, table=replace(part.table, weights=np.where(night, 4.0, 1.0)))
+    share = night[part.rows] @ weighted.weights / weighted.weights.sum()
+    assert np.mean(population(weighted, 5000, 0)[:, 1] < 6) == pytest.approx(share, abs=0.04)

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support import cli
 
@@ -43,6 +44,7 @@ def orders(seed=0):
         "shop": [f"s{s}" for s in np.where(random.random(N) < 0.7, random.integers(0, 30, N), 30 + np.arange(N))],
         "note": [f"call {n}" for n in range(N)],
     }
+    columns["region"] = [f"r{int(shop[1:]) % 4}" for shop in columns["shop"]]
     return pd.DataFrame(columns), y
 
 
@@ -75,6 +77,8 @@ def made(request, resampled, fitted):
 def test_relations_hold(made):
     assert (made["shipped"] - made["ordered"]).dt.days.between(0, 5).all()
     assert ((made["total"] - made["price"] * made["quantity"]).abs() < 1e-6).all()
+    real = made[made["shop"].isin(X["shop"])]
+    assert (real["shop"].str[1:].astype(int) % 4 == real["region"].str[1:].astype(int)).all()
 
 
 def test_point_masses_stay_apart_from_the_spread(made):
@@ -151,3 +155,12 @@ def test_relations_can_be_added_and_switched_off_on_a_saved_model(fitted, tmp_pa
     assert (made["shipped"] < made["ordered"]).any()
     with pytest.raises(ValueError, match="No row could be made that keeps 'price > 1000'"):
         loaded.set_params(synthesis={"conditions": ["price > 1000"]}).sample(5)
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars"])
+def test_the_sampler_returns_a_frame_of_the_library_that_it_was_given(library):
+    table = pa.table(X[["signal", "quantity", "shop"]])
+    given = table if library == "pyarrow" else pytest.importorskip("polars").from_arrow(table)
+    rows = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.2).fit_resample(given, Y)[0]
+    assert rows.schema == given.schema
+    assert len(rows) > N

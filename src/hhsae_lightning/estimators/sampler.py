@@ -3,14 +3,17 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from imblearn.over_sampling.base import BaseOverSampler
 from imblearn.utils import check_target_type
 from sklearn.base import clone
 from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
+from hhsae_lightning.data.frames import as_pandas
 from hhsae_lightning.data.preprocessor import PLAIN
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
@@ -62,6 +65,16 @@ class HHSAESampler(BaseOverSampler):
         tags.input_tags.sparse = False
         return tags
 
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The rows of `X` and then the added ones, with their labels. A frame of any library comes back as one."""
+        if isinstance(X, pd.DataFrame) or (frame := as_pandas(X)) is None:
+            return super().fit_resample(X, y)
+        rows, labels = super().fit_resample(frame, np.asarray(y))
+        table = pa.Table.from_pandas(rows, preserve_index=False)
+        if isinstance(X, pa.Table):
+            return table.cast(X.schema), labels
+        return nw.from_arrow(table, backend=nw.from_native(X).implementation).to_native(), labels
+
     def _check_X_y(self, X: Any, y: Any, accept_sparse: Any = None) -> tuple[pd.DataFrame, np.ndarray, bool]:
         y, one_hot = check_target_type(y, indicate_one_vs_all=True)
         self._columns = X.columns if isinstance(X, pd.DataFrame) else None
@@ -90,15 +103,23 @@ class HHSAESampler(BaseOverSampler):
         source = replace(source, real=replace(source.real, y=cases.astype(int)))
         made = np.concatenate([batch.cells for batch in source.sample(rows, Knobs(self.module, self.intensity), seed)])
         random = np.random.default_rng(seed)
-        for column, cells, (_, real) in zip(source.fitted.preprocessor.columns, made.T, X.items(), strict=True):
-            if not isinstance(column, CategoryColumn):
-                yield values.like(column, cells, real)
-                continue
-            # An invented id or note would give the row away, so it borrows a real one that the model does not know.
-            cells = values.with_unused(column, cells, random)
-            new, unknown = cells == len(column.levels), column.read(real, PLAIN) == len(column.levels)
-            lenders = np.flatnonzero(unknown & cases if (unknown & cases).sum() >= FEWEST_LENDERS else unknown)
-            both = values.joined(real, values.like(column, cells[~new], real))
-            places = len(real) + np.cumsum(~new) - 1
-            places[new] = random.choice(lenders if len(lenders) else len(real), new.sum())
-            yield both.take(places)
+        for place, (column, (_, real)) in enumerate(zip(source.fitted.preprocessor.columns, X.items(), strict=True)):
+            cells, lenders = values.with_unused(column, made[:, place], random), np.full(rows, -1)
+            if isinstance(column, CategoryColumn) and (new := cells == len(column.levels)).any():
+                # An invented id or note would give the row away, so it borrows a real one that the model does not know.
+                unknown = column.read(real, PLAIN) == len(column.levels)
+                unknown = unknown & cases if (unknown & cases).sum() >= FEWEST_LENDERS else unknown
+                wanted, offered = (source.keeper.fixed_by(place, some) for some in (made[new], source.real.cells))
+                lenders[new] = choose_lenders(wanted, offered, unknown, random)
+            both = values.joined(real, values.like(column, cells[lenders < 0], real))
+            yield both.take(np.where(lenders < 0, len(real) + np.cumsum(lenders < 0) - 1, lenders))
+
+
+def choose_lenders(
+    wanted: np.ndarray, offered: np.ndarray, able: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """For each of `wanted` (rows,), the place of an equal one among the `able` of `offered`; or -1."""
+    lenders = np.full(len(wanted), -1)
+    for value in np.intersect1d(wanted, offered[able]):
+        lenders[wanted == value] = random.choice(np.flatnonzero(able & (offered == value)), (wanted == value).sum())
+    return lenders

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from hhsae_lightning.data.columns import Column
 from hhsae_lightning.synthesis.marginals import Marginals, fresh_cells
 from hhsae_lightning.synthesis.relations.base import Relation, differs
+from hhsae_lightning.synthesis.relations.lookups import Lookup
 
 ROUNDS = 12
 
@@ -29,6 +31,12 @@ class Keeper:
         for relation in self.relations:
             broken |= relation.broken(cells[:, relation.places], relation.pick(self.columns))
         return broken
+
+    def fixed_by(self, key: int, cells: np.ndarray) -> np.ndarray:
+        """A hash (rows,) of all that the column `key` fixes. Rows that share it can swap their keys."""
+        lookups = [r for r in self.relations if isinstance(r, Lookup) and r.places[0] == key]
+        fixed = [lookup.fixed(cells[:, lookup.places], lookup.pick(self.columns)) for lookup in lookups]
+        return pd.util.hash_pandas_object(pd.DataFrame(np.stack([np.zeros(len(cells)), *fixed], 1)), False).to_numpy()
 
     def mend_once(
         self, cells: np.ndarray, rows: np.ndarray, given: np.ndarray | None, back: float, random: np.random.Generator
