@@ -64,7 +64,7 @@ def fitted(resampled):
 
 @pytest.fixture(scope="module", params=["sample", "carriers", "knobs", "what_if", "sampler"])
 def made(request, resampled, fitted):
-    module, atoms = int(fitted.modules_["module"][0]), {0: 1.0, 1: -1.0}
+    module, atoms = int(fitted.modules_["module"][0]), {0: 0.3, 1: -0.3}
     return {
         "sample": lambda: fitted.sample(N),
         "carriers": lambda: fitted.sample(N, carriers=X),

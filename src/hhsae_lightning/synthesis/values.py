@@ -75,19 +75,22 @@ def as_text(column: NumberColumn, made: pd.Series) -> pd.Series:
     return text.str.replace(".", ",") if column.decimal == "comma" else text
 
 
-def reads_back(column: NumberColumn, text: pd.Series, cells: np.ndarray, real: pd.Series) -> bool:
-    """Whether `text` still means `cells` when it stands in one column with `real`."""
+def among_text(column: NumberColumn, cells: np.ndarray, real: pd.Series) -> pd.Series | None:
+    """`cells` as text, if that still means them when it stands in one column with `real`."""
+    text = as_text(column, write(column, cells)).astype(object)
     with suppress(UserError), warnings.catch_warnings(action="ignore"):
         both = column.read(pd.concat([text, real.astype(object)], ignore_index=True).rename(column.name))
-        return np.allclose(both[: len(cells)], cells, rtol=1e-12, atol=0, equal_nan=True)
-    return False
+        if np.allclose(both[: len(cells)], cells, rtol=1e-12, atol=0, equal_nan=True):
+            gaps = real[np.isnan(both[len(cells) :])]  # such as "?"
+            return cast(text.where(text.notna(), gaps.iloc[0]) if len(gaps) else text, real.dtype)
+    return None
 
 
 def numbers_like(column: NumberColumn, cells: np.ndarray, real: pd.Series) -> pd.Series:
     made, example = write(column, cells), next(iter(real.dropna()[:1]), "")
     if isinstance(example, str) and real.dtype.kind in "OU":
-        text = as_text(column, made).astype(object)
-        return cast(text, real.dtype) if reads_back(column, text, cells, real) else made
+        text = among_text(column, cells, real)
+        return made if text is None else text
     if types.is_object_dtype(real.dtype):
         return as_objects(made, example)
     if isinstance(made.dtype, pd.DatetimeTZDtype) and real.dtype.kind == "M":

@@ -19,6 +19,10 @@ class Keeper:
     columns: tuple[Column, ...]
     marginals: Marginals
 
+    @property
+    def lookups(self) -> list[Lookup]:
+        return [relation for relation in self.relations if isinstance(relation, Lookup)]
+
     def breakers(self, relation: Relation, cells: np.ndarray, rows: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         """Those of `rows` that break the relation. With `given`, only where one of its cells has moved."""
         own = np.stack([cells[rows, place] for place in relation.places]).T
@@ -34,7 +38,7 @@ class Keeper:
 
     def fixed_by(self, key: int, cells: np.ndarray) -> np.ndarray:
         """A hash (rows,) of all that the column `key` fixes. Rows that share it can swap their keys."""
-        lookups = [r for r in self.relations if isinstance(r, Lookup) and r.places[0] == key]
+        lookups = [lookup for lookup in self.lookups if lookup.places[0] == key]
         fixed = [lookup.fixed(cells[:, lookup.places], lookup.pick(self.columns)) for lookup in lookups]
         return pd.util.hash_pandas_object(pd.DataFrame(np.stack([np.zeros(len(cells)), *fixed], 1)), False).to_numpy()
 
@@ -70,6 +74,11 @@ class Keeper:
     def mend_or_undo(self, cells: np.ndarray, given: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """`cells` are the rows `given`, moved. Where no mend is found, a relation's cells go back to what they were."""
         cells = np.array(cells, order="F")
+        for lookup in self.lookups:  # a key that has not moved holds its value, even one that the table lacks
+            now, then = (lookup.fixed(some[:, lookup.places], lookup.pick(self.columns)) for some in (cells, given))
+            key, fixed = lookup.places
+            held = (now != then) & ~differs(cells[:, key], given[:, key])
+            cells[held, fixed] = given[held, fixed]
         rows = np.flatnonzero(~self.mend(cells, random, given))
         while len(rows):
             undone = np.zeros(len(cells), bool)
