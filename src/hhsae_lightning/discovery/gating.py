@@ -22,7 +22,7 @@ TOP_SHARES = (0.01, 0.05, 0.2, 0.5)
 # Folds train on each other's labels, which can double a pooled test's variance. This level allows for that,
 # and for the several shares.
 SIGNAL_LEVEL = 1e-4
-RECALL_WEIGHT = 4  # the square of the beta in F-beta
+RECALL_WEIGHT = 5  # the square of the beta in F-beta: a case that no kind explains costs more than a false alarm
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ def has_signal(scores: np.ndarray, pool: Pool) -> bool:
 
 
 def choose_cut(logits: np.ndarray, pool: Pool, min_lift: float) -> float:
-    """The logit above which a row raises F2, and is `min_lift` times as likely as others to be a case.
+    """The logit above which a row raises the F-score, and is `min_lift` times as likely as others to be a case.
 
-    For a calibrated score the best cut is the best F2 over 5, which is steadier than the place of that best.
+    For a calibrated score the best cut follows from the best F-score alone, which is steadier than its place.
     """
     order = np.argsort(-logits)
     hits, rows = np.cumsum((pool.weights * pool.cases)[order]), np.cumsum(pool.weights[order])

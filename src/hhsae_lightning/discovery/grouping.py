@@ -14,26 +14,30 @@ NEIGHBOURS = 15
 # With many cases, each has this share of them as neighbours. Uncertain cases are more alike by chance, so get more.
 SURE_SHARE, UNSURE_SHARE = 1 / 40, 1 / 14
 UNSURE_RISK = 0.35
-RESOLUTION = 0.65
+RESOLUTION = 0.7
+KIN = 0.94
 FEWEST_CASES = 4
-SPREADING_ROUNDS = 12
+SPREADING_ROUNDS = 8
 STRAY_AMONG = 4  # a lone example is a stray in a group that, if named, would be expected to hold this many
 
 
 @dataclass(frozen=True)
 class Views:
-    """Three descriptions (cases, n_features) of the same cases, each zero for an ordinary row."""
+    """Descriptions (cases, n_features) of the same cases, each zero for an ordinary row. Three make the graph."""
 
     residual: np.ndarray  # what the context leaves, whitened
     reasons: np.ndarray  # the features that raise the case's own risk, and in which direction
     weighted: np.ndarray  # the features, each scaled by how much it matters to all cases
+    whitened: np.ndarray  # the features, context and all: a kind that lies along the context has no residual
     risk: np.ndarray  # (cases,), out of fold
 
     @classmethod
-    def of(cls, residual: np.ndarray, centred: np.ndarray, effects: np.ndarray, risk: np.ndarray) -> "Views":
+    def of(
+        cls, residual: np.ndarray, centred: np.ndarray, whitened: np.ndarray, effects: np.ndarray, risk: np.ndarray
+    ) -> "Views":
         """`centred` holds the features less their ordinary values, and `effects` each one's effect on the logit."""
         importance = np.abs(effects).sum(0) / max(len(effects), 1)
-        return cls(residual, np.sqrt(effects.clip(0)) * np.sign(centred), centred * np.sqrt(importance), risk)
+        return cls(residual, np.sqrt(effects.clip(0)) * np.sign(centred), centred * np.sqrt(importance), whitened, risk)
 
     @cached_property
     def distances(self) -> list[np.ndarray]:
@@ -52,8 +56,8 @@ class Views:
         return sum(shared_neighbours(distances[np.ix_(cases, cases)], count) for distances in self.distances)
 
     def agreement(self, cases: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """The cosines (groups, groups) of the groups' means, averaged over the views. `members` is (n, groups)."""
-        means = [unit(members.T @ view[cases]) for view in (self.residual, self.reasons, self.weighted)]
+        """The cosines (groups, groups) of the groups' means, averaged over three views. `members` is (n, groups)."""
+        means = [unit(members.T @ view[cases]) for view in (self.whitened, self.reasons, self.weighted)]
         return np.mean([mean @ mean.T for mean in means], axis=0)
 
 
@@ -77,7 +81,7 @@ def join_groups(
 ) -> np.ndarray:
     """Leiden cuts even one round cloud in pieces. Such pieces point the same way, and many links cross between them.
 
-    Two groups are joined while their cosine and the shares of their links that lead to each other sum to over 1.
+    Two groups are joined while their cosine and the shares of their links that lead to each other sum to over KIN.
     Then a group of uncertain cases joins its nearest kin, unless their `standing` (n,) sums to 1 or more.
     """
     while groups.max() > 0:
@@ -88,9 +92,9 @@ def join_groups(
         np.fill_diagonal(kinship, -np.inf)
         is_sure = views.risk[cases] @ members > members.sum(0) / 2
         stands = np.where(is_sure, np.inf, standing @ members)
-        if kinship.max() <= 1 and stands.min() >= 1:
+        if kinship.max() <= KIN and stands.min() >= 1:
             break
-        first = kinship.max(1).argmax() if kinship.max() > 1 else stands.argmin()
+        first = kinship.max(1).argmax() if kinship.max() > KIN else stands.argmin()
         groups = renumbered(np.where(groups == first, kinship[first].argmax(), groups))
     return groups
 

@@ -52,21 +52,29 @@ class Pool:
         return (stratified_places(self.cases, self.groups, np.random.default_rng(seed)) * FOLDS).astype(int)
 
 
+def whitener(rows: np.ndarray, floor: float) -> np.ndarray:
+    """A matrix (n_features, n_features) after which `rows` vary alike in every direction.
+
+    A `floor`, as a share of the mean variance, keeps a direction in which they never vary from outweighing the rest.
+    """
+    variances, axes = np.linalg.eigh(ledoit_wolf(rows.astype(float))[0])
+    return axes / np.sqrt(variances.clip(0) + floor * variances.mean() + 1e-6)
+
+
 @dataclass(frozen=True)
 class Whitening:
     """Features -> the network's residual, in units in which ordinary rows vary alike in every direction."""
 
     centre: np.ndarray  # (n_features,)
     matrix: np.ndarray  # (n_features, n_features)
+    with_context: np.ndarray  # the same for the features themselves, and gentler
 
     @classmethod
     def fit(cls, fitted: Fitted, pool: Pool) -> "Whitening":
         ordinary = np.flatnonzero(~pool.cases)
-        rows = fitted.residual(pool.x[ordinary[:: len(ordinary) // WHITENING_ROWS + 1]]).astype(float)
-        variances, axes = np.linalg.eigh(ledoit_wolf(rows)[0])
-        # A direction in which ordinary rows never vary would otherwise outweigh all the rest.
-        scaled = axes / np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-6)
-        return cls(pool.mean(~pool.cases).astype(np.float32), fitted.through_residual(scaled.T).T.astype(np.float32))
+        rows = pool.x[ordinary[:: len(ordinary) // WHITENING_ROWS + 1]]
+        of_residual = fitted.through_residual(whitener(fitted.residual(rows), 1e-3).T).T
+        return cls(pool.mean(~pool.cases).astype(np.float32), of_residual.astype(np.float32), whitener(rows, 0.1))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return (x - self.centre) @ self.matrix

@@ -67,7 +67,10 @@ class Seeker:
         rows = np.sort(rows[np.argsort(turns, kind="stable")[:GRAPH_CASES]])
         x, preprocessor = pool.x[rows], fitted.preprocessor
         effects = column_effects(gating.gate.score, preprocessor, x)[:, preprocessor.owners]
-        views = Views.of(whitening(x), x - whitening.centre, effects, special.expit(gating.honest[rows]))
+        centred = x - whitening.centre
+        views = Views.of(
+            whitening(x), centred, centred @ whitening.with_context, effects, special.expit(gating.honest[rows])
+        )
         return cls(pool, whitening, gating, rows, views, hints, min_share, seed)
 
     def standing(self, cases: np.ndarray) -> np.ndarray:
