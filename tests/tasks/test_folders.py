@@ -153,7 +153,7 @@ def test_without_rows_no_cell_or_extreme_reaches_the_folders_pages_and_tables(tm
         arguments = [*table_arguments(tmp_path / "t.csv"), *QUICK, f"report.rows={rows}"]
         assert cli(*arguments, "stages=[discovery,report]", f"hydra.run.dir={tmp_path / 'run'}").status == 0
         shared = {path: text for path, text in files(tmp_path / "run").items() if path.parts[0] != "model"}
-        return {word for word in (b"Jane Roe", b" 98765", b"987,65") if any(word in text for text in shared.values())}
+        return {word for word in (b"Jane Roe", b" 98765", b" 987,65") if any(word in text for text in shared.values())}
 
     assert len(leaks(True)) >= 2
     assert leaks(False) == set()

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import pkgutil
 import re
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib import import_module
 from typing import Any
 
@@ -141,8 +141,8 @@ def split_data(tree: DictConfig) -> dict[str, Any]:
     given: Any = OmegaConf.to_container(tree.data)
     if "_target_" not in given:
         return {}
-    schema = OmegaConf.get_type(tree.data)
-    defaults = asdict(schema(kind=given["kind"])) if is_dataclass(schema) else {}  # type: ignore[operator]
+    schema: Any = OmegaConf.get_type(tree.data)
+    defaults = asdict(schema(kind=given["kind"])) if schema is not dict else {}
     own = {key: value for key, value in given.items() if key not in defaults or value != defaults[key]}
     known = {setting.name for setting in fields(TableSettings)}
     tree.data = OmegaConf.merge(unfrozen(TableSettings), {key: own[key] for key in known & set(own)})
