@@ -14,7 +14,7 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.data.splits import Split
-from hhsae_lightning.data.table import Table, infer_frame
+from hhsae_lightning.data.table import Table
 
 MULTICLASS = ["letter", "optdigits", "penbased", "satimage", "segment", "texture"]
 MADE = [*MULTICLASS, "intrusions", "corners"]
@@ -83,6 +83,6 @@ def split_by_kind(frame: pd.DataFrame, seed: int) -> Dataset:
     """60% of each kind to fit on, a fifth of those as validation rows; the other 40% to test on."""
     order = frame.sample(frac=1, random_state=seed).groupby("kind", dropna=False)["label"].rank("first", pct=True)
     part = np.digitize(order.sort_index(), [0.48, 0.6], right=True)
-    features, _ = infer_frame((frame[name] for name in frame.columns.drop(["label", "kind"])), ReadSettings())
-    table = Table("kinds", features, frame["label"].to_numpy(), Label("label", 1), frame[["kind"]])
+    columns, y = frame.drop(columns=["label", "kind"]), frame["label"].to_numpy()
+    table = Table.from_cells("kinds", columns, y, Label("label", 1), frame[["kind"]], ReadSettings())
     return Dataset.prepare(table, Split(*(np.flatnonzero(part == number) for number in range(3))))

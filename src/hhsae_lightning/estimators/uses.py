@@ -1,0 +1,181 @@
+"""What a fitted estimator can do: explain rows, review and check its kinds, export itself, and sample."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from hhsae_lightning.discovery.edits import Edits
+from hhsae_lightning.discovery.evidence import chain
+from hhsae_lightning.discovery.kinds import Kinds, summarize
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.estimators.inputs import as_frame, as_settings
+from hhsae_lightning.export.files import export_model
+from hhsae_lightning.fitted import Codes
+from hhsae_lightning.pipeline.budget import mark_budget
+from hhsae_lightning.pipeline.check import Check, check_frame
+from hhsae_lightning.pipeline.labelled import frame_part
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.review import review
+from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
+from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.risk.drift import Census, measure_drift
+from hhsae_lightning.risk.reasons import contributions
+from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
+from hhsae_lightning.synthesis.steering import Steering
+
+BATCH_ROWS = 20_000
+
+
+class Uses(BaseEstimator):
+    model_: Model
+    synthesis: dict[str, Any] | None
+    random_state: Any
+
+    def _seed(self, given: Any = None) -> int:
+        state = self.random_state if given is None else given
+        return int(state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1))
+
+    def _model(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _risk(self) -> RiskScore:
+        if (score := self._model().risk) is None:
+            raise UserError(
+                "This model has no risk score. Fit HHSAEClassifier or HHSAE(risk={}), or run the risk stage."
+            )
+        return score
+
+    def _cells(self, X: Any) -> np.ndarray:
+        return self._model().fitted.preprocessor.read(as_frame(self, X, reset=False))
+
+    def _features(self, X: Any) -> np.ndarray:
+        return self._model().fitted.preprocessor.expand(self._cells(X))
+
+    def _by_batch(self, X: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
+        """Join tables whose `row` column counts from the start of each batch."""
+        cells = self._cells(X)
+        starts = range(0, max(len(cells), 1), BATCH_ROWS)
+        parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
+        return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
+
+    @property
+    def modules_(self) -> pd.DataFrame:
+        """The kinds of the rare event, largest first, with the columns of a run's `modules` table."""
+        return summarize(self._model().fitted, self.model_.kinds or Kinds())
+
+    @property
+    def relations_(self) -> pd.DataFrame:
+        """What holds in every training row, and so is kept in every sampled one."""
+        if (blueprint := self._model().blueprint) is None:
+            raise UserError("This model was saved without the discovery stage, which finds the relations.")
+        return blueprint.table(self.model_.fitted.preprocessor)
+
+    def encode(self, X: Any) -> Codes:
+        """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
+        return self._model().fitted.encode(self._features(X))
+
+    def explain(self, X: Any, budget: int | str | None = None) -> pd.DataFrame:
+        """A line per row, as `task=score` writes it: module and evidence, risk and reasons.
+
+        `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
+        """
+        lines = self._by_batch(X, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
+        lines = lines.drop(columns="row")
+        if budget is not None:
+            self._risk()
+            lines, _ = mark_budget(lines, budget)
+        return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
+
+    def evidence(self, X: Any) -> pd.DataFrame:
+        """The chain of evidence: a line per row (by position), motif, atom and column."""
+        fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
+
+        def lines(cells: np.ndarray) -> pd.DataFrame:
+            codes = fitted.encode(x := fitted.preprocessor.expand(cells))
+            return chain(fitted, cells, x, codes, kinds.assign(fitted, cells, x), kinds)
+
+        return self._by_batch(X, lines)
+
+    def contributions(self, X: Any) -> pd.DataFrame:
+        """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""
+        score = self._risk()
+        return self._by_batch(X, lambda cells: contributions(score, self.model_.fitted.preprocessor, cells))
+
+    def drift(self, X: Any) -> pd.DataFrame:
+        """How far each column and atom of `X` is from the training rows, largest shift first."""
+        fitted, cells = self._model().fitted, self._cells(X)
+        census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
+        return measure_drift(fitted, self.model_.census, census)
+
+    def review(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        rename: Mapping[int, str] | None = None,
+        merge: Sequence[Sequence[int]] | None = None,
+        drop: Sequence[int] | None = None,
+        add: Mapping[str, str] | None = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`."""
+        model, edits = self._model(), Edits.read({"rename": rename, "merge": merge, "drop": drop, "add": add})
+        part = frame_part(model, as_frame(self, X, reset=False), y, groups=groups, sample_weight=sample_weight)
+        reviewed = copy.copy(self)
+        reviewed.model_ = review(model, edits, part)
+        return reviewed
+
+    def check(
+        self, X: Any, y: Any, by: Any = None, *, time: str | None = None, groups: Any = None, sample_weight: Any = None
+    ) -> Check:
+        """The tables of `task=check` on newly labelled rows. `.failed` lists what no longer holds.
+
+        `by` names columns of `X` to repeat the figures for, and `time` a column to follow the kinds over.
+        """
+        frame = as_frame(self, X, reset=False)
+        return check_frame(self._model(), frame, y, by, time=time, groups=groups, sample_weight=sample_weight)
+
+    def export(self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
+        """Write the rules as `.sql`, or the model as `.onnx`. Returns notes on what the caller must do."""
+        return export_model(self._model(), path, dialect, table)
+
+    def _steering(self, carriers: Any = None) -> Steering:
+        settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)
+        return steering(self._model(), settings, None if carriers is None else self._cells(carriers))
+
+    def what_if(
+        self,
+        X: Any,
+        module: int | None = None,
+        intensity: float | None = None,
+        atoms: Mapping[int, float] | None = None,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """The rows of `X`, pushed towards a module, or with single atoms turned up or down."""
+        source, knobs = self._steering(), Knobs(module, intensity, dict(atoms or {}))
+        random = np.random.default_rng(self._seed(random_state))
+        return what_if(source, as_frame(self, X, reset=False), self._cells(X), knobs, random)
+
+    def sample(
+        self,
+        rows: int,
+        module: int | None = None,
+        intensity: float | None = None,
+        atoms: Mapping[int, float] | None = None,
+        carriers: Any = None,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """Synthetic rare cases, with the label and `module`. `carriers` are real rows to mix them from."""
+        knobs = Knobs(module, intensity, dict(atoms or {}))
+        frames = sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
+        return pd.concat(frames, ignore_index=True)
