@@ -6,13 +6,14 @@ from typing import Any
 import pandas as pd
 
 from hhsae_lightning.pipeline.check_verdicts import FAILS, HOLDS, OPEN, WARNING, too_few
-from hhsae_lightning.report.tables import SCREEN_KINDS, numbers
+from hhsae_lightning.report.tables import numbers
 from hhsae_lightning.report.words import count, number, percent, shortened
 from hhsae_lightning.storage.runs import Run
 
 TAGS = {FAILS: "loss", WARNING: "weak", HOLDS: "strong", OPEN: "note"}  # the worst first
 SHOWN_DRIFT = 10  # columns; half as many atoms
 SHOWN_CASES = 10
+SCREEN_KINDS = 8
 
 Figures = Mapping[str, Any]
 
