@@ -17,7 +17,7 @@ def compiled_kernels(tmp_path_factory):
     """With a cold cache, a short training takes the plain step, which rounds differently."""
     from filelock import FileLock
 
-    from hhsae_lightning.model.fast.fused import compile_kernels, is_compiled
+    from hhsae_lightning.model.fast.compiling import compile_kernels, is_compiled
 
     with FileLock(tmp_path_factory.getbasetemp().parent / "kernels.lock"):
         if not is_compiled():

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from hhsae_lightning.errors import UserError
 
@@ -49,14 +50,24 @@ def usage() -> str:
     return USAGE.replace("{groups}", "\n".join(lines))
 
 
+def head_start(arguments: list[str]) -> AbstractContextManager[None]:
+    """A first training compiles its kernels in a second process, while this one imports the libraries."""
+    if any(word.startswith(("task=", "--cfg", "--hydra-help", "--info")) and word != "task=run" for word in arguments):
+        return nullcontext()
+    from hhsae_lightning.model.fast.compiling import compiling_ahead
+
+    return compiling_ahead()
+
+
 def main() -> int:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(usage())
         return 0
     try:
-        from hhsae_lightning.tasks.cli import launch
+        with head_start(sys.argv[1:]):
+            from hhsae_lightning.tasks.cli import launch
 
-        return launch()
+            return launch()
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

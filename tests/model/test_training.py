@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from experiments.planted import atoms_recovered
 from hhsae_lightning.data.batches import Rows, ShuffledBatches
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import devices
-from hhsae_lightning.model.fast import fused, kernels, vectors
+from hhsae_lightning.model.fast import compiling, kernels, vectors
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.training import train
@@ -140,8 +141,8 @@ def test_only_a_long_training_waits_for_the_kernels(monkeypatch):
         def on_train_start(self, trainer, module):
             trainer.should_stop = True
 
-    monkeypatch.setattr(fused, "is_compiled", lambda: False)
-    monkeypatch.setattr(fused, "compile_kernels", lambda: None)
+    monkeypatch.setattr(compiling, "is_compiled", lambda threads: False)
+    monkeypatch.setattr(compiling, "compile_kernels", lambda threads: None)
     short, default = (
         train(settings, replace(CPU, fused=None), ROWS, ROWS, 0, callbacks=[Stop()])
         for settings in (SETTINGS, ModelSettings())
@@ -151,10 +152,32 @@ def test_only_a_long_training_waits_for_the_kernels(monkeypatch):
 
 
 def test_kernels_that_were_compiled_are_found_on_disk():
-    fused.compile_kernels()
+    compiling.compile_kernels()
+    train(SETTINGS, CPU, ROWS, ROWS, 0)
     for kernel in (kernels.forward_backward, vectors.adam):
-        assert fused.is_at_hand(vectors.threaded(kernel.py_func))  # as a new process finds it
-    assert not fused.is_at_hand(vectors.threaded(vectors.rescale.py_func))
+        assert len(kernel.alone.signatures) == 1  # training asked for no other types
+        assert compiling.is_at_hand(vectors.entry(kernel.alone.py_func, False))  # as a new process finds it
+    assert not compiling.is_at_hand(vectors.entry(vectors.rescale.py_func, False))
+
+
+def test_the_process_that_compiles_ahead_needs_no_torch_and_ends_with_its_parent(tmp_path):
+    code = "import os, sys\nfrom hhsae_lightning.model.fast import compiling\n"
+    code += "with compiling.compiling_ahead():\n"
+    code += "    print(compiling.helpers[0].pid, 'torch' in sys.modules, flush=True)\n    os._exit(0)"
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    pid, has_torch = subprocess.check_output([sys.executable, "-c", code], env=cold, text=True).split()
+    while subprocess.run(["ps", "-o", "state=", "-p", pid], capture_output=True).stdout.strip() not in (b"", b"Z"):
+        time.sleep(0.1)
+    assert has_torch == "False"
+    assert not list(tmp_path.rglob("*.nbi"))  # it did not live to finish
+
+
+def test_compiling_ahead_stops_with_a_run_that_fails(monkeypatch):
+    monkeypatch.setattr(compiling, "is_compiled", lambda threads: False)
+    with pytest.raises(KeyboardInterrupt), compiling.compiling_ahead():
+        (helper,) = compiling.helpers
+        raise KeyboardInterrupt
+    assert helper.returncode and not compiling.helpers
 
 
 def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
@@ -164,7 +187,7 @@ def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    kernel = vectors.threaded(vectors.dot.py_func)
+    kernel = vectors.entry(vectors.dot.py_func, False)
     assert (kernel.stats.cache_path, kernel(np.float32([1, 2]), np.float32([3, 4]))) == (None, 11)
 
 

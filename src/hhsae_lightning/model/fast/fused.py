@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.fast import kernels, vectors
 from hhsae_lightning.model.loss import TERMS, Outcome
-from hhsae_lightning.model.network import Network, Shape
+from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.sparse import SparseCode
 from hhsae_lightning.model.tiers import Tier
 
@@ -23,20 +22,11 @@ if TYPE_CHECKING:
 TRIAL_ROWS = 32
 
 
-def is_at_hand(kernel: Any) -> bool:
-    """In memory, or on disk and current. numba has no public way to ask without compiling."""
-    return bool(kernel.signatures or (kernel.stats.cache_path and kernel._cache._cache_file._load_index()))
-
-
-@cache
-def is_compiled() -> bool:
-    """Remembered, so that another process cannot change the step between two trainings of this one."""
-    return is_at_hand(kernels.forward_backward) and is_at_hand(vectors.adam)
-
-
 def share_threads() -> int:
     """Give numba as many threads as torch has. Its first call resets OpenMP's count, so put that back."""
     threads = torch.get_num_threads()
+    if threads == 1:
+        return 1
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)
     return numba.get_num_threads()
@@ -134,15 +124,6 @@ class FusedStep:
         value = loss.total(outcome.terms, y, self.weights)
         self.diagnostics.add(outcome, y, value)
         return value
-
-
-def compile_kernels() -> None:
-    """Compile them, or load them from disk, by one step of a tiny network."""
-    network = Network(Shape(4, 1, 4, 2, 4, 2))
-    gradients = FusedGradients(network, torch.ones(2, len(TERMS)))
-    gradients(torch.ones(2, 4), torch.arange(2))
-    FusedAdam(torch.optim.Adam(network.parameters()), network, gradients.grads).step()
-    is_compiled.cache_clear()
 
 
 def agrees_with_plain_step(module: "HHSAEModule") -> bool:

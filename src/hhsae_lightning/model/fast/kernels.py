@@ -11,6 +11,7 @@ from numba import prange
 
 from hhsae_lightning.model.fast.vectors import (
     Array,
+    Threaded,
     add_rows,
     add_scaled,
     allocating,
@@ -20,10 +21,10 @@ from hhsae_lightning.model.fast.vectors import (
     inner_products,
     rescale,
     serial,
-    threaded,
+    total,
 )
-from hhsae_lightning.model.loss import EPS
 
+EPS = 1e-6  # as in loss.py, which imports torch
 Index = int | np.int64
 FIDELITY, STIFFNESS, DIRECTION, MAGNITUDE, ATOM_L1, MOTIF_L1, ATOM_GATE, MOTIF_GATE, GATE_L1 = range(9)
 
@@ -94,7 +95,7 @@ def atom_row(
         add_scaled(error, work.values[row, slot], tier.decoder[unit])
         add_scaled(gate_error, work.gates[row, slot], tier.decoder[unit])
     terms[FIDELITY], terms[ATOM_GATE] = dot(error, error), dot(gate_error, gate_error)
-    terms[ATOM_L1], terms[GATE_L1] = work.values[row].sum(), work.gates[row].sum()
+    terms[ATOM_L1], terms[GATE_L1] = total(work.values[row]), total(work.gates[row])
     rescale(error, f32(2) * weight[FIDELITY])
     for slot in range(count):
         decoder = tier.decoder[work.indices[row, slot]]
@@ -130,7 +131,7 @@ def motif_row(
     cosine = dot(values, overlap) / (norm * target_norm)
     terms[DIRECTION] = 1 - cosine
     terms[MAGNITUDE] = (norm - target_norm) ** 2
-    terms[MOTIF_L1] = values.sum()
+    terms[MOTIF_L1] = total(values)
     terms[MOTIF_GATE] = dot(gates, by_gates) - 2 * dot(gates, overlap) + target_energy
     pull[0] = -weight[DIRECTION] / (norm * target_norm)
     pull[1] = (weight[DIRECTION] * cosine / norm + 2 * weight[MAGNITUDE] * (norm - target_norm)) / norm
@@ -198,7 +199,8 @@ def by_unit(indices: Array, n_units: int) -> tuple[Array, Array]:
     starts, order = np.zeros(n_units + 2, np.int64), np.empty((indices.size, 2), np.int64)
     for unit in indices.flat:
         starts[unit + 2] += 1
-    starts = starts.cumsum()
+    for unit in range(n_units + 1):
+        starts[unit + 1] += starts[unit]
     for (row, slot), unit in np.ndenumerate(indices):
         order[starts[unit + 1], 0], order[starts[unit + 1], 1] = row, slot
         starts[unit + 1] += 1
@@ -212,7 +214,7 @@ def new_scratch(n_features: int, n_atoms: int, n_motifs: int, k_motifs: int) -> 
     return Scratch(spare, np.empty(n_features, f32), np.empty((2, n_motifs), f32), products, gram)
 
 
-@threaded
+@Threaded
 def forward_backward(
     atom_tier: Weights, atom_grad: Weights, atoms: Work, motif_tier: Weights, motif_grad: Weights, motifs: Work,
     drives: Array, background: Array, residual: Array, y: Array, coefficients: Array, terms: Array, error: Array,
@@ -223,9 +225,10 @@ def forward_backward(
     `drives` (batch, n_atoms) is spent, and `error` (batch, n_features) is working memory.
     """
     (batch, n_atoms), n_motifs = drives.shape, len(motif_tier.decoder)
-    weights = coefficients.copy()
-    rescale(weights.ravel(), f32(1 / batch))
-    pull = np.empty((batch, 2), f32)
+    weights, pull = np.empty((2, terms.shape[1]), f32), np.empty((batch, 2), f32)
+    for label in range(2):
+        for term in range(terms.shape[1]):
+            weights[label, term] = coefficients[label, term] * f32(1 / batch)
     for thread in prange(threads):
         t = np.int64(thread)  # prange counts unsigned, which would turn sums of indices into floats
         scratch = new_scratch(residual.shape[1], n_atoms, n_motifs, motifs.indices.shape[1])

@@ -81,15 +81,16 @@ class Stepper:
         self.compile_seconds = time.perf_counter() - began
 
     def start_fused(self, module: "HHSAEModule") -> None:
-        from hhsae_lightning.model.fast import fused  # numba is needed on this path alone
+        from hhsae_lightning.model.fast import compiling, fused  # numba is needed on this path alone
 
         trainer, size = module.trainer, sum(weight.numel() for weight in module.network.parameters())
         steps = planned_epochs(trainer) * trainer.num_training_batches
         steps = min(steps, trainer.max_steps if trainer.max_steps >= 0 else math.inf)
-        if self.fused is None and steps * max(size, SMALLEST) < WORTH_COMPILING and not fused.is_compiled():
+        threads = fused.share_threads()
+        if self.fused is None and steps * max(size, SMALLEST) < WORTH_COMPILING and not compiling.is_compiled(threads):
             self.reason = "compiling the fused step would take longer than it saves (trainer.fused=true compiles it)"
             return
-        fused.compile_kernels()
+        compiling.compile_kernels(threads)
         if fused.agrees_with_plain_step(module):
             self.path, self.step = "fused", fused.FusedStep(module)
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,36 @@ LANES = 256
 OCTAVE = 1 << 23  # between the bits of a float32 and those of its double
 
 
-def threaded(function: Callable) -> Any:
-    """A kernel that Python calls. It is kept on disk, if numba finds a folder that it may write to."""
-    kernel = njit(fastmath=FAST, error_model="numpy", parallel=True, no_cfunc_wrapper=True)(function)  # type: ignore[call-overload]
+def entry(function: Callable, parallel: bool) -> Any:
+    """Compiled for Python to call, and kept on disk if numba finds a folder that it may write to."""
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += "_shared" * parallel  # numba's cache goes by the name, and overlooks the options
+    kernel = njit(fastmath=FAST, error_model="numpy", parallel=parallel, nogil=True, no_cfunc_wrapper=True)(twin)  # type: ignore[call-overload]
     with suppress(RuntimeError):
         kernel.enable_caching()
     return kernel
+
+
+class Threaded:
+    """A kernel whose last argument is the number of threads. The version for one compiles in half the time."""
+
+    def __init__(self, function: Callable) -> None:
+        self.alone, self.shared = entry(function, False), entry(function, True)
+
+    def on(self, threads: int) -> Any:
+        return self.alone if threads == 1 else self.shared
+
+    def __call__(self, *arguments: Any) -> None:
+        self.on(arguments[-1])(*arguments)
+
+
+@serial
+def total(a: Array) -> np.float32:
+    """Compiles sooner than `a.sum()`."""
+    result = f32(0)
+    for i in range(len(a)):
+        result += a[i]
+    return result
 
 
 @serial
@@ -145,7 +170,7 @@ def adam_span(weight: Array, grad: Array, mean: Array, square: Array, rates: Arr
         grad[i] = 0
 
 
-@threaded
+@Threaded
 def adam(weight: Array, grad: Array, mean: Array, square: Array, unit_rows: bool, rates: Array, threads: int) -> None:
     """Update a 2-D `weight` and clear `grad` in one sweep. With `unit_rows`, rows are rescaled to norm 1."""
     for thread in prange(threads):
