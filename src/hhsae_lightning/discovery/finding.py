@@ -38,6 +38,7 @@ class Brief:
     risk: RiskScore | None = None  # the gate, if the cohort is the positives
     risk_settings: RiskSettings = field(default_factory=RiskSettings)  # to fit a gate otherwise
     earlier: Earlier | None = None
+    honest: np.ndarray | None = None  # what `honest_ahead` gives for this seed, if that is ready
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,25 @@ class Finding:
     find: Find
     search: RuleSearch | None = None
     gating: Gating | None = None  # of the default method, if it found any signal
+
+
+def sought_in(data: Dataset, settings: DiscoverySettings, seed: int) -> Part:
+    # With no test rows, the paper's modules are confirmed on the validation rows, so may not see them.
+    rows = data.train.rows if settings.by_cofiring and not len(data.test) else np.r_[data.train.rows, data.val.rows]
+    whole = Part(data.table, np.sort(rows), data.preprocessor)
+    return whole.sample(settings.max_rows, seed) if settings.by_cofiring else keep_cases(whole, settings.max_rows, seed)
+
+
+def is_too_small(pool: Pool) -> bool:
+    return bool(min(pool.cases.sum(), (~pool.cases).sum()) < 2 * FEWEST_CASES)
+
+
+def honest_ahead(data: Dataset, settings: DiscoverySettings, seed: int) -> np.ndarray | None:
+    """The pool's out-of-fold logits (rows,), which are most of the work and need no network. None if none are used."""
+    if settings.by_cofiring:
+        return None
+    pool = Pool.of(sought_in(data, settings, seed), settings.cohort)
+    return None if is_too_small(pool) else honest_logits(pool.labelled, pool.groups, seed)
 
 
 def gate_score(fitted: Fitted, pool: Pool, is_val: np.ndarray, brief: Brief) -> tuple[RiskScore, bool]:
@@ -63,9 +83,10 @@ def gate_score(fitted: Fitted, pool: Pool, is_val: np.ndarray, brief: Brief) -> 
 
 def by_cases(fitted: Fitted, pool: Pool, is_val: np.ndarray, hints: Hints, brief: Brief) -> tuple[Find, Gating | None]:
     settings, seed = brief.settings, brief.seed
-    if min(pool.cases.sum(), (~pool.cases).sum()) < 2 * FEWEST_CASES:
+    if is_too_small(pool):
         return lambda seen: None, None
-    whitening, honest = Whitening.fit(fitted, pool), honest_logits(pool.labelled, pool.groups, seed)
+    whitening = Whitening.fit(fitted, pool)
+    honest = honest_logits(pool.labelled, pool.groups, seed) if brief.honest is None else brief.honest
     gating = fit_gate(lambda: gate_score(fitted, pool, is_val, brief), honest, pool, whitening, settings.lift, seed)
     if gating is None:
         return lambda seen: None, None
@@ -91,14 +112,7 @@ def bare_kinds(membership: Membership, groups: np.ndarray, pool: Pool) -> Kinds:
 def find_kinds(fitted: Fitted, data: Dataset, brief: Brief) -> Finding:
     """In the training and validation rows. Test rows are not looked at."""
     settings, preprocessor = brief.settings, fitted.preprocessor
-    # With no test rows, the paper's modules are confirmed on the validation rows, so may not see them.
-    rows = data.train.rows if settings.by_cofiring and not len(data.test) else np.r_[data.train.rows, data.val.rows]
-    whole = Part(data.table, np.sort(rows), preprocessor)
-    part = (
-        whole.sample(settings.max_rows, brief.seed)
-        if settings.by_cofiring
-        else keep_cases(whole, settings.max_rows, brief.seed)
-    )
+    part = sought_in(data, settings, brief.seed)
     pool, is_val = Pool.of(part, settings.cohort), np.isin(part.rows, data.val.rows)
 
     examples, names = example_names(part, pool.cases, settings.examples)

@@ -61,7 +61,8 @@ def discover(fitted: Fitted, data: Dataset, brief: Brief, refitted: dict[int, Fi
     kinds, pool = finding.kinds, finding.pool
     resamples = resample(finding, 1 if brief.settings.by_cofiring or not len(kinds) else 2, brief.seed)
     if refitted:
-        again = {seed: find_kinds(other, data, replace(brief, seed=seed)).kinds for seed, other in refitted.items()}
+        fresh = replace(brief, honest=None)
+        again = {seed: find_kinds(other, data, replace(fresh, seed=seed)).kinds for seed, other in refitted.items()}
         others = [again[seed].assign(other, pool.cells, pool.x) for seed, other in refitted.items()]
         stable = stability(finding.member, others, len(kinds))
     else:

@@ -13,10 +13,9 @@ from scipy import special
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.threads import n_threads
+from hhsae_lightning.threads import n_threads, pools
 
 if TYPE_CHECKING:
     import lightgbm
@@ -82,7 +81,7 @@ def linear_weights(
     best = (np.zeros(train.x.shape[1]), 0.0)
     lowest = np.inf
     # BLAS threads only slow down products this thin.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), pools().limit(limits=1):
         for penalty in PENALTIES if val else [c]:
             model.set_params(C=penalty).fit(train.x, train.y, sample_weight=weights)
             loss = log_loss(val, model.decision_function(val.x)) if val else 0.0

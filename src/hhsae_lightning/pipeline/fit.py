@@ -22,6 +22,7 @@ from hhsae_lightning.evaluation.probes import run_probes
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
+from hhsae_lightning.pipeline.groundwork import Groundwork, laying_groundwork
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
@@ -113,15 +114,17 @@ def fit(
     trained: Trained | None = None,
     watcher: Watcher | None = None,
     earlier: Model | None = None,
+    groundwork: Groundwork | None = None,
 ) -> Results:
     """Run the recipe's stages on the network of `trained`, or else on one that is trained here.
 
-    `earlier` is the model that `discovery.keep` names.
+    `earlier` is the model that `discovery.keep` names. `groundwork` is what was laid while `trained` was trained.
     """
-    watcher, seed = watcher or Watcher(), recipe.seed
+    watcher, groundwork, seed = watcher or Watcher(), groundwork or Groundwork(), recipe.seed
     check_recipe(data, recipe, earlier)
     if trained is None:
-        _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
+        with laying_groundwork(data, recipe) as groundwork:
+            _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
     fitted = Fitted(data.preprocessor, trained.network)
     model = new_model(fitted, data, seed)
     watcher.grown(model)
@@ -129,13 +132,15 @@ def fit(
 
     if recipe.wants("risk"):
         with watcher.stage("risk"):
-            risk = run_risk(fitted, data, recipe.risk, seed)
+            risk = run_risk(fitted, data, recipe.risk, seed, groundwork.teacher)
             model = replace(model, risk=risk.score, figures=risk_figures(risk, data))
             watcher.grown(model)
 
     if recipe.wants("discovery"):
         with watcher.stage("discovery"):
-            brief = Brief(recipe.discovery, seed, model.risk, recipe.risk, earlier_kinds(earlier, data))
+            brief = Brief(
+                recipe.discovery, seed, model.risk, recipe.risk, earlier_kinds(earlier, data), groundwork.honest
+            )
             discovery = discover(fitted, data, brief, refit_networks(data, recipe))
             members = list_members(fitted, discovery.kinds, model.risk, data) if recipe.report.rows else None
         with watcher.timing("blueprint"):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from lightning import Callback, LightningDataModule
@@ -10,11 +11,23 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.module import DataModule, rows_of
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.model.sizing import choose_shape
 from hhsae_lightning.model.training import Loggers, Trained, train
+from hhsae_lightning.threads import torch_on_one_thread
 
 VALIDATION_ROWS = 2048  # for the training curves, and for callbacks that monitor them
+LIGHT_WORK = 2e11  # rows seen x weights; the default training is lighter up to about 400 features
+
+
+def is_light(data: Dataset, settings: ModelSettings, options: TrainerSettings) -> bool:
+    """Such a training takes one core. The others do more for the boosters, and the kernels compile sooner for one."""
+    shape, rows = choose_shape(settings, len(data.preprocessor.features), n_rows=len(data.train)), len(data.train)
+    steps = options.max_steps or settings.epochs * (settings.epoch_steps or rows / settings.batch_size)
+    work = steps * settings.batch_size * 2 * shape.n_atoms * (shape.n_features + shape.n_motifs)
+    return options.processes == 1 and (work < LIGHT_WORK or choose_accelerator(options) != "cpu")
 
 
 def fit_network(
@@ -31,7 +44,8 @@ def fit_network(
     draws = isinstance(datamodule, DataModule) and type(datamodule).train_dataloader is not DataModule.train_dataloader
     batches = datamodule.train_dataloader() if datamodule is not None and draws else rows_of(data.train)
     val = rows_of(data.val.sample(VALIDATION_ROWS, seed))
-    trained = train(settings, options, batches, val, seed, logger, checkpoint, callbacks)
+    with torch_on_one_thread() if is_light(data, settings, options) else nullcontext():
+        trained = train(settings, options, batches, val, seed, logger, checkpoint, callbacks)
     return Fitted(data.preprocessor, trained.network), trained
 
 

@@ -18,7 +18,7 @@ from hhsae_lightning.risk.reasons import contributions, top_reasons
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.student import fit_student
-from hhsae_lightning.risk.teacher import fit_teacher
+from hhsae_lightning.risk.teacher import Teacher, fit_teacher
 
 OURS = "HH-SAE"
 BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
@@ -101,9 +101,16 @@ def evaluate_risk(
     return RiskResults(score, metrics, by_column, baselines, table, lines, budget, cases)
 
 
-def run_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskResults:
-    """The whole stage: `fit_risk` and `evaluate_risk`, with each baseline fitted only once."""
+def teacher_of(data: Dataset, settings: RiskSettings, seed: int) -> Teacher:
     train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
-    teacher = fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
+    return fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
+
+
+def run_risk(
+    fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int, teacher: Teacher | None = None
+) -> RiskResults:
+    """The whole stage, with each baseline fitted only once. `teacher` is `teacher_of`'s, if that is ready."""
+    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
+    teacher = teacher or fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
     score = fit_student(fitted, teacher, Labelled.of(train), Labelled.of(val), settings, seed)
     return evaluate_risk(score, data, settings, seed, teacher.baselines())

@@ -18,6 +18,7 @@ from hhsae_lightning.data.writing import write_text
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
+from hhsae_lightning.pipeline.groundwork import Groundwork, laying_groundwork
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.report import figures, findings, tables
@@ -63,13 +64,15 @@ def train(job: Job, parts: Parts, logger: Logger | None) -> Trained:
         raise UserError(f"Lightning refuses these settings: {error}") from error
 
 
-def analyse(job: Job, parts: Parts, trained: Trained, logger: Logger | None, seconds: dict[str, float]) -> runs.Run:
+def analyse(
+    job: Job, parts: Parts, trained: Trained, groundwork: Groundwork, logger: Logger | None, seconds: dict[str, float]
+) -> runs.Run:
     """Run the stages, and only then replace whatever run the folder held."""
     config = job.config
     runs.discard_unfinished(job.folder)
     progress = Progress(job.folder)
     try:
-        found = fit(parts.data, config, trained, progress, parts.earlier)
+        found = fit(parts.data, config, trained, progress, parts.earlier, groundwork)
         models.save(found.model, progress.model_folder)
         seconds |= progress.seconds
         run = runs.Run(job.folder, describe_run(job, found, seconds), found.tables(), found.test_scores())
@@ -109,12 +112,12 @@ def attempt(job: Job) -> dict[str, Any]:
     with ExitStack() as stack:
         with timed(seconds, "logging"):
             logger = stack.enter_context(open_logger(job, data))
-        with timed(seconds, "train"):
+        with timed(seconds, "train"), laying_groundwork(data, config) as groundwork:
             trained = train(job, parts, logger)
         if trained.reason:
             print(f"Training took the plain step, because {trained.reason}.")
         seconds |= {"compile": trained.compile_seconds, "train": seconds["train"] - trained.compile_seconds}
-        return analyse(job, parts, trained, logger, seconds).results["metrics"]
+        return analyse(job, parts, trained, groundwork, logger, seconds).results["metrics"]
 
 
 def is_done(job: Job, data: Dataset) -> bool:
