@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+import wandb
 from support import QUICK, cli, results, table_arguments
 
-import wandb
 from hhsae_lightning.tasks import publish
 
 

@@ -50,7 +50,7 @@ def weighted_interval(cases: np.ndarray, weights: np.ndarray, groups: np.ndarray
         return np.nan, np.nan
     if 0 < cases.sum() < len(cases):
         tilt = weights[cases].mean() / weights[~cases].mean()
-    low, high = share_interval(cases.mean(), np.float64(len(np.unique(groups))))
+    low, high = map(float, share_interval(np.array(cases.mean()), np.array(len(np.unique(groups)))))
     return tilt * low / (tilt * low + 1 - low), tilt * high / (tilt * high + 1 - high)
 
 

@@ -55,7 +55,7 @@ class Edits:
             "drop": lambda value: [as_number(number) for number in as_list(value)],
             "add": lambda value: {as_name(name): rule for name, rule in value.items()},
         }
-        found = {}
+        found: dict[str, Any] = {}
         for key, value in given.items():
             check_choice("A key of the edits", key, [own.name for own in fields(cls)])
             try:

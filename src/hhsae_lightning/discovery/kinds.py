@@ -128,7 +128,8 @@ class Kinds:
             told = [{key: old[key] for key in ("name", "motifs", "marks", "share", "beta", "push")} for old in record]
             return cls([Kind(number, [number], **rest) for number, rest in enumerate(told)], ByDirection(directions))
         parts: dict[str, Any] = {key: [Kind(**kind) for kind in record[key]] for key in ("listed", "gone")}
-        return cls(**record | parts | {"membership": membership_from_stored(record["membership"])})
+        parts["membership"] = membership_from_stored(record["membership"])
+        return cls(**record | parts)
 
 
 def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:

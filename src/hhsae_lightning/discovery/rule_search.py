@@ -47,8 +47,9 @@ class Condition(NamedTuple):
     def words(self, column: Column) -> str:
         if not self.cells:
             return f"{column.title} {'missing' if self.sign == 'IS NULL' else 'recorded'}"
-        exact = isinstance(column, NumberColumn) and column.kind == "number"
-        values = [column.literal(c) for c in self.cells] if exact else column.show(np.array(self.cells)).tolist()
+        values = column.show(np.array(self.cells)).tolist()
+        if isinstance(column, NumberColumn) and column.kind == "number":
+            values = [column.literal(cell) for cell in self.cells]  # to the last digit
         if self.sign in ("IN", "<>"):
             return f"{column.title} {'=' if self.sign == 'IN' else 'not'} {' or '.join(values)}"
         return f"{column.title} {self.sign} {values[0]}"
@@ -174,7 +175,7 @@ class RuleSearch:
         beam: list[tuple[Condition, ...]] = [()]
         best, merit = beam[0], -np.inf
         for length in range(1, CONDITIONS + 1):
-            longer = {}
+            longer: dict[float, tuple[Condition, ...]] = {}
             for rule in beam:
                 for score, condition in self.extensions(all_hold(rule, self.cells), wanted):
                     if all(condition[:2] != other[:2] or condition.sign == "<>" for other in rule):

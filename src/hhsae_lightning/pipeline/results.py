@@ -108,7 +108,7 @@ def probe_metrics(probes: Probes, probe: str, fit_on: str) -> dict[str, float]:
     def main_lines(table: pd.DataFrame) -> pd.DataFrame:
         return table[(table["probe"] == probe) & (table["fit_on"] == fit_on) & (table["evaluated_on"] == "test")]
 
-    metrics = {}
+    metrics: dict[str, float] = {}
     if "test" in probes.parts:
         for line in main_lines(probes.tiers).itertuples():
             metrics |= {f"test/auc/{line.features}": line.auc, f"test/auprc/{line.features}": line.auprc}
