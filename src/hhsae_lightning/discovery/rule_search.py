@@ -171,7 +171,7 @@ class RuleSearch:
         inside = all_hold(conditions, self.cells)
         return float(f_score(wanted[inside].sum(), self.weights[inside].sum(), wanted.sum()))
 
-    def search(self, wanted: np.ndarray) -> tuple[Condition, ...]:
+    def search(self, wanted: np.ndarray, price: float) -> tuple[Condition, ...]:
         beam: list[tuple[Condition, ...]] = [()]
         best, merit = beam[0], -np.inf
         for length in range(1, CONDITIONS + 1):
@@ -182,8 +182,8 @@ class RuleSearch:
                         longer.setdefault(round(score, 9), (*rule, condition))  # one rule for each set of rows
             scores = sorted(longer, reverse=True)[:BEAM]
             beam = [longer[score] for score in scores]
-            if scores and scores[0] - PRICE * length > merit:
-                best, merit = beam[0], scores[0] - PRICE * length
+            if scores and scores[0] - price * length > merit:
+                best, merit = beam[0], scores[0] - price * length
             elif length > len(best) + 1:
                 break
         return best
@@ -212,11 +212,13 @@ class RuleSearch:
         weak kind would shrink to a lucky corner of it.
         """
         own = member[self.rows] * self.weights
-        wanted = own * np.where(self.cases, 1, own[~self.cases].sum() / max(own.sum(), 1e-12) / 2)
-        conditions = self.search(wanted) if wanted.any() else ()
+        impurity = own[~self.cases].sum() / max(own.sum(), 1e-12)
+        wanted = own * np.where(self.cases, 1, impurity / 2)
+        price = PRICE + 2 * impurity / max(np.count_nonzero(own[self.cases]), 1)  # a few uncertain cases fit anything
+        conditions = self.search(wanted, price) if wanted.any() else ()
         for _ in range(len(conditions)):  # each in turn is tuned and goes to the back, or is dropped as idle
             first, others = conditions[0], conditions[1:]
             conditions = (*others, self.tuned(first, others, wanted))
-            if others and self.score(others, wanted) > self.score(conditions, wanted) - PRICE:
+            if others and self.score(others, wanted) > self.score(conditions, wanted) - price:
                 conditions = others
         return conditions
