@@ -29,8 +29,8 @@ from hhsae_lightning.tasks.records import describe_data
 
 STUDIES = 100
 CASES = (7, 25, 200)
-SEEDS, RATES = 5, [0.01 + step * 1e-6 for step in range(6)]
-DESIGNS = [(2, 2), (2, 3), (2, 5), (6, 3)]  # variants, seeds
+SEEDS, RATES = 5, [0.01 + step * 1e-6 for step in range(4)]
+DESIGNS = [(2, 2), (2, 3), (2, 5), (4, 3)]  # variants, seeds
 
 
 def noise_run(cases: int, seed: int) -> Run:
