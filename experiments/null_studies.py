@@ -30,7 +30,7 @@ from hhsae_lightning.tasks.records import describe_data
 STUDIES = 100
 CASES = (7, 25, 200)
 SEEDS, RATES = 5, [0.01 + step * 1e-6 for step in range(4)]
-DESIGNS = [(2, 2), (2, 3), (2, 5), (4, 3)]  # variants, seeds
+DESIGNS = [(2, 3), (4, 3)]  # variants, seeds
 
 
 def noise_run(cases: int, seed: int) -> Run:
@@ -91,7 +91,7 @@ def dashboard() -> None:
     pool = sweep("null_sweep", *small, *quick, *swept)
     by_seed = [[run for run in pool if run.results["seed"] == seed] for seed in range(SEEDS)]
     random, lines = np.random.default_rng(0), []
-    for variants, seeds in DESIGNS * STUDIES:
+    for variants, seeds in sorted(DESIGNS * STUDIES):
         runs = [
             relabelled(by_seed[seed][place], lr)
             for seed in random.choice(SEEDS, seeds, replace=False)
