@@ -20,7 +20,13 @@ STABLE = 0.6
 SHOWN_ROWS = 10
 MOST_EMBEDDED = 100_000  # rows, over all of a page's downloads
 # What a run folder of format 1 lacks.
-LATER_COLUMNS = {"rule": None, "rule_precision": None, "rule_coverage": None, "held_out": True, "status": None}
+LATER_COLUMNS: dict[str, Any] = {
+    "rule": None,
+    "rule_precision": None,
+    "rule_coverage": None,
+    "held_out": True,
+    "status": None,
+}
 
 
 @dataclass(frozen=True)
