@@ -136,6 +136,17 @@ def test_the_step_and_the_table_are_freed_without_the_garbage_collector():
         gc.enable()
 
 
+def test_ctrl_c_is_raised_and_works_again():
+    class Press(Callback):
+        def on_train_epoch_end(self, trainer, module):
+            raise KeyboardInterrupt
+
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        train(SETTINGS, CPU, ROWS, ROWS, 0, callbacks=[Press()])
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
 def test_only_a_long_training_waits_for_the_kernels(monkeypatch):
     class Stop(Callback):
         def on_train_start(self, trainer, module):

@@ -150,6 +150,19 @@ def own_process_group() -> Iterator[None]:
         os.environ.update(environment)
 
 
+@contextmanager
+def plain_interrupt() -> Iterator[None]:
+    """Lightning answers Ctrl-C with a silent exit, and ignores it from then on. Raise it, as any other call would."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise KeyboardInterrupt from None
+
+
 def fit(
     module: HHSAEModule,
     options: TrainerSettings,
@@ -164,7 +177,7 @@ def fit(
     callbacks = [*callbacks, *([EpochBar()] if options.progress_bar else [])]
     if checkpoint is not None:
         callbacks.append(Resumable(checkpoint, options.checkpoint_seconds))
-    with quiet_lightning(), nullcontext() if alone else own_process_group():
+    with quiet_lightning(), plain_interrupt(), nullcontext() if alone else own_process_group():
         trainer = Trainer(
             accelerator=accelerator,
             devices=options.devices,
