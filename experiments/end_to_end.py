@@ -26,9 +26,9 @@ SCRIPT = [str(Path(__file__).with_name("plain_script.py")), *SEPSIS.values(), "m
 THREADS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "2")
 
 
-def timed(arguments: list[str], cache: Path) -> tuple[float, dict]:
-    """The seconds of one process that keeps its kernels in `cache`, and its results if it is a run of ours."""
-    environment = os.environ | THREADS | {"NUMBA_CACHE_DIR": str(cache)}
+def timed(arguments: list[str], cache: Path | None) -> tuple[float, dict]:
+    """The seconds of one process that keeps its kernels in `cache` or the usual place, and its results if any."""
+    environment = os.environ | THREADS | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -40,10 +40,14 @@ def timed(arguments: list[str], cache: Path) -> tuple[float, dict]:
 
 
 def main(rounds: int, caches: Path) -> None:
-    timed(SCRIPT, caches / "script")  # fills its cache
+    timed(SCRIPT, None)  # fills UMAP's cache, which takes a minute the very first time
     first = {"sepsis": timed(ON_SEPSIS, caches / "sepsis"), "demo": timed(ON_DEMO, caches / "demo")}
-    contenders = {"script": SCRIPT, "sepsis": ON_SEPSIS, "demo": ON_DEMO}
-    later = [{name: timed(command, caches / name) for name, command in contenders.items()} for _ in range(rounds)]
+    contenders = {
+        "script": (SCRIPT, None),
+        "sepsis": (ON_SEPSIS, caches / "sepsis"),
+        "demo": (ON_DEMO, caches / "demo"),
+    }
+    later = [{name: timed(*contender) for name, contender in contenders.items()} for _ in range(rounds)]
     seconds = pd.DataFrame({name: runs[name][0] for name in runs} for runs in later).median()
 
     pairs = [("sepsis: ours, and the script", seconds["sepsis"], seconds["script"])]

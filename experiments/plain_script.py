@@ -12,6 +12,7 @@ import umap
 from sklearn.cluster import KMeans
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NearestNeighbors
 
 
 def main(path: str, label: str, id_column: str, output: str) -> None:
@@ -26,7 +27,9 @@ def main(path: str, label: str, id_column: str, output: str) -> None:
 
     shap = model.predict(x[y == 1], pred_contrib=True)[:, :-1]
     kinds = KMeans(5, n_init=10, random_state=0).fit_predict(shap)
-    points = umap.UMAP(random_state=0).fit_transform(shap)
+    # Left to find the neighbours of so few rows, UMAP compiles for half a minute, which would flatter us.
+    distances, neighbours = NearestNeighbors(n_neighbors=15).fit(shap).kneighbors(shap)
+    points = umap.UMAP(random_state=0, precomputed_knn=(neighbours, distances)).fit_transform(shap)
     px.scatter(x=points[:, 0], y=points[:, 1], color=kinds.astype(str), title=f"AUC {auc:.3f}").write_html(output)
 
 
