@@ -93,8 +93,8 @@ def described(run: Run) -> list[dict[str, Any]]:
     checked, cases, kinds = confirmation(run), held_out_cases(run), []
     matches = {line["module"]: line for line in run.table("subtype_matches").to_dict("records")}
     for line in run.table("modules").to_dict("records"):
-        kind = LATER_COLUMNS | {"stability": None, "confirmed": False} | {k: v for k, v in line.items() if pd.notna(v)}
-        kind = dict.fromkeys(line) | kind
+        known = {name: value for name, value in line.items() if pd.notna(value)}
+        kind: dict[str, Any] = dict.fromkeys(line) | LATER_COLUMNS | {"confirmed": False} | known
         kind["measured"] = bool(kind["test_rows"])
         if kind["measured"]:
             kind.setdefault("precision", kind["test_positives"] / kind["test_rows"])
