@@ -80,17 +80,17 @@ def relation_line(name: str, data: Dataset, model: Model, seed: int) -> pd.DataF
 
 
 def wide_line(seed: int, rows: int = 5000) -> pd.DataFrame:
-    """SIMULATED: 2,000 columns of correlated numbers, rare flags, counts and gaps, with three planted relations."""
+    """SIMULATED: a label and 1,999 columns of correlated numbers, flags, counts and gaps, with three relations."""
     random = np.random.default_rng(seed)
     x = (random.normal(size=(rows, 8)) @ random.normal(size=(8, 2000)) + random.normal(0, 0.5, (rows, 2000))).round(2)
     x[:, 100:700], x[:, 700:900] = random.random((rows, 600)) < 0.01, random.poisson(1, (rows, 200))
     x[:, 900:1300][random.random((rows, 400)) < 0.1] = np.nan
     x[:, 1997] = x[:, 20] + random.exponential(1, rows).round(2)
     x[:, 1998], x[:, 1999] = (x[:, 7] * x[:, 1200]).round(2), x[:, 3] + x[:, 1000]
-    frame = pd.DataFrame(x).add_prefix("v").join(pd.Series(random.random(rows) < 0.1, name="label"))
+    frame = pd.DataFrame(x[:, 1:]).add_prefix("v").join(pd.Series(random.random(rows) < 0.1, name="label"))
     train = TableDataModule(frame=frame, label="label", val_share=0.1, test_share=0.1).setup().train
     found, seconds = timed(lambda: find_relations(train, seed))
-    planted = {frozenset(places) for places in ((20, 1997), (7, 1200, 1998), (3, 1000, 1999))}
+    planted = {frozenset(places) for places in ((19, 1996), (6, 1199, 1997), (2, 999, 1998))}
     hits = len(planted & {frozenset(relation.places) for relation in found})
     return pd.DataFrame([{"rows": len(train), "relations": len(found), "planted, of 3": hits, "seconds": seconds}])
 

@@ -11,7 +11,7 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split
-from hhsae_lightning.data.table import Table, infer_frame
+from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.storage.models import lift_arrays, restore_arrays
 from hhsae_lightning.synthesis.density import Density
@@ -30,9 +30,8 @@ N = 1500
 
 
 def training_rows(frame):
-    features = infer_frame((column for _, column in frame.items()), DataSettings())[0]
     y = (np.arange(len(frame)) % 10 == 0).astype(int)
-    table = Table("table", features, y, Label("label", 1), pd.DataFrame(index=frame.index))
+    table = Table.from_cells("table", frame.copy(), y, Label("label", 1), frame[[]], DataSettings())
     return Dataset.prepare(table, Split(np.arange(len(frame)), np.arange(0), np.arange(0))).train
 
 

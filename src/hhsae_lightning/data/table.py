@@ -1,7 +1,6 @@
 """A typed table with its label and the columns that only steer the split."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -113,10 +112,3 @@ class Table:
 
 def digest(*arrays: np.ndarray) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
-
-
-def infer_frame(columns: Iterable[pd.Series], settings: ReadSettings) -> tuple[pd.DataFrame, list[str]]:
-    """Type each column, and collect the warnings."""
-    typed = {column.name: infer(column, settings) for column in columns}
-    frame = pd.DataFrame({name: found.values for name, found in typed.items()}, copy=False)
-    return frame, [found.warning for found in typed.values() if found.warning]

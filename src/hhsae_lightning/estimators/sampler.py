@@ -100,7 +100,8 @@ class HHSAESampler(BaseOverSampler):
         """The added rows in the types of `X`, so that later steps cannot tell them apart by those."""
         source, seed = model._steering(X), model._seed()
         assert source.real is not None
-        source = replace(source, real=replace(source.real, y=cases.astype(int)))
+        carriers = replace(source.real, y=cases.astype(int))
+        source = replace(source, real=carriers)
         made = np.concatenate([batch.cells for batch in source.sample(rows, Knobs(self.module, self.intensity), seed)])
         random = np.random.default_rng(seed)
         for place, (column, (_, real)) in enumerate(zip(source.fitted.preprocessor.columns, X.items(), strict=True)):
@@ -109,7 +110,7 @@ class HHSAESampler(BaseOverSampler):
                 # An invented id or note would give the row away, so it borrows a real one that the model does not know.
                 unknown = column.read(real, PLAIN) == len(column.levels)
                 unknown = unknown & cases if (unknown & cases).sum() >= FEWEST_LENDERS else unknown
-                wanted, offered = (source.keeper.fixed_by(place, some) for some in (made[new], source.real.cells))
+                wanted, offered = (source.keeper.fixed_by(place, some) for some in (made[new], carriers.cells))
                 lenders[new] = choose_lenders(wanted, offered, unknown, random)
             both = values.joined(real, values.like(column, cells[lenders < 0], real))
             yield both.take(np.where(lenders < 0, len(real) + np.cumsum(lenders < 0) - 1, lenders))

@@ -126,7 +126,8 @@ class Spread:
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Spread":
-        return cls(**record | {"shares": [Shares(**shares) for shares in record["shares"]]})
+        fields: dict[str, Any] = record | {"shares": [Shares(**shares) for shares in record["shares"]]}
+        return cls(**fields)
 
     def move(
         self, cells: np.ndarray, start: float, stop: float, columns: Any, marginals: Any, random: np.random.Generator

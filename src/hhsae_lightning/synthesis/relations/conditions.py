@@ -22,7 +22,13 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis.marginals import Marginal
 from hhsae_lightning.synthesis.relations.base import Relation
 
-ARITHMETIC = {exp.Add: np.add, exp.Sub: np.subtract, exp.Mul: np.multiply, exp.Div: np.divide, exp.Pow: np.power}
+ARITHMETIC: dict[Any, np.ufunc] = {
+    exp.Add: np.add,
+    exp.Sub: np.subtract,
+    exp.Mul: np.multiply,
+    exp.Div: np.divide,
+    exp.Pow: np.power,
+}
 GRAMMAR = "A condition may use comparisons, + - * / ^, ABS, ROUND, BETWEEN, IN, IS NULL, AND, OR and NOT."
 ERROR = 1e-13  # relative, of arithmetic
 

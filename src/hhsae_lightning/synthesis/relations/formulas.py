@@ -61,7 +61,7 @@ class Formula(Relation):
         own[:, 0] = np.where(np.isnan(value), blank, result.legal(value))
 
     def describe(self, columns: Sequence[Any]) -> str:
-        order = np.lexsort((self.places[1:], np.less(self.factors, 0)))
+        order = np.lexsort((np.array(self.places[1:]), np.less(self.factors, 0)))
         terms = [(self.factors[index], columns[1 + index]) for index in order]
         if self.type == "sum":
             parts = [f"{'-' if f < 0 else '+'} {f'{abs(f):.8g} * ' * (abs(f) != 1)}{c.name}" for f, c in terms]

@@ -27,7 +27,7 @@ class Keeper:
         """Those of `rows` that break the relation. With `given`, only where one of its cells has moved."""
         own = np.stack([cells[rows, place] for place in relation.places]).T
         broken = relation.broken(own, relation.pick(self.columns))
-        return rows[broken if given is None else broken & differs(own, given[np.ix_(rows, relation.places)]).any(1)]
+        return rows[broken if given is None else broken & differs(own, given[rows[:, None], relation.places]).any(1)]
 
     def broken(self, cells: np.ndarray) -> np.ndarray:
         """Which rows of `cells` (rows, n_columns) break any relation -> (rows,)."""
@@ -49,7 +49,7 @@ class Keeper:
         changed = np.zeros(len(cells), bool)
         for relation in self.relations:
             if len(broken := self.breakers(relation, cells, rows, given)):
-                block = np.ix_(broken, relation.places)
+                block = np.ix_(broken, np.array(relation.places))
                 fresh = [fresh_cells(self.columns[p], self.marginals[p], len(broken), random) for p in relation.places]
                 own, spare = cells[block], np.stack(fresh).T
                 if given is not None:
@@ -84,7 +84,7 @@ class Keeper:
             undone = np.zeros(len(cells), bool)
             for relation in self.relations:
                 broken = self.breakers(relation, cells, rows, given)
-                block = np.ix_(broken, relation.places)
+                block = np.ix_(broken, np.array(relation.places))
                 cells[block], undone[broken] = given[block], True
             rows = np.flatnonzero(undone)
         return cells

@@ -46,9 +46,9 @@ class Regression:
         factors = inverse @ (x.T @ y)
         factors += inverse @ (x.T @ (y - x @ factors))  # wins back the digits that the inverse lost
         residual[rows] = y - x @ factors
-        variance = max(residual @ residual / (len(y) - len(terms) - 1), 1e-22)
+        variance = max(float(residual @ residual) / (len(y) - len(terms) - 1), 1e-22)
         errors = np.sqrt(np.abs(inverse.diagonal()) * variance)
-        return cls(terms, factors, errors, residual, variance / max(y.var(), 1e-22))
+        return cls(terms, factors, errors, residual, variance / max(float(y.var()), 1e-22))
 
     def pruned(self, z: np.ndarray, target: int) -> "Regression | None":
         """Without the terms that the others make needless."""
