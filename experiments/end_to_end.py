@@ -64,6 +64,6 @@ def main(rounds: int, caches: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=2, help="of the later runs, whose median is taken")
+    parser.add_argument("--rounds", type=int, default=1, help="of the later runs, whose median is taken")
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args().rounds, Path(scratch))
