@@ -49,7 +49,7 @@ def choose_ramps(splits: np.ndarray, x: np.ndarray, count: int) -> Ramps:
     claims = np.sqrt(np.bincount(features.astype(int), gains, x.shape[1])) * ~is_flag
     allowed = np.minimum(count * claims / max(claims.sum(), 1e-12), MOST_KNOTS).round().astype(int)
     lines: list[tuple[float, float, float]] = []
-    for feature in np.flatnonzero(allowed):
+    for feature in np.flatnonzero(allowed).tolist():
         inner = knots_of(cuts[features == feature], gains[features == feature], allowed[feature])
         knots = np.unique(np.r_[low[feature], inner, high[feature]])
         lines += [(feature, start, end) for start, end in pairwise(knots) if end - start > STEP]

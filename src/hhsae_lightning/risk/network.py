@@ -36,8 +36,7 @@ def fit_head(fitted: Fitted, train: Labelled, val: Labelled, most: int) -> RiskS
     marks = np.abs(cases.mean(0) - everyone.mean(0)) / (everyone.std(0) + 1e-6)
     chosen = np.argsort(-marks, kind="stable")[:most]
     encoder, bias = encoders[chosen] / scale[chosen, None], -cuts[chosen] / scale[chosen]
-    head, intercept = linear_weights(
-        *(rows._replace(x=np.maximum(rows.x @ encoder.T + bias, 0)) for rows in (train, val))
-    )
+    taught, held = (rows._replace(x=np.maximum(rows.x @ encoder.T + bias, 0)) for rows in (train, val))
+    head, intercept = linear_weights(taught, held)
     context, k = np.zeros(train.x.shape[1]), np.array([len(chosen)])
     return RiskScore(np.array([intercept]), context, encoder.astype(float), bias.astype(float), head.astype(float), k)

@@ -73,12 +73,10 @@ def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
     """Platt scaling, folded into the weights. A prior holds it near no change when cases are few."""
     logit = score.logit(val.x)
     centre = float(np.average(logit, weights=val.counts * special.expit(logit)))
-    # Weights add no evidence: all the rows count for as much as their lighter class says.
-    evidence = val.counts.sum() / min(val.counts[val.y == label].mean() for label in np.unique(val.y))
 
     def cost(params: np.ndarray) -> float:
         scaled = np.exp(params[0]) * (logit - centre) + centre + params[1]
-        return evidence * log_loss(val, scaled) + params @ params / (2 * 0.3**2)
+        return val.counts.sum() * log_loss(val, scaled) + params @ params / (2 * 0.3**2)
 
     log_slope, shift = optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
     slope = np.exp(log_slope)
@@ -93,8 +91,9 @@ def fit_student(
     score = teach(fitted, teacher, sampled, settings, seed)
     if settings.network and settings.k_atoms is None and rare_count(guide):
         score = joined(score, fit_head(fitted, sampled, guide, settings.n_atoms), guide)
-    score = replace(score, baseline=score.baseline + shift)
-    return calibrate(score, val) if val.counts.any() else score
+    # As sampled: at its full weight, one risky row of a thinned background would sway the whole calibration.
+    score = calibrate(score, guide) if len(guide.y) else score
+    return replace(score, baseline=score.baseline + shift)
 
 
 def fit_score(
