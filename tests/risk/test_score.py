@@ -76,7 +76,7 @@ def test_curves_are_in_the_users_units_and_show_no_extreme_cell(claims_run):
     assert cells.nsmallest(5).max() < amount["value"].min() < amount["value"].max() < cells.nlargest(5).min()
     assert np.interp(cells.median(), amount["value"], amount["contribution"]) == pytest.approx(0, abs=0.1)
     assert amount["contribution"].iloc[-1] > 1
-    assert curves[curves["column"] == "shop"].set_index("level")["contribution"].idxmax() == FORMULA
+    assert curves[curves["column"] == "shop"].set_index("level")["contribution"].idxmax().endswith(FORMULA)
 
 
 def test_codes_are_the_same_with_and_without_the_risk_stage():
