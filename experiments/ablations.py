@@ -29,6 +29,7 @@ if __name__ == "__main__":
             "seed=0,1,2",
             "data.test_share=0.5",
             "stages=[probes,discovery]",
+            "discovery.method=leiden",
             "logger=none",
         ]
         command = [sys.executable, "-m", "hhsae_lightning", "-m", *data, *sweep, *sys.argv[1:]]
