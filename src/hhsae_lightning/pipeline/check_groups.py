@@ -30,7 +30,7 @@ def by_level(values: pd.Series) -> pd.Categorical:
     names = pd.Series([first.setdefault(level_key(word), word) for word in words], dtype=object)
     order = pd.DataFrame({"start": names.str.extract(r"^(-?[0-9]+)")[0].astype(float), "key": names.map(fold)})
     levels = names[order.sort_values(["start", "key"]).index].unique()
-    return pd.Categorical(np.append(names, None)[codes], levels)
+    return pd.Categorical(np.array([*names, None], dtype=object)[codes], levels)
 
 
 def in_bands(scale: Scale, cells: np.ndarray, count: int) -> pd.Categorical:
