@@ -345,7 +345,8 @@ def test_the_released_forms_still_give_the_data_set(data):
     assert np.array_equal(PlantedDataModule(settings, 0).setup().train.x, data.dataset.train.x)
     assert np.array_equal(Domain(Domain.Settings(), 0).setup(True, True).test.rows, data.dataset.test.rows)
     for name in hhsae_lightning.__all__:
-        assert issubclass(getattr(hhsae_lightning, name), LightningDataModule) == name.endswith("DataModule")
+        value = getattr(hhsae_lightning, name)
+        assert (isinstance(value, type) and issubclass(value, LightningDataModule)) == name.endswith("DataModule")
 
 
 def test_any_data_module_becomes_a_data_set():

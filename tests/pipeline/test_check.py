@@ -72,7 +72,7 @@ def test_shuffled_labels_fail_with_or_without_earlier_figures(model, knows_then)
         kinds = replace(fitted.kinds, listed=[replace(kind, figures={}) for kind in fitted.kinds])
         fitted = replace(fitted, kinds=kinds, figures={})
         assert checked(fitted, NEW).failed == []
-    rows = claims(10_000, seed=2)
+    rows = claims(30_000, seed=2)  # enough for a kind's lift to be clearly near 1
     found = checked(fitted, rows.assign(fraud=np.random.default_rng(0).permutation(rows["fraud"])))
     assert "ranking" in found.failed
     assert any(subject.startswith("kind") for subject in found.failed)
