@@ -19,9 +19,9 @@ PROTOTYPES = 12
 PROTOTYPE_CASES = 2000
 CLEAR_GAIN = 0.85  # the prototypes join the gate if they bring its log loss below this share
 TOP_SHARES = (0.01, 0.05, 0.2, 0.5)
-# Folds train on each other's labels, which can double a pooled test's variance. This level allows for that,
-# and for the several shares.
-SIGNAL_LEVEL = 1e-4
+# Folds train on each other's labels, so two cases that lie close by chance each lift the other's score, and hits
+# come in pairs. That takes about the square root of a p-value; the two scores and four shares take the rest.
+SIGNAL_LEVEL = 1e-6
 RECALL_WEIGHT = 5  # the square of the beta in F-beta: a case that no kind explains costs more than a false alarm
 
 
