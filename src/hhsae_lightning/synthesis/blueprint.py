@@ -16,11 +16,12 @@ from hhsae_lightning.synthesis.density import FITTED_ROWS, Density
 from hhsae_lightning.synthesis.marginals import Marginal, Marginals, fit_marginals
 from hhsae_lightning.synthesis.relations import Relation, catalogue, find_relations, in_force, relation_table
 from hhsae_lightning.synthesis.settings import SynthesisSettings
+from hhsae_lightning.synthesis.shifting import shift
 from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
 
 CORRELATED_ROWS = 5000
 TRIED_ROWS = 500
-ENOUGH_HITS = 0.6
+ENOUGH_HITS, SURE_HITS = 0.6, 0.95
 
 
 def population(part: Part, most: int, seed: int) -> np.ndarray:
@@ -59,8 +60,8 @@ class Blueprint:
             if len(own) < FEWEST_CASES:
                 some = part.sample(FITTED_ROWS, seed)
                 own = some.cells[kinds.assign_part(fitted, some) == number]
-            if len(own) >= FEWEST_CASES:
-                spreads.append(self.fit_spread(fitted, kinds, number, own, everyone, random))
+            if len(own) >= FEWEST_CASES and (spread := self.fit_spread(fitted, kinds, number, own, everyone, random)):
+                spreads.append(spread)
         return spreads
 
     def fit_spread(
@@ -71,17 +72,24 @@ class Blueprint:
         own: np.ndarray,
         everyone: np.ndarray,
         random: np.random.Generator,
-    ) -> Spread:
-        """On the columns that clearly mark the kind, and on less clear ones too if those do not carry rows into it."""
+    ) -> Spread | None:
+        """On the columns that clearly mark the kind, and on less clear ones too if those do not carry rows into it.
+
+        None where the kind's mean does clearly better: under a strong background, no column by itself shows a kind.
+        """
         columns, marginals = fitted.preprocessor.columns, self.marginals_of(fitted.preprocessor)
-        tried = []
+        tried, ordinary = [], everyone[:: len(everyone) // TRIED_ROWS + 1]
         for chance in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
             spread = Spread.fit(number, own, everyone, columns, marginals, chance, random)
-            moved = spread.move(everyone[:: len(everyone) // TRIED_ROWS + 1], 0, 1, columns, marginals, random)
+            moved = spread.move(ordinary, 0, 1, columns, marginals, random)
             tried.append((spread, np.mean(kinds.assign(fitted, moved) == number)))
             if tried[-1][1] >= ENOUGH_HITS:
                 break
         best = max(hits for _, hits in tried)
+        if best < SURE_HITS and len(push := np.array(kinds.numbered(number).push)):
+            pushed = shift(fitted.preprocessor, marginals, ordinary, push, random)
+            if np.mean(kinds.assign(fitted, pushed) == number) >= max(SURE_HITS, best + 0.05):
+                return None
         return next(spread for spread, hits in tried if hits >= 0.8 * best)
 
     def reviewed(self, fitted: Fitted, part: Part, kinds: Kinds, changed: Iterable[int], seed: int) -> "Blueprint":
