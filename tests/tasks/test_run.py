@@ -1,3 +1,4 @@
+import json
 import subprocess
 import time
 
@@ -47,6 +48,12 @@ def test_a_loaded_model_repeats_the_runs_codes_and_scores_from_raw_rows(claims_r
     )
 
 
+def without_figures(run):
+    """The model's index. Its figures are a record of the test rows, for a later check, and decide nothing."""
+    text = (run / "model/model.json").read_text()
+    return json.loads(text, object_hook=lambda record: {key: record[key] for key in record if key != "figures"})
+
+
 def test_same_seed_same_numbers_and_test_rows_change_nothing_that_is_saved(claims_file, tmp_path):
     test = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup().test.rows
     changed = claims()
@@ -72,7 +79,7 @@ def test_same_seed_same_numbers_and_test_rows_change_nothing_that_is_saved(claim
     first, again, other, seeded = (tmp_path / name for name in runs)
     assert results(first)["metrics"] == results(again)["metrics"] != results(other)["metrics"]
     assert weights(first) == weights(other) != weights(seeded)
-    assert (first / "model/model.json").read_text() == (other / "model/model.json").read_text()
+    assert without_figures(first) == without_figures(other)
     assert HHSAE.load(first).sample(50, random_state=0).equals(HHSAE.load(other).sample(50, random_state=0))
 
 
@@ -174,7 +181,8 @@ def test_a_final_model_and_training_alone(claims_file, tmp_path):
     )
     assert pd.read_csv(tmp_path / "tables/tiers.csv").empty
     modules = pd.read_csv(tmp_path / "tables/modules.csv")
-    assert modules["lift"].isna().all()
+    assert results(tmp_path)["statements"]["confirmation"] == "cross_fit"
+    assert modules["confirmed"].all()
     assert modules["stability"].max() > 0.5
     assert len(pd.read_csv(next(tmp_path.rglob("metrics.csv")))) == 3
     assert cli(*arguments, "stages=[]").status == 0

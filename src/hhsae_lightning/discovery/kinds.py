@@ -80,8 +80,8 @@ class Kinds:
 
     @property
     def by_precedence(self) -> list[Kind]:
-        """The order in which rules are tried: an analyst's own first, then the most precise."""
-        return sorted(self, key=lambda kind: (not kind.added_rules, -(kind.figures.get("rule_precision") or 0)))
+        """The order in which rules are tried: an analyst's own first, then as listed."""
+        return sorted(self, key=lambda kind: (0, kind.number) if kind.added_rules else (1, 0))
 
     def numbered(self, number: int) -> Kind:
         if number not in self.numbers:
