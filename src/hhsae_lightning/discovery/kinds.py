@@ -74,6 +74,11 @@ class Kinds:
         return [kind.number for kind in self]
 
     @property
+    def lie_in_residual(self) -> bool:
+        """Whether rows are told by directions in the residual, as happens where single columns show too little."""
+        return isinstance(self.membership, ByDirection) or len(self.membership.gate.prototypes) > 0
+
+    @property
     def unused(self) -> int:
         """The number for the next new kind."""
         return max(self.next_number, max(self.numbers, default=NONE) + 1)
