@@ -97,6 +97,15 @@ def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, tmp_path, mon
     assert_array_equal(load(tmp_path / "t.parquet").table.places, table.places)
 
 
+def test_a_parquet_file_of_one_row_group_is_never_held_whole(tmp_path, monkeypatch):
+    rows = pd.DataFrame(np.random.default_rng(0).random((2_000_000, 2)), columns=["a", "b"])
+    rows.to_parquet(tmp_path / "t.parquet", row_group_size=len(rows))
+    monkeypatch.setattr(frames, "BATCH_CELLS", 600_000)
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in read_parts(tmp_path / "t.parquet", TableSettings())]
+    assert max(held) < (tmp_path / "t.parquet").stat().st_size / 3
+
+
 def test_group_time_and_transfer_splits_hold_in_a_sample(saved):
     frame = FRAME.assign(person=FRAME.index // 7, order=np.argsort(np.argsort(FRAME["fraud"] + FRAME["noise0"])))
     path = saved(frame)

@@ -126,7 +126,10 @@ def own_columns(schema: pa.Schema) -> list[int]:
 
 
 def open_parquet(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
-    file = stack.enter_context(pq.ParquetFile(path, coerce_int96_timestamp_unit="us"))
+    """Arrow keeps the time zones, durations and ordered levels that DuckDB would change."""
+    # By default it would hold all that it has read, and read a whole row group at once.
+    file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit="us")
+    stack.enter_context(file)
     kept = own_columns(file.schema_arrow)
     return Source(numbered(from_arrow(batch.select(kept)) for batch in file.iter_batches(batch_rows(len(kept)))))
 
