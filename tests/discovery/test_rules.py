@@ -84,3 +84,17 @@ def test_the_search_finds_a_planted_rule_in_round_numbers(train, conditions):
         float(f"{cell:.2g}") == cell for one in found for cell in one.cells if columns[one.place].kind == "number"
     )
     assert all(columns[one.place].name in rule_name(found, columns) for one in found)
+
+
+def test_a_rule_of_a_very_rare_kind_is_tried_on_the_near_misses():
+    """SIMULATED: 1 row in 600 meets two of the three conditions, and a plain sample would hold few of them."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.random((300_000, 3)), columns=["a", "b", "c"])
+    rows[:300] = 0.96 + 0.04 * rows[:300]
+    data = TableDataModule(frame=rows.assign(label=rows.index < 300), label="label").prepare()
+    pool = Pool.of(data.train, None)
+    search = RuleSearch.of(data.preprocessor, pool, pool.cases, 0, np.sort(pool.cells, axis=1)[:, 1])
+    near = (pool.cells > 0.96).sum(1) >= 2
+    assert near[search.rows].sum() == near.sum() == search.weights[near[search.rows]].sum()
+    assert search.weights.sum() == pytest.approx(len(pool))
+    assert sorted(condition.place for condition in search.rule(pool.cases)) == [0, 1, 2]

@@ -17,7 +17,7 @@ PRICE = 0.012  # in F-score, of each condition
 SLACK = 0.02  # the F-score that a threshold may give up to be a round number
 SLOTS = 33  # of a column: its bins or levels, then OTHER, then GAP
 OTHER, GAP = SLOTS - 2, SLOTS - 1
-MOST_CELLS = 500_000  # of each of: the cases, the kinds' other rows, and the rest
+MOST_CELLS = 500_000  # of each of: the cases, the suspects, and the rest
 ROUND_IN = {"duration": 86_400, "time": 24}  # cells are days, but people think in seconds and hours
 
 
@@ -112,11 +112,19 @@ class RuleSearch:
     slots: np.ndarray  # (n, len(places)), numbered through all columns
 
     @classmethod
-    def of(cls, preprocessor: Preprocessor, pool: Pool, in_kind: np.ndarray, seed: int) -> "RuleSearch":
-        """`in_kind` (rows,) marks the rows that have any kind. They and the cases matter most, so more are kept."""
+    def of(
+        cls, preprocessor: Preprocessor, pool: Pool, in_kind: np.ndarray, seed: int, logits: np.ndarray | None = None
+    ) -> "RuleSearch":
+        """More are kept of the rows that matter most: the cases, and the suspects that a loose rule would take in.
+
+        Suspects are the rows that have any kind, which `in_kind` (rows,) marks, or the highest `logits` (rows,).
+        """
         places = [place for place, column in enumerate(preprocessor.columns) if column.features]
         random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // len(places), 2000, 10_000)
-        strata = [np.flatnonzero(rows) for rows in (pool.cases, in_kind & ~pool.cases, ~in_kind & ~pool.cases)]
+        others, suspects = ~pool.cases, in_kind.copy()
+        if logits is not None and others.sum() > 2 * most:
+            suspects |= logits > np.sort(logits[others])[-most]
+        strata = [np.flatnonzero(rows) for rows in (pool.cases, suspects & others, ~suspects & others)]
         kept = [random.permutation(stratum)[:most] for stratum in strata]
         weights = [
             pool.weights[rows] * len(whole) / max(len(rows), 1) for rows, whole in zip(kept, strata, strict=True)

@@ -9,6 +9,7 @@ from hhsae_lightning.discovery.confirmation import confirm
 from hhsae_lightning.discovery.description import Describer
 from hhsae_lightning.discovery.edits import Edits
 from hhsae_lightning.discovery.kinds import NONE, Kinds
+from hhsae_lightning.discovery.membership import ByGate
 from hhsae_lightning.discovery.pool import Pool
 from hhsae_lightning.discovery.rule_search import RuleSearch
 from hhsae_lightning.discovery.rules import canonical_sql, holds
@@ -46,7 +47,8 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0) -> Model:
     moved = {*before[before != member], *member[before != member], *(group[0] for group in edits.merge)}
     stale = [kind.number for kind in kinds if kind.number in moved or not kind.figures]
 
-    describer = Describer(fitted, pool, RuleSearch.of(fitted.preprocessor, pool, member != NONE, seed))
+    logits = kinds.membership.gate.logit(pool.x) if isinstance(kinds.membership, ByGate) else None
+    describer = Describer(fitted, pool, RuleSearch.of(fitted.preprocessor, pool, member != NONE, seed, logits))
     told = [describer.retold(kind, member == kind.number, kind.number in moved) for kind in kinds]
     unseen = are_unseen(pool.cells[pool.cases], kinds.sketch)
     trial = try_kinds(fitted, replace(kinds, listed=told), part)
