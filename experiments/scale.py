@@ -3,7 +3,6 @@
 python -m experiments.scale table     1,000,000 x 100 from file to report, and a tenth of it
 python -m experiments.scale read      reading alone, of a clean 1,000,000 x 100 CSV file, in CPU seconds
 python -m experiments.scale huge      100,000,000 x 30 in Parquet parts at 0.05% cases, from file to report
-python -m experiments.scale large     a twentieth of that, sampled on request
 python -m experiments.scale sampling  what keeping a sample of the other rows costs in AUPRC, at 1,000,000 rows
 python -m experiments.scale mimic     50 million events in MIMIC's layout, a fifth of that, and a cached start
 python -m experiments.scale ieee      files of the size and layout of Kaggle's
@@ -19,7 +18,6 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -87,37 +85,49 @@ def rare_rows(rows: int, seed: int, prevalence: float = 0.0005) -> pa.Table:
     return pa.table(columns | {"label": label.astype(np.int8)})
 
 
-def fresh_risks(model_dir: Path, rows: int, prevalence: float = 0.0005) -> tuple[np.ndarray, np.ndarray]:
-    """The labels and risks of rows that the model has not seen."""
+def fresh_scores(model_dir: Path, rows: int, prevalence: float) -> pd.DataFrame:
+    """The label, risk and module of rows that the model has not seen."""
     from hhsae_lightning import HHSAEClassifier
 
-    model = HHSAEClassifier.load(model_dir)
-    parts = (rare_rows(PART_ROWS, 10_000 + number, prevalence) for number in range(rows // PART_ROWS))
-    labels, risks = zip(*((part["label"].to_numpy(), model.predict_proba(part)[:, 1]) for part in parts), strict=True)
-    return np.concatenate(labels), np.concatenate(risks)
-
-
-def past_memory(folder: Path, rows: int, *settings: str) -> None:
-    (folder / "parts").mkdir()
+    model, scored = HHSAEClassifier.load(model_dir), []
     for number in range(rows // PART_ROWS):
+        part = rare_rows(PART_ROWS, 10_000 + number, prevalence)
+        scored.append(model.explain(part)[["risk", "module"]].assign(label=part["label"].to_numpy()))
+    return pd.concat(scored, ignore_index=True)
+
+
+def beside_fresh_rows(run: Path, rows: int, prevalence: float = 0.0005) -> None:
+    """What the run says of its own sample, beside what happens on rows that were not sampled."""
+    fresh, told = fresh_scores(run / "model", rows, prevalence), pd.read_csv(run / "tables/risk.csv").iloc[0]
+    print(f"  {len(fresh):,} fresh rows hold {fresh['label'].sum():,} cases; risks sum to {fresh['risk'].sum():,.0f}")
+    auprc = average_precision_score(fresh["label"], fresh["risk"])
+    print(f"  AUPRC {auprc:.3f}; the run says {told.auprc:.3f} [{told.auprc_low:.3f}, {told.auprc_high:.3f}]")
+    for kind in pd.read_csv(run / "tables/modules.csv").itertuples() if fresh["module"].notna().any() else ():
+        lift = fresh["label"][fresh["module"].isin([kind.module])].mean() / fresh["label"].mean()
+        print(
+            f"  {kind.name}: lift {lift:.0f}; the run says {kind.lift:.0f} [{kind.lift_low:.0f}, {kind.lift_high:.0f}]"
+        )
+
+
+def huge(folder: Path) -> None:
+    (folder / "parts").mkdir()
+    for number in range(100):
         pq.write_table(rare_rows(PART_ROWS, number), folder / f"parts/part-{number}.parquet", write_statistics=False)
     arguments = [f"data.path={folder}/parts", "data.label=label", f"hydra.run.dir={folder}/run", "logger=none"]
-    command(f"{rows:,} x 30", *arguments, *settings)
-    labels, risks = fresh_risks(folder / "run/model", 4_000_000)
-    print(f"{len(labels):,} fresh rows hold {labels.sum():,} cases, and their risks sum to {risks.sum():,.0f}")
+    command("100,000,000 x 30", *arguments)
+    beside_fresh_rows(folder / "run", 10_000_000)
 
 
 def sampling(folder: Path) -> None:
-    """A twentieth of the other rows is kept, and both models are scored on the same fresh rows."""
+    """A tenth of the other rows is kept, and both models are scored on the same fresh rows."""
     prevalence = 0.002
     for seed in range(3):
         pq.write_table(rare_rows(1_000_000, seed, prevalence), folder / "t.parquet")
-        for title, settings in (("all rows", []), ("sampled", ["data.max_others=50000"])):
+        every_row = ["risk.max_rows=1000000"]
+        for title, settings in (("all rows", every_row), ("defaults", []), ("sampled", ["data.max_others=100000"])):
             arguments = [f"data.path={folder}/t.parquet", "data.label=label", "stages=[risk]", "logger=none"]
             command(f"seed {seed}, {title}", *arguments, *settings, f"seed={seed}", f"hydra.run.dir={folder}/run")
-            labels, risks = fresh_risks(folder / "run/model", 1_000_000, prevalence)
-            auprc = average_precision_score(labels, risks)
-            print(f"  AUPRC {auprc:.4f}; risks sum to {risks.sum():,.0f} for {labels.sum():,} cases", flush=True)
+            beside_fresh_rows(folder / "run", 2_000_000, prevalence)
 
 
 def mimic_files(folder: Path) -> None:
@@ -178,8 +188,7 @@ if __name__ == "__main__":
     parts: dict[str, Callable[[Path], None]] = {
         "table": table,
         "read": read,
-        "huge": partial(past_memory, rows=100_000_000),
-        "large": lambda folder: past_memory(folder, 5_000_000, "data.max_others=250000"),
+        "huge": huge,
         "sampling": sampling,
         "mimic": mimic_files,
         "ieee": ieee_files,

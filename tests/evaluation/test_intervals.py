@@ -16,6 +16,7 @@ WEIGHTS = RANDOM.integers(1, 5, 400)
 
 def test_each_draw_equals_scikit_learn_on_the_resampled_groups(monkeypatch):
     monkeypatch.setattr(intervals, "UNSEEN_CASES", 1e-12)
+    monkeypatch.setattr(Bootstrap, "unseen_alarms", lambda _: 0)
     groups = np.arange(400) // 3
     resampled = Bootstrap(Y, groups, weights=WEIGHTS)
     weights = resampled.repeats[groups].T[:10] * WEIGHTS
@@ -28,6 +29,18 @@ def test_each_draw_equals_scikit_learn_on_the_resampled_groups(monkeypatch):
 def test_repeating_rows_within_groups_does_not_narrow_the_interval():
     once = Bootstrap(Y, np.arange(400)).auc(SCORES)
     assert_allclose(Bootstrap(Y.repeat(4), np.arange(400).repeat(4)).auc(SCORES.repeat(4)), once)
+
+
+def test_the_interval_of_auprc_covers_the_whole_tables_when_the_sample_misses_the_false_alarms():
+    random = np.random.default_rng(0)
+    cases, others = random.normal(3, 0.5, 1000), random.normal(size=1_000_000)
+    whole = average_precision_score(np.arange(1_001_000) < 1000, np.r_[cases, others])
+    y = (np.arange(2200) < 200).astype(int)
+    resampled = Bootstrap(y, np.arange(2200), weights=np.where(y, 1.0, 100.0))
+    samples = (np.r_[random.choice(cases, 200), random.choice(others, 2000)] for _ in range(60))
+    ends = np.array([intervals.interval(resampled.auprc(scores)) for scores in samples])
+    assert ((ends[:, 0] > whole) | (ends[:, 1] < whole)).sum() <= 4
+    assert not Bootstrap(y, np.arange(2200)).unseen_alarms().any()
 
 
 def test_holm_and_wilson():

@@ -6,7 +6,6 @@ from sklearn.metrics import average_precision_score
 
 from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
 from hhsae_lightning.evaluation import classifiers
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.risk.evaluation import OURS, compare_scores
 
 
@@ -16,18 +15,18 @@ def part():
 
 
 def test_sampling_keeps_the_cases_and_the_total_weight(part):
-    kept = keep_cases(part, 1000, seed=0)
+    kept = part.keep_cases(1000, seed=0)
     assert len(kept) == 1000
     assert kept.y.sum() == part.y.sum() == kept.weights @ kept.y
     assert kept.weights.sum() == pytest.approx(len(part))
-    fewer = keep_cases(replace(part, table=replace(part.table, weights=np.full(30_000, 3.0))), 100, seed=0)
+    fewer = replace(part, table=replace(part.table, weights=np.full(30_000, 3.0))).keep_cases(100, seed=0)
     assert fewer.y.sum() == 50
     assert fewer.weights @ fewer.y == pytest.approx(3 * part.y.sum())
 
 
 def test_auprc_and_its_interval_are_those_of_the_whole_table(part):
     logit = np.random.default_rng(0).normal(size=30_000) + 1.5 * part.table.y
-    kept = keep_cases(part, 3000, seed=0)
+    kept = part.keep_cases(3000, seed=0)
     line = compare_scores({OURS: logit[kept.rows]}, kept, seed=0).iloc[0]
     assert line.auprc_low < average_precision_score(part.y, logit[part.rows]) < line.auprc_high
     assert line.auprc_high < average_precision_score(kept.y, logit[kept.rows])

@@ -11,8 +11,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
 from hhsae_lightning.risk.distil import Weights, backward, forward
+from hhsae_lightning.risk.evaluation import run_risk
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_risk, fit_score
+from hhsae_lightning.risk.student import fit_score
 from hhsae_lightning.risk.teacher import fit_teacher, honest_logits
 
 WIDTH = 6
@@ -116,7 +117,7 @@ def test_gradients_equal_autograds(k):
 
 def test_the_networks_atoms_find_what_trees_cannot(planted):
     model, data, _ = planted
-    control = fit_risk(model.fitted, data, RiskSettings(network=False, lessons=20_000, max_rows=6000), seed=0)
+    control = run_risk(model.fitted, data, RiskSettings(network=False, lessons=20_000, max_rows=6000), seed=0).score
     ours, without = (average_precision_score(data.test.y, s.logit(data.test.x)) for s in (model.risk, control))
     assert ours > 0.9
     assert without < ours - 0.15

@@ -11,8 +11,8 @@ from support import FORMULA, SCRIPT, claims
 from experiments.risk import faithfulness
 from hhsae_lightning import HHSAE
 from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.risk.calibration import calibrate
 from hhsae_lightning.risk.reasons import column_effects
-from hhsae_lightning.risk.student import calibrate
 
 ROWS = claims(1500, seed=1)
 FORMAT_1 = Path(__file__).parents[1] / "stored/format-1"

@@ -19,7 +19,7 @@ class Part:
     table: Table
     rows: np.ndarray
     preprocessor: Preprocessor
-    corrected: np.ndarray | None = None  # (rows,): the weights, where `sample` has changed them
+    corrected: np.ndarray | None = None  # (rows,): the weights, where sampling has changed them
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,23 +69,26 @@ class Part:
         corrected = None if self.corrected is None else self.corrected[places]
         return Part(self.table, self.rows[places], self.preprocessor, corrected)
 
-    def sample(self, most: int, seed: int) -> "Part":
-        """At most `most` rows, at random within each class, so that both keep their share.
-
-        Where the other rows are already a thin sample, up to half of the rows go to the cases, and the weights
-        are corrected so that each class keeps its total.
-        """
+    def keep_cases(self, most: int, seed: int) -> "Part":
+        """At most `most` rows. The rarer class may fill half of them, and the weights make up for the rows left out."""
         if len(self) <= most:
             return self
+        random = np.random.default_rng(seed)
+        rare, common = sorted((np.flatnonzero(self.y == label) for label in (1, 0)), key=len)
+        rare = random.choice(rare, min(len(rare), most // 2), replace=False)
+        kept = self.select(np.sort(np.r_[rare, random.choice(common, most - len(rare), replace=False)]))
+        factors = np.bincount(self.y, self.weights)[kept.y] / np.bincount(kept.y, kept.weights)[kept.y]
+        return replace(kept, corrected=kept.weights * factors)
+
+    def sample(self, most: int, seed: int) -> "Part":
+        """At most `most` rows, in which both classes keep their share; or `keep_cases`, if cases weigh far less."""
+        if len(self) <= most:
+            return self
+        cases = self.y == 1
+        if 0 < cases.mean() < 0.5 and 2 * self.weights[cases].mean() <= self.weights[~cases].mean():
+            return self.keep_cases(most, seed)
         order = np.lexsort((np.random.default_rng(seed).random(len(self)), self.y))
-        others, cases = order[self.y[order] == 0], order[self.y[order] == 1]
-        scarce = most > 1 and 0 < len(cases) < len(others)
-        if not (scarce and 2 * self.weights[cases].mean() <= self.weights[others].mean()):
-            return self.select(np.sort(order[np.linspace(0, len(self) - 1, most).astype(int)]))
-        cases = cases[: most // 2]
-        kept = self.select(np.sort(np.concatenate([cases, others[: most - len(cases)]])))
-        factors = np.bincount(self.y, self.weights) / np.bincount(kept.y, kept.weights)
-        return replace(kept, corrected=kept.weights * factors[kept.y])
+        return self.select(np.sort(order[np.linspace(0, len(self) - 1, most).astype(int)]))
 
 
 @dataclass(frozen=True)

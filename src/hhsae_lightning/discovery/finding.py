@@ -19,7 +19,6 @@ from hhsae_lightning.discovery.rule_search import RuleSearch
 from hhsae_lightning.discovery.seeking import Hints, Seeker
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.discovery.sketch import take_sketch
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
@@ -56,7 +55,7 @@ def sought_in(data: Dataset, settings: DiscoverySettings, seed: int) -> Part:
     # With no test rows, the paper's modules are confirmed on the validation rows, so may not see them.
     rows = data.train.rows if settings.by_cofiring and not len(data.test) else np.r_[data.train.rows, data.val.rows]
     whole = Part(data.table, np.sort(rows), data.preprocessor)
-    return whole.sample(settings.max_rows, seed) if settings.by_cofiring else keep_cases(whole, settings.max_rows, seed)
+    return whole.sample(settings.max_rows, seed) if settings.by_cofiring else whole.keep_cases(settings.max_rows, seed)
 
 
 def is_too_small(pool: Pool) -> bool:
@@ -134,7 +133,7 @@ def find_kinds(fitted: Fitted, data: Dataset, brief: Brief) -> Finding:
     if not len(kinds):
         return Finding(kinds, part, pool, numbers, find)
 
-    search = RuleSearch.of(preprocessor, pool, numbers != NONE, brief.seed)
+    search = RuleSearch.of(preprocessor, pool, numbers != NONE, brief.seed, None if gating is None else gating.honest)
     describer = Describer(fitted, pool, search)
     named = take_names(kinds.listed, kinds.places(numbers), examples, names)
     told = [describer.told(kind, numbers == kind.number) for kind in named]

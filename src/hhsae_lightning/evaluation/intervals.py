@@ -60,6 +60,15 @@ class Bootstrap:
         found = coin.random(len(draws)) < np.clip((cases * mean + 2) / (cases + 4), 0.1, 0.9)
         return draws + shares * (found - draws)
 
+    def unseen_alarms(self) -> np.ndarray:
+        """The weight (draws,) of the false alarms at the very top that a thinned background has missed.
+
+        The smaller the sample, the likelier that it holds none of them. Jeffreys' prior counts half a row for that.
+        """
+        rows, weights = (np.bincount(self.y.astype(int), counts, 2) for counts in (None, self.row_weights))
+        other, case = weights / rows.clip(1)
+        return max(other - case, 0) * np.random.default_rng([self.seed, 1]).gamma(0.5, size=self.repeats.shape[1])
+
     @np.errstate(invalid="ignore")
     def auc(self, scores: np.ndarray) -> np.ndarray:
         """(draws,); NaN where a draw lacks a class."""
@@ -70,7 +79,7 @@ class Bootstrap:
     @np.errstate(invalid="ignore")
     def auprc(self, scores: np.ndarray) -> np.ndarray:
         positives, negatives = self.counts(scores)
-        precision = positives.cumsum(0) / np.maximum((positives + negatives).cumsum(0), 1e-12)
+        precision = positives.cumsum(0) / np.maximum((positives + negatives).cumsum(0) + self.unseen_alarms(), 1e-12)
         return self.with_unseen_cases((positives * precision).sum(0) / positives.sum(0))
 
 

@@ -14,7 +14,6 @@ from hhsae_lightning.data.splits import stratified_places
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import classification_metrics
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.evaluation.settings import ProbeSettings
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.sizing import background_rank, principal_axes
@@ -91,7 +90,7 @@ def cross_validate(
 
 def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
     """In a transfer, half of the validation rows tune the probes and the other half stand for the source."""
-    parts = {name: keep_cases(part, most, seed) for name, part in data.parts.items()}
+    parts = {name: part.keep_cases(most, seed) for name, part in data.parts.items()}
     halves = fold_numbers(parts["val"], 2, seed)
     if data.table.is_target is not None and has_both_classes(parts["val"].y, halves, 2):
         parts["val"], parts["source"] = (parts["val"].select(halves == half) for half in (0, 1))

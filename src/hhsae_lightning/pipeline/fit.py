@@ -94,7 +94,7 @@ def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
 
 def risk_figures(risk: RiskResults, data: Dataset) -> dict[str, float]:
     """What a later check sets beside its own figures."""
-    found = {"calibrating_cases": data.val.y.sum() or np.nan}
+    found = {"calibrating_cases": risk.calibrating_cases or np.nan}
     if risk.table is not None:
         names = ["auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error"]
         found |= risk.table.iloc[0][names].to_dict() | {"rate": np.average(data.test.y, weights=data.test.weights)}

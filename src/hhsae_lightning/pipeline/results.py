@@ -11,7 +11,6 @@ from hhsae_lightning.discovery.invisible import Invisible
 from hhsae_lightning.discovery.stage import Discovery
 from hhsae_lightning.discovery.subtypes import Subtypes
 from hhsae_lightning.evaluation.probes import Key, Probes, score_name
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
@@ -90,7 +89,7 @@ class Results:
 
     def test_scores(self) -> pd.DataFrame | None:
         """A line per test row and a column of logits per score, by which two runs are paired."""
-        rows = keep_cases(self.data.test, self.recipe.probes.max_rows, self.recipe.seed)
+        rows = self.data.test.keep_cases(self.recipe.probes.max_rows, self.recipe.seed)
         scores = {}
         for key, logits in self.probes.scores.items() if self.probes else ():
             if key.evaluated_on == "test":

@@ -6,7 +6,6 @@ from scipy import special
 
 from hhsae_lightning.data.columns import Column
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.risk.reasons import column_effects
 from hhsae_lightning.risk.score import RiskScore
 
@@ -48,8 +47,8 @@ def column_curves(score: RiskScore, train: Part, seed: int) -> pd.DataFrame:
     which up to half are cases.
     """
     preprocessor, many = train.preprocessor, train.sample(5000, seed)
-    importance = np.abs(column_effects(score, preprocessor, keep_cases(train, 600, seed).x)).mean(0)
-    few, lines = keep_cases(train, 100, seed), []
+    importance = np.abs(column_effects(score, preprocessor, train.keep_cases(600, seed).x)).mean(0)
+    few, lines = train.keep_cases(100, seed), []
     for place in np.argsort(-importance, kind="stable")[: min(MAIN_COLUMNS, (importance > 1e-3).sum())]:
         column = preprocessor.columns[place]
         points = points_of(column, many.cells[:, place])

@@ -1,6 +1,6 @@
 """The risk score on test rows, beside LightGBM and logistic regression, with a few worked cases."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Labelled, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.calibration import sampling_noise
 from hhsae_lightning.risk.curves import column_curves
 from hhsae_lightning.risk.reasons import contributions, top_reasons
 from hhsae_lightning.risk.score import RiskScore
@@ -23,6 +23,7 @@ from hhsae_lightning.risk.teacher import Teacher, fit_teacher
 OURS = "HH-SAE"
 BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
 CURVE_POINTS = 200
+UNTAUGHT_CELLS = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class RiskResults:
     score: RiskScore
     metrics: dict[str, float]
     column_curves: pd.DataFrame
+    calibrating_cases: float  # how many the level of the risks rests on; fewer than were seen, if others were sampled
     baselines: dict[str, Scorer] = field(default_factory=dict)  # the probes use them too
     table: pd.DataFrame | None = None
     curves: pd.DataFrame | None = None
@@ -81,36 +83,40 @@ def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFram
     return terms.join(reasons, on="row")
 
 
-def evaluate_risk(
-    score: RiskScore, data: Dataset, settings: RiskSettings, seed: int, baselines: dict[str, Scorer] | None = None
-) -> RiskResults:
-    """`baselines` are those that are fitted already, by their key in CLASSIFIERS."""
-    train, val, test = (keep_cases(part, settings.max_rows, seed) for part in data.parts.values())
-    metrics, by_column = {}, column_curves(score, data.train, seed)
-    if len(set(val.y)) == 2:
-        metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
-    if not len(test):
-        return RiskResults(score, metrics, by_column)
-    guide = Labelled.of(val) if len(val) else None
-    baselines = baselines or {name: CLASSIFIERS[name](Labelled.of(train), guide, seed) for name in BASELINES}
-    logits = {OURS: score.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
-    table = compare_scores(logits, test, seed)
-    metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
-    lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
-    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(score, test, logits[OURS])
-    return RiskResults(score, metrics, by_column, baselines, table, lines, budget, cases)
-
-
 def teacher_of(data: Dataset, settings: RiskSettings, seed: int) -> Teacher:
-    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
+    train, val = (part.keep_cases(settings.max_rows, seed) for part in (data.train, data.val))
     return fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
+
+
+def untaught_rows(data: Dataset, taught: Part, seed: int) -> Labelled:
+    """The validation rows. In a split by chance, the other training rows that are not in `taught` join them."""
+    table, rows = data.table, data.val
+    spare = data.train.rows[(data.train.y == 0) & ~np.isin(data.train.rows, taught.rows)]
+    if len(spare) and 0 in rows.y and table.group is None and table.time is None and table.assigned is None:
+        both = Part(table, np.sort(np.r_[rows.rows, spare]), data.preprocessor)
+        share = rows.weights[rows.y == 0].sum() / both.weights[both.y == 0].sum()
+        rows = replace(both, corrected=both.weights * np.where(both.y == 0, share, 1))
+    return Labelled.of(rows.keep_cases(UNTAUGHT_CELLS // len(data.preprocessor.features), seed))
 
 
 def run_risk(
     fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int, teacher: Teacher | None = None
 ) -> RiskResults:
     """The whole stage, with each baseline fitted only once. `teacher` is `teacher_of`'s, if that is ready."""
-    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
-    teacher = teacher or fit_teacher(Labelled.of(train), Labelled.of(val), train.groups, seed)
-    score = fit_student(fitted, teacher, Labelled.of(train), Labelled.of(val), settings, seed)
-    return evaluate_risk(score, data, settings, seed, teacher.baselines())
+    train, val, test = (part.keep_cases(settings.max_rows, seed) for part in data.parts.values())
+    teacher, untaught = teacher or teacher_of(data, settings, seed), untaught_rows(data, train, seed)
+    score = fit_student(fitted, teacher, Labelled.of(train), Labelled.of(val), settings, seed, untaught)
+    metrics, by_column, calibrating = {}, column_curves(score, data.train, seed), float(untaught.y.sum())
+    if len(set(val.y)) == 2:
+        metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
+        calibrating /= sampling_noise(score.risk(untaught.x[untaught.y == 1]), untaught)
+    if not len(test):
+        return RiskResults(score, metrics, by_column, calibrating)
+    guide = Labelled.of(val) if len(val) else None
+    baselines = teacher.baselines() or {name: CLASSIFIERS[name](Labelled.of(train), guide, seed) for name in BASELINES}
+    logits = {OURS: score.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
+    table = compare_scores(logits, test, seed)
+    metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
+    lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
+    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(score, test, logits[OURS])
+    return RiskResults(score, metrics, by_column, calibrating, baselines, table, lines, budget, cases)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from threadpoolctl import threadpool_limits
 
-from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.evaluation.classifiers import Labelled, as_sampled, log_loss
-from hhsae_lightning.evaluation.sampling import keep_cases
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.calibration import calibrate, levelled
 from hhsae_lightning.risk.distil import Course, distil
 from hhsae_lightning.risk.lessons import choose_ramps, draw_chances, mixed_rows
 from hhsae_lightning.risk.network import busiest_atoms, fit_head
@@ -69,31 +68,24 @@ def joined(score: RiskScore, head: RiskScore, val: Labelled) -> RiskScore:
     return RiskScore(baseline, own * score.context, encoder, bias, heads, np.array([len(heads)]), score.ramps)
 
 
-def calibrate(score: RiskScore, val: Labelled) -> RiskScore:
-    """Platt scaling, folded into the weights. A prior holds it near no change when cases are few."""
-    logit = score.logit(val.x)
-    centre = float(np.average(logit, weights=val.counts * special.expit(logit)))
-
-    def cost(params: np.ndarray) -> float:
-        scaled = np.exp(params[0]) * (logit - centre) + centre + params[1]
-        return val.counts.sum() * log_loss(val, scaled) + params @ params / (2 * 0.3**2)
-
-    log_slope, shift = optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
-    slope = np.exp(log_slope)
-    baseline = slope * (score.baseline - centre) + centre + shift
-    return replace(score, baseline=baseline, context=slope * score.context, head=slope * score.head)
-
-
 def fit_student(
-    fitted: Fitted, teacher: Teacher, train: Labelled, val: Labelled, settings: RiskSettings, seed: int
+    fitted: Fitted,
+    teacher: Teacher,
+    train: Labelled,
+    val: Labelled,
+    settings: RiskSettings,
+    seed: int,
+    untaught: Labelled | None = None,
 ) -> RiskScore:
+    """`untaught` stands for the same rows as `val`, with more of the rows that are not cases."""
     sampled, guide, shift = as_sampled(train, val)
     score = teach(fitted, teacher, sampled, settings, seed)
     if settings.network and settings.k_atoms is None and rare_count(guide):
         score = joined(score, fit_head(fitted, sampled, guide, settings.n_atoms), guide)
-    # As sampled: at its full weight, one risky row of a thinned background would sway the whole calibration.
+    # As sampled: at its full weight, one risky row of a thinned background would sway the slope.
     score = calibrate(score, guide) if len(guide.y) else score
-    return replace(score, baseline=score.baseline + shift)
+    score = replace(score, baseline=score.baseline + shift)
+    return levelled(score, untaught or val) if shift and rare_count(val) else score
 
 
 def fit_score(
@@ -107,8 +99,3 @@ def fit_score(
     """From arrays. `train` needs both classes, and `val` may be empty. `groups` (rows,) are those of `train`."""
     val = val or train.select(np.arange(0))
     return fit_student(fitted, fit_teacher(train, val, groups, seed), train, val, settings, seed)
-
-
-def fit_risk(fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int) -> RiskScore:
-    train, val = (keep_cases(part, settings.max_rows, seed) for part in (data.train, data.val))
-    return fit_score(fitted, Labelled.of(train), Labelled.of(val), settings, seed, train.groups)

@@ -1,0 +1,64 @@
+"""The level of the risks on a thinned table. All rows are SIMULATED."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
+from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.risk.calibration import levelled, sampling_noise
+from hhsae_lightning.risk.evaluation import untaught_rows
+from hhsae_lightning.risk.score import RiskScore
+
+TRUE_BASELINE = np.log(0.001) - 4.5  # for cases 3 above the others, at odds of 1 in 1,000
+
+
+def line(baseline):
+    none = np.zeros(0)
+    return RiskScore(np.array([baseline]), np.array([3.0]), np.zeros((0, 1)), none, none, np.array([0]))
+
+
+def sample(cases, others, seed=0):
+    """Of a table in which `cases` are expected."""
+    random = np.random.default_rng(seed)
+    y = np.r_[np.ones(random.poisson(cases), int), np.zeros(others, int)]
+    return Labelled(random.normal(3 * y)[:, None], y, np.where(y, 1, 1000 * cases / others))
+
+
+@pytest.mark.parametrize("error", [-0.5, 0.5])
+def test_a_large_sample_sets_the_level(error):
+    score = levelled(line(TRUE_BASELINE + error), sample(5000, 500_000))
+    assert score.baseline == pytest.approx(TRUE_BASELINE, abs=0.08)
+
+
+def test_one_risky_row_of_a_tiny_sample_does_not_halve_every_risk():
+    rows = sample(300, 300)
+    rows.x[-1] = 5  # it stands for 1,000 rows, which is more than all the cases
+    assert levelled(line(TRUE_BASELINE), rows).baseline > TRUE_BASELINE - np.log(2)
+
+
+def test_the_noise_of_a_thin_sample_is_foretold():
+    score = line(TRUE_BASELINE)
+
+    def variances(others):
+        samples = [sample(100, others, seed) for seed in range(300)]
+        foretold = np.mean([sampling_noise(score.risk(rows.x[rows.y == 1]), rows) for rows in samples])
+        return foretold, np.var([rows.counts @ (score.risk(rows.x) - rows.y) for rows in samples])
+
+    (noise, thin), (no_noise, whole) = variances(10_000), variances(100_000)
+    assert no_noise == 1
+    assert noise == pytest.approx(thin / whole, rel=0.3)
+    assert noise > 2
+
+
+def test_training_rows_join_the_validation_rows_only_if_untaught_and_split_by_chance():
+    data = PlantedDataModule(PlantedSettings(rows=5000, features=10, rank=2), seed=0).setup()
+    taught = data.train.keep_cases(1000, seed=0)
+    rows = untaught_rows(data, taught, seed=0)
+    assert len(rows.y) == len(data.val) + len(data.train) - 1000
+    assert np.bincount(rows.y, rows.weights) == pytest.approx(np.bincount(data.val.y))
+    assert not {*map(bytes, rows.x)} & {*map(bytes, taught.x), *map(bytes, data.test.x)}
+    for role in ("group", "time"):
+        steered = replace(data, table=replace(data.table, **{role: "any"}))
+        assert len(untaught_rows(steered, taught, seed=0).y) == len(data.val)
