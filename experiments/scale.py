@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 from sklearn.metrics import average_precision_score
 
 from hhsae_lightning.data.domains.ieee import standin as ieee
@@ -33,6 +33,8 @@ from hhsae_lightning.data.domains.mimic import standin as mimic
 from hhsae_lightning.data.domains.planted import PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.writing import write_batches
+from hhsae_lightning.discovery.membership import NONE
+from hhsae_lightning.storage import models
 
 PART_ROWS = 1_000_000
 # A process starts with the peak memory of its parent, so a small one in between starts and measures the command.
@@ -87,12 +89,13 @@ def rare_rows(rows: int, seed: int, prevalence: float = 0.0005) -> pa.Table:
 
 def fresh_scores(model_dir: Path, rows: int, prevalence: float) -> pd.DataFrame:
     """The label, risk and module of rows that the model has not seen."""
-    from hhsae_lightning import HHSAEClassifier
-
-    model, scored = HHSAEClassifier.load(model_dir), []
+    model, scored = models.load(model_dir), []
     for number in range(rows // PART_ROWS):
         part = rare_rows(PART_ROWS, 10_000 + number, prevalence)
-        scored.append(model.explain(part)[["risk", "module"]].assign(label=part["label"].to_numpy()))
+        x = model.fitted.preprocessor.expand(cells := model.fitted.preprocessor.read(part))
+        logit = model.risk.logit(x)
+        module = model.kinds.assign(model.fitted, cells, x, logit) if model.kinds else NONE
+        scored.append(pd.DataFrame({"label": part["label"].to_numpy(), "risk": expit(logit), "module": module}))
     return pd.concat(scored, ignore_index=True)
 
 
@@ -102,8 +105,8 @@ def beside_fresh_rows(run: Path, rows: int, prevalence: float = 0.0005) -> None:
     print(f"  {len(fresh):,} fresh rows hold {fresh['label'].sum():,} cases; risks sum to {fresh['risk'].sum():,.0f}")
     auprc = average_precision_score(fresh["label"], fresh["risk"])
     print(f"  AUPRC {auprc:.3f}; the run says {told.auprc:.3f} [{told.auprc_low:.3f}, {told.auprc_high:.3f}]")
-    for kind in pd.read_csv(run / "tables/modules.csv").itertuples() if fresh["module"].notna().any() else ():
-        lift = fresh["label"][fresh["module"].isin([kind.module])].mean() / fresh["label"].mean()
+    for kind in pd.read_csv(run / "tables/modules.csv").itertuples() if (fresh["module"] != NONE).any() else ():
+        lift = fresh["label"][fresh["module"] == kind.module].mean() / fresh["label"].mean()
         print(
             f"  {kind.name}: lift {lift:.0f}; the run says {kind.lift:.0f} [{kind.lift_low:.0f}, {kind.lift_high:.0f}]"
         )

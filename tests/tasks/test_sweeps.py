@@ -75,7 +75,7 @@ def test_the_dashboard_pairs_runs_and_never_pools_data_sets(sweep, open_page):
 
 
 def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
-    def accept(command):
+    def accept(command, env):
         commands.append(command)
         for file in sweep.rglob("run-*.wandb"):
             file.with_suffix(".wandb.synced").touch()

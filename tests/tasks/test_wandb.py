@@ -82,5 +82,8 @@ def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, s
     monkeypatch.setenv("WANDB_MODE", "online")
     assert (logged().status, server.asked) == (0, 0)
     monkeypatch.setattr(publish.workspaces.Workspace, "save", lambda self: SimpleNamespace(url="saved"))
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
     done = cli("task=publish", f"runs={tmp_path}", "logger.entity=team")
     assert (done.status, "did not accept 1 of 1" in done.err, server.asked > 0) == (1, True, True)
+    assert not list(elsewhere.iterdir())

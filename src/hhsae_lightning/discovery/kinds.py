@@ -88,6 +88,11 @@ class Kinds:
         """The order in which rules are tried: an analyst's own first, then as listed."""
         return sorted(self, key=lambda kind: (0, kind.number) if kind.added_rules else (1, 0))
 
+    @property
+    def overriding_rules(self) -> list[tuple[str, Kind]]:
+        """The added rules. Each overrides the groups and the rules before it, so the lowest number's come last."""
+        return [(rule, kind) for kind in sorted(self, key=lambda kind: -kind.number) for rule in kind.added_rules]
+
     def numbered(self, number: int) -> Kind:
         if number not in self.numbers:
             valid = ", ".join(map(str, sorted(self.numbers))) or "none, since no module was found"
@@ -106,13 +111,12 @@ class Kinds:
         return self.of_groups(groups, fitted.preprocessor, cells)
 
     def of_groups(self, groups: np.ndarray, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
-        """An added rule comes before the groups, and the lowest number's before the others."""
+        """Groups (rows,) -> kinds' numbers (rows,)."""
         member = np.full(len(cells), NONE)
         for kind in self:
             member[np.isin(groups, kind.groups)] = kind.number
-        for kind in sorted(self, key=lambda kind: -kind.number):
-            for rule in kind.added_rules:
-                member[holds(rule, preprocessor, cells)] = kind.number
+        for rule, kind in self.overriding_rules:
+            member[holds(rule, preprocessor, cells)] = kind.number
         return member
 
     def assign_part(self, fitted: Fitted, part: Part) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE, Kinds, batches
@@ -12,15 +12,22 @@ from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 
 
+def member_lines(part: Part, kinds: Kinds, member: np.ndarray, logit: np.ndarray | None) -> pd.DataFrame:
+    """From each row's kind and logit (rows,). The index is the row's place in the source."""
+    lines = pd.DataFrame({"id": part.ids, "label": part.y, "module": module_column(member)}, part.places)
+    if logit is not None:
+        lines["risk"] = special.expit(logit)
+    return lines[(member != NONE) | (part.y == 1) | in_cohort(part, kinds.cohort, "discovery.cohort")]
+
+
 def list_members(fitted: Fitted, kinds: Kinds, risk: RiskScore | None, data: Dataset) -> pd.DataFrame:
-    """In the order of the source. A row is named by its id, or else by its line in the file."""
-    name, tables = "line" if data.table.id is None else "id", []
+    """Of all splits, in the order of the source. A row is named by its id, or else by its line in the file."""
+    tables = []
     for split, part in data.parts.items():
         for batch in batches(part):
             x = fitted.preprocessor.expand(batch.cells)
             logit = None if risk is None else risk.logit(x)
-            member = kinds.assign(fitted, batch.cells, x, logit)
-            lines = {name: batch.ids, "split": split, "label": batch.y, "module": module_column(member)}
-            table = pd.DataFrame(lines | {"risk": np.nan if logit is None else special.expit(logit)}, batch.places)
-            tables.append(table[(member != NONE) | (batch.y == 1) | in_cohort(batch, kinds.cohort, "discovery.cohort")])
-    return pd.concat([table for table in tables if len(table)]).sort_index(kind="stable", ignore_index=True)
+            lines = member_lines(batch, kinds, kinds.assign(fitted, batch.cells, x, logit), logit)
+            tables.append(lines.assign(split=split).reindex(columns=["id", "split", "label", "module", "risk"]))
+    members = pd.concat([table for table in tables if len(table)]).sort_index(kind="stable", ignore_index=True)
+    return members.rename(columns={"id": "line"}) if data.table.id is None else members

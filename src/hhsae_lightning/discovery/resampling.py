@@ -48,9 +48,8 @@ def cross_fitted(fitted: Fitted, finding: Finding, again: Resample) -> Trial:
         known = again.seen & pool.cases
         overlap = overlaps(groups[known], finding.member[known], groups.max() + 1)
         member = np.array([*(line.argmax() if line.any() else NONE for line in overlap), NONE])[groups]
-    for place, kind in sorted(enumerate(kinds), key=lambda pair: -pair[1].number):
-        for rule in kind.added_rules:
-            member[holds(rule, fitted.preprocessor, pool.cells)] = place
+    for rule, kind in kinds.overriding_rules:
+        member[holds(rule, fitted.preprocessor, pool.cells)] = kinds.numbers.index(kind.number)
     for place, kind in enumerate(kinds):
         if not kind.groups:
             by_rule[:, place] = member[held] == place

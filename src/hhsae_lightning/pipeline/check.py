@@ -12,8 +12,8 @@ from scipy import special
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds, batches
+from hhsae_lightning.discovery.members import member_lines
 from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.discovery.sketch import FEWEST_COMPARED, are_unseen, short_hashes
 from hhsae_lightning.discovery.stage import try_kinds
@@ -102,15 +102,6 @@ def break_down(
     return pd.DataFrame(lines), pd.DataFrame(kind_lines)
 
 
-def list_members(part: Part, kinds: Kinds, scored: Scored) -> pd.DataFrame:
-    trial = scored.trial
-    member = np.array([*kinds.numbers, NONE])[trial.member]
-    lines = pd.DataFrame({"id": part.ids, "label": scored.y, "module": module_column(member)})
-    if scored.logit is not None:
-        lines["risk"] = special.expit(scored.logit)
-    return lines[trial.cases | (member != NONE)].reset_index(drop=True)
-
-
 def check(
     model: Model, part: Part, by: Sequence[str] = (), settings: TableSettings = PLAIN, rows: bool = True
 ) -> Check:
@@ -132,6 +123,7 @@ def check(
     verdicts = judge(summary, modules)
     modules.insert(2, "verdict", verdicts.dropna(subset="module")["verdict"].to_numpy())
     risk = None if scored.logit is None else special.expit(scored.logit)
+    member = np.array([*kinds.numbers, NONE])[scored.trial.member]
     return Check(
         verdicts,
         pd.DataFrame([summary]),
@@ -140,7 +132,7 @@ def check(
         measure_drift(model.fitted, model.census, census),
         *break_down(kinds, scored, {name: cut[part.rows] for name, cut in groups.items()}, calibrating),
         *break_down(kinds, scored, {name: cut[part.rows] for name, cut in periods.items()}, calibrating),
-        list_members(part, kinds, scored) if rows else pd.DataFrame(),
+        member_lines(part, kinds, member, scored.logit).reset_index(drop=True) if rows else pd.DataFrame(),
     )
 
 

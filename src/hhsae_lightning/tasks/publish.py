@@ -59,8 +59,9 @@ def upload(files: list[Path], entity: str, project: str) -> None:
         return [file for file in files if not file.with_suffix(".wandb.synced").exists()]
 
     if waiting():
-        folders = [str(file.parent) for file in waiting()]
-        subprocess.run([sys.executable, "-m", "wandb", "sync", "--entity", entity, "--project", project, *folders])
+        folders = [str(file.parent.resolve()) for file in waiting()]
+        command = [sys.executable, "-m", "wandb", "sync", "--entity", entity, "--project", project, *folders]
+        subprocess.run(command, env=os.environ | {"WANDB_DIR": folders[0]})  # or it leaves a log in the user's folder
     if refused := waiting():
         raise UserError(f"W&B did not accept {len(refused)} of {len(files)} runs, such as {refused[0].parent}. {RETRY}")
 

@@ -61,7 +61,6 @@ def assign(kinds: Kinds, fitted: Fitted, cells: Cells, x: Value, risk_logit: Val
         for kind in kinds:
             for group in kind.groups:
                 member = groups.op("Equal", group).pick(kind.number, member)
-    for kind in sorted(kinds, key=lambda kind: -kind.number):
-        for rule in kind.added_rules:
-            member = (truth(parse_rule(rule, fitted.preprocessor), cells) > UNKNOWN).pick(kind.number, member)
+    for rule, kind in kinds.overriding_rules:
+        member = (truth(parse_rule(rule, fitted.preprocessor), cells) > UNKNOWN).pick(kind.number, member)
     return member

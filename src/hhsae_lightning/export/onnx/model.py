@@ -24,9 +24,9 @@ def feeding(columns: list[Column]) -> list[str]:
     names = {kind: [column.name for column in columns if column.kind == kind] for kind in forms}
     notes = [f"Pass as {forms[kind]}: {listing(names[kind])}." for kind in forms if names[kind]]
     typed = [c.name for c in columns if not isinstance(c, CategoryColumn) and (c.unit or c.decimal == "comma")]
-    return notes + [f"Take off the units and decimal commas that these had in training: {listing(typed)}."] * bool(
-        typed
-    )
+    if typed:
+        notes.append(f"Take off the units and decimal commas that these had in training: {listing(typed)}.")
+    return notes
 
 
 def to_onnx(model: Model) -> tuple[bytes, list[str]]:
