@@ -15,7 +15,7 @@ ablation: install
 	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 report.map=false hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
 
 test: .venv/dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs PostgreSQL's server programs and Java 17.
 test-engines: .venv/dev

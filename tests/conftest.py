@@ -1,9 +1,11 @@
+import gc
 import os
 
 import pytest
 
 # Set before torch loads: test workers share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(200_000)  # as the command line does: the libraries hold millions of objects that stay
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,8 +1,13 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
+from hhsae_lightning.discovery import maps
 from hhsae_lightning.discovery.maps import sketch
 
 
@@ -19,3 +24,14 @@ def test_equal_rows_get_places_of_their_own(width):
     points = sketch(np.zeros((20, width)), seed=0)
     assert np.isfinite(points).all()
     assert len(np.unique(points, axis=0)) == 20
+
+
+def test_the_papers_map_keeps_groups_apart(tmp_path):
+    vectors, group = make_blobs(32, 10, centers=2, random_state=0)
+    np.save(path := tmp_path / "rows.npy", vectors)
+    code = f"import numpy as np, {maps.__name__} as maps; np.save({str(path)!r}, maps.embed(np.load({str(path)!r}), 0))"
+    # So few rows are placed sooner by plain Python than the library compiles.
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
+    points = np.load(path)
+    nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
+    assert (points.shape, (group[nearest] == group).all()) == ((32, 2), True)

@@ -2,6 +2,8 @@ import pandas as pd
 import pytest
 from support import FORMULA, QUICK, SCRIPT, cli, shell, table_arguments
 
+from hhsae_lightning.discovery import maps, subtypes
+
 
 @pytest.mark.parametrize("width", [1280, 390])
 def test_the_page_draws_offline_and_users_text_stays_text(width, claims_run, open_page):
@@ -16,7 +18,8 @@ def test_the_page_draws_offline_and_users_text_stays_text(width, claims_run, ope
     assert any(SCRIPT in label for label in page.locator("svg text").all_text_contents())
 
 
-def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tmp_path, open_page):
+def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tmp_path, open_page, monkeypatch):
+    monkeypatch.setattr(subtypes, "embed", maps.sketch)  # umap-learn would compile for a minute; it has its own test
     arguments = [
         *table_arguments(claims_file),
         *QUICK,

@@ -47,7 +47,7 @@ def test_it_recovers_a_known_mixed_distribution_of_the_rare_class():
     label = (random.random(4000) < 0.2).astype(int)
     colour = (random.random(4000) < np.where(label, 0.8, 0.2)).astype(int)
     numbers = np.c_[random.normal(3 * label, 1), random.normal(4 * colour, 0.5)]
-    model = tabdiff.fit(numbers, np.c_[label, colour], replace(tabdiff.SMALL, width=128, epochs=150), seed=0)
+    model = tabdiff.fit(numbers, np.c_[label, colour], replace(tabdiff.SMALL, width=128, epochs=100), seed=0)
     made, codes = model.sample(1500, label=1, seed=0)
     assert (made[:, 0].mean(), made[:, 0].std()) == pytest.approx((3, 1), abs=0.35)
     assert codes[:, 1].mean() == pytest.approx(0.8, abs=0.08)

@@ -2,15 +2,17 @@
 
 import json
 import os
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import wandb
 from support import QUICK, cli, results, table_arguments
 
-from hhsae_lightning.tasks import publish
+from hhsae_lightning.tasks import loggers, publish
 
 
 class Refusing(BaseHTTPRequestHandler):
@@ -87,3 +89,17 @@ def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, s
     done = cli("task=publish", f"runs={tmp_path}", "logger.entity=team")
     assert (done.status, "did not accept 1 of 1" in done.err, server.asked > 0) == (1, True, True)
     assert not list(elsewhere.iterdir())
+
+
+def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(logged, tmp_path, monkeypatch):
+    monkeypatch.setattr(loggers, "WAIT_SECONDS", 3)
+    with socket.socket() as closed:  # bound and never listening, so connections are refused
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        done = logged("logger.online=true", "stages=[probes,discovery,risk,report]")
+    assert (done.status, "Logging offline" in done.err) == (0, True), done.err
+    sent = [path for path in (tmp_path / "wandb").rglob("offline-run-*/files/**/*") if path.is_file()]
+    assert any("figures" in str(path) for path in sent)
+    assert not [path for path in sent if path.suffix in (".ckpt", ".safetensors", ".parquet") or "cases" in path.name]
+    case = pd.read_csv(tmp_path / "tables/cases.csv", dtype=str)["id"][0]
+    assert not any(f'"{case}"' in path.read_text() for path in sent)
