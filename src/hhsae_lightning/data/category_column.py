@@ -138,6 +138,8 @@ class CategoryColumn:
         Otherwise such a cell is `len(levels)`: a level that is new.
         """
         cells, pooled = np.where(slots > self.own, np.nan, slots), slots == self.own
+        if not pooled.any():
+            return cells
         once, counts = self.distinct - len(self.levels), np.array([*self.counts, 0], float)
         rare = counts * (np.arange(len(counts)) >= self.own)
         if once > max(rare.sum(), 0.05 * counts.sum()) or not self.levels:
@@ -156,10 +158,13 @@ class CategoryColumn:
             slots = self.used[np.searchsorted((self.used[1:] + self.used[:-1]) / 2, features[0] * scale + mean)]
         return self.from_slots(slots, random)
 
+    @cached_property
+    def typed_levels(self) -> Any:
+        return pd.array(list(self.levels)) if self.levels else pd.array([], dtype="string")
+
     def write(self, cells: np.ndarray) -> Any:
         places = np.where(cells < len(self.levels), cells, -1).astype(np.intp)
-        levels = pd.array(list(self.levels)) if self.levels else pd.array([], dtype="string")
-        return levels.take(places, allow_fill=True)
+        return self.typed_levels.take(places, allow_fill=True)
 
     def show(self, cells: np.ndarray) -> np.ndarray:
         words = np.array([*map(str, self.levels), "(a rare level)", "missing"], dtype=object)

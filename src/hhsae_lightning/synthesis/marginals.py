@@ -52,9 +52,13 @@ class Marginal:
         shares = np.r_[0, np.cumsum(np.diff(self.shares) * (kept[1:] & kept[:-1]))][kept]
         return Marginal(shares / max(shares[-1], HAIR), self.values[kept])
 
+    def at_shares(self, column: NumberColumn, shares: np.ndarray) -> np.ndarray:
+        """Legal cells with this distribution, from uniform `shares`."""
+        return column.legal(np.interp(shares, self.shares, self.values))
+
     def at_scores(self, column: NumberColumn, scores: np.ndarray) -> np.ndarray:
-        """Legal cells with this distribution, from standard normal `scores`."""
-        return column.legal(np.interp(special.ndtr(scores.astype(float)), self.shares, self.values))
+        """The same, from standard normal `scores`."""
+        return self.at_shares(column, special.ndtr(scores.astype(float)))
 
     def scores(self, cells: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The reverse. The rows of a point mass are spread at random over its scores, and a gap stays NaN."""
@@ -75,5 +79,5 @@ def fresh_cells(column: Column, marginal: Marginal | None, rows: int, random: np
         shares = np.array(column.shares[:-1])
         return column.from_slots(random.choice(len(shares), rows, p=shares / shares.sum()), random)
     if isinstance(column, NumberColumn) and marginal is not None:
-        return marginal.at_scores(column, random.standard_normal(rows))
+        return marginal.at_shares(column, random.random(rows))
     return np.full(rows, np.nan)
