@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import time
 
@@ -280,3 +281,19 @@ def test_a_users_own_config_folder(tmp_path):
     done = cli("--config-dir", tmp_path, "-m", "data=mine", "stages=[]", *QUICK, f"hydra.sweep.dir={tmp_path / 'out'}")
     assert "1,234 rows" in done.out
     assert (tmp_path / "out/dashboard.html").exists()
+
+
+def test_a_sampled_run_reports_the_whole_table(tmp_path):
+    frame = claims(4000)
+    others = frame[frame["fraud"] == 0]
+    pd.concat([frame.head(2000), *[others] * 30]).to_parquet(tmp_path / "t.parquet")
+    rows, cases = 2000 + 30 * len(others), frame["fraud"].head(2000).sum()
+    settings = ["data.max_others=2000", "stages=[discovery,risk,report]", f"hydra.run.dir={tmp_path}/run"]
+    assert "random sample of 2,000" in cli(*table_arguments(tmp_path / "t.parquet"), *QUICK, *settings).out
+    page = (tmp_path / "run/report.html").read_text()
+    assert f"{rows:,} rows and" in page
+    assert f"there are {cases} ({100 * cases / rows:.2g}%)" in page
+    assert f"The run used {2000 + cases:,} weighted rows" in page
+    assert "a guess gets 0.001" in page
+    assert "The riskiest 0.1% of rows hold" in page
+    assert re.search(r"precision</dt><dd>[^<]*<small>[^<]*% to [^<]*%</small>", page)

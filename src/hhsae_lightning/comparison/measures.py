@@ -33,7 +33,7 @@ class Figure(NamedTuple):
 RISK = Key("auc", "risk", "score", "train")
 
 
-def share(value: float, of: int, cases: int) -> Figure:
+def share(value: float, of: float, cases: int) -> Figure:
     """A binomial variance, which stays above zero at either end."""
     return Figure(value, (abs(value * (1 - value)) + 1 / of) / of, cases)
 
@@ -62,7 +62,10 @@ def figures(run: Run) -> dict[Key, Figure]:
         found[Key("coverage", "modules")] = share(coverage := kinds["coverage"].sum(), cases, cases)
         if len(kinds):
             precision = coverage / (kinds["coverage"] / kinds["precision"]).sum()
-            found[Key("precision", "modules")] = share(precision, kinds["test_rows"].sum(), cases)
+            rows, held = kinds["test_rows"].sum(), kinds["test_positives"].sum()
+            if 0 < held < rows:  # the same number, unless cases and other rows weigh differently
+                rows = held * (rows - held) / (rows * precision * (1 - precision))
+            found[Key("precision", "modules")] = share(precision, rows, cases)
     for features in ("modules", "motifs") if tested else ():
         if (ari := run.results["metrics"].get(f"subtypes/ari/{features}")) is not None:
             found[Key("ari", features)] = share(ari, tested, tested)

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
+VERY_RARE = 0.002  # as a share of the rows
+
 
 def classification_metrics(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
     """AUC, AUPRC, recall at 0.90 specificity, and the best F1 over all thresholds."""
@@ -40,10 +42,11 @@ def calibration_error(y: np.ndarray, risk: np.ndarray, weights: np.ndarray | Non
 
 
 def alert_budget(y: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> pd.DataFrame:
-    """What share of the cases lies in the top 1, 5, 10 and 20% of rows."""
+    """What share of the cases lies in the top 1, 5, 10 and 20% of rows; for a very rare event, in fewer too."""
     order = np.argsort(-scores, kind="stable")
     y, weights = y[order], np.ones(len(y)) if weights is None else weights[order]
-    shares = np.array([0.01, 0.05, 0.1, 0.2])
+    fewer = [0.0001, 0.001] if np.average(y, weights=weights) < VERY_RARE else []
+    shares = np.array([*fewer, 0.01, 0.05, 0.1, 0.2])
     rows = np.ceil(shares * weights.sum())
     cases = sums_up_to(y, weights, rows)
     counts = {"rows": rows.astype(int), "cases": cases.round().astype(int)}

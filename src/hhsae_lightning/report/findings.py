@@ -39,7 +39,7 @@ def about_risk(run: Run, signs: Signs) -> Iterator[Finding]:
     top = run.table("alert_budget").iloc[1]
     text = (
         f"The risk score reaches AUC {auc}, {rank} the {boosted['auc']:.3f} of LightGBM, a standard model. {meaning} "
-        f"The riskiest {percent(top['share'])} of rows hold {percent(top['recall'])} of the cases."
+        f"The riskiest {100 * top['share']:g}% of rows hold {percent(top['recall'])} of the cases."
     )
     yield Finding("weak" if ours["auc"] < STRONG_AUC else "clear" if signs["boosted"] < 0 else "strong", text)
 

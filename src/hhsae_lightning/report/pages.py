@@ -23,7 +23,9 @@ from hhsae_lightning.storage.runs import REPORT, Run
 def render(template: str, **context: object) -> str:
     """A template extends page.html, takes its parts from parts.html, and has the functions of `words` as filters."""
     pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {name: getattr(words, name) for name in ("number", "percent", "beside", "p_value", "listed")}
+    pages.filters |= {
+        name: getattr(words, name) for name in ("number", "percent", "rate", "beside", "p_value", "listed")
+    }
     pages.filters |= {"counted": words.count, "plain": lambda figure: json.loads(figure.to_json())}
     pages.globals |= {"tables": tables, "colour": colour, "FEATURES": words.FEATURES}
     return pages.get_template(template).render(plotly=get_plotlyjs(), **context)

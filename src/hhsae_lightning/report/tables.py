@@ -85,9 +85,10 @@ def subtypes(run: Run) -> pd.DataFrame:
 
 
 def risk(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.reindex(columns=table.columns.union(["auprc_low", "auprc_high"]))  # which format 1 may lack
     columns = {
         "AUC [95%]": spans(table, "auc", "auc_low", "auc_high", ".3f"),
-        "AUPRC": numbers(table["auprc"]),
+        "AUPRC [95%]": spans(table, "auprc", "auprc_low", "auprc_high", ".3f"),
         "calibration error": numbers(table["calibration_error"], ".4f"),
         "our AUC less this [95%]": ["", *spans(table, "auc_gap", "gap_low", "gap_high")[1:]],
     }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 FEATURES = {
@@ -33,6 +34,15 @@ def percent(share: Any, digits: int = 0) -> str:
     if pd.notna(share) and 1 - step < share < 1:
         return f">{1 - step:.{digits}%}"
     return number(share, f".{digits}%")
+
+
+def rate(share: float) -> str:
+    """A percentage that may be tiny, such as 5.1% or 0.048%."""
+    return (
+        percent(share, 1)
+        if share >= 0.01
+        else f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
+    )
 
 
 def beside(value: Any, threshold: float, digits: int) -> str:

@@ -24,6 +24,10 @@ def run_warnings(job: Job, data: Dataset, cells: bool = True) -> list[str]:
 
 def describe_data(data: Dataset) -> dict[str, Any]:
     table, parts = data.table, data.parts
+    weighted = {
+        "rows": {name: float(part.weights.sum()) for name, part in parts.items()},
+        "positives": {name: float(part.weights @ part.y) for name, part in parts.items()},
+    }
     return {
         "name": table.name,
         "simulated": table.simulated,
@@ -32,6 +36,7 @@ def describe_data(data: Dataset) -> dict[str, Any]:
         "columns": table.features.shape[1],
         "rows": {name: len(part) for name, part in parts.items()},
         "positives": {name: int(part.y.sum()) for name, part in parts.items()},
+        "weighted": None if table.weights is None else weighted,
         "transfer": table.is_target is not None,
         "digest": data.digest(),
         "test_digest": data.digest(data.test.rows),
