@@ -122,7 +122,7 @@ class RuleSearch:
         places = [place for place, column in enumerate(preprocessor.columns) if column.features]
         random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // len(places), 2000, 10_000)
         others, suspects = ~pool.cases, in_kind.copy()
-        if logits is not None and others.sum() > 2 * most:
+        if logits is not None and others.sum() > 4 * most:  # with fewer, the rest is sampled densely enough
             suspects |= logits > np.sort(logits[others])[-most]
         strata = [np.flatnonzero(rows) for rows in (pool.cases, suspects & others, ~suspects & others)]
         kept = [random.permutation(stratum)[:most] for stratum in strata]
