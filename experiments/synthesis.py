@@ -162,7 +162,7 @@ def show_gains(lines: pd.DataFrame) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("study", choices=["relations", "kinds", "gains"])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--generators", nargs="+", default=["steered", "screened", "duplicates"])
     options = parser.parse_args()
     if options.study == "kinds":

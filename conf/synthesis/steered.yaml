@@ -4,7 +4,7 @@
 recipe: steered  # what task=sample uses: steered or paper
 candidates: 4  # proposed for a row that is screened
 moved_share: 0.2  # of a kind's rows that start as ordinary carriers; the rest mix its own
-case_share: 0.8  # of the parents that are known cases, where carriers have labels
+case_share: 0.6  # of the parents that are known cases, where carriers have labels
 power: 2.0  # parents and candidates are drawn in proportion to their risk, to this power
 conditions: []  # your own relations, as SQL that every row must meet
 ignore: []  # relations to switch off: by name, by type, or `all`

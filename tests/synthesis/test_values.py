@@ -8,7 +8,9 @@ import pyarrow as pa
 import pytest
 from support import cli
 
-from hhsae_lightning import HHSAE, HHSAESampler
+from hhsae_lightning import HHSAE, HHSAESampler, TableDataModule
+from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.marginals import fit_marginals
 
 N = 1500
 QUICK = {"model": {"epochs": 3, "epoch_steps": 30}, "risk": {"steps": 100}, "random_state": 0}
@@ -164,3 +166,19 @@ def test_the_sampler_returns_a_frame_of_the_library_that_it_was_given(library):
     rows = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.2).fit_resample(given, Y)[0]
     assert rows.schema == given.schema
     assert len(rows) > N
+
+
+def test_blurring_hides_exact_values_and_keeps_masses_gaps_and_far_tails():
+    random = np.random.default_rng(0)
+    odd = [random.random(4000) < share for share in (0.3, 0.1, 0.05)]
+    frame = pd.DataFrame({"amount": np.select(odd, [0, np.nan, -999], random.gamma(9, size=4000).round(4))})
+    preprocessor = TableDataModule(frame=frame.assign(y=frame.index % 9 == 0), label="y").prepare().preprocessor
+    given = preprocessor.read(frame)
+    real, cells = RealRows(preprocessor, given), given.copy()
+    real.blur(cells, fit_marginals(preprocessor.columns, given[~(given[:, 0] > 16)]), random)
+    spread, tail = given > 0, (given > 17) & (given <= preprocessor.columns[0].high)
+    assert np.array_equal(cells[~spread], given[~spread], equal_nan=True)
+    assert np.isin(cells[spread], given).mean() < 0.2
+    assert np.corrcoef(cells[spread], given[spread])[0, 1] > 0.9
+    assert cells[spread].min() >= 0
+    assert tail.any() and cells[tail].min() > 16

@@ -11,10 +11,12 @@ from sklearn.metrics import pairwise_distances_chunked
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import NONE
+from hhsae_lightning.synthesis.marginals import Marginals
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 
 FEWEST_PARENTS = 8
 DOMINANT = 0.7
+BLUR = 0.1  # in normal scores
 NEAR = 0.5  # of the distance between a real row and its nearest neighbour
 
 
@@ -62,15 +64,30 @@ class RealRows:
             # A block that is most of the row would make a near copy, so its numbers are blended instead.
             if sizes[block] > DOMINANT * len(blocks) and isinstance(column, NumberColumn):
                 blend = values[parents].mean(0)
-                apart = np.isnan(blend) | np.isin(values[parents], [*self.masses[place], *column.far]).any(0)
+                apart = np.isnan(blend) | np.isin(values[parents], self.masses[place]).any(0)
                 cells[:, place] = np.where(apart, cells[:, place], column.legal(blend))
         return cells
+
+    def blur(self, cells: np.ndarray, marginals: Marginals, random: np.random.Generator) -> None:
+        """Move numbers a little in rank, in place, or a few parents' exact values would give their children away."""
+        for place, (column, marginal) in enumerate(zip(self.preprocessor.columns, marginals, strict=True)):
+            if marginal is not None and isinstance(column, NumberColumn) and not column.grid:
+                rows = np.flatnonzero(~np.isnan(cells[:, place]) & ~np.isin(cells[:, place], self.masses[place]))
+                plain = marginal.without(column.far)
+                scores = plain.scores(cells[rows, place], random)
+                # As a difference, so that a value beyond the last quantile stays out there.
+                step = plain.at_scores(column, random.normal(scores, BLUR)) - plain.at_scores(column, scores)
+                cells[rows, place] = column.legal(cells[rows, place] + step)
 
     @cached_property
     def masses(self) -> list[np.ndarray]:
         """Each column's point masses, such as 0 or -999, which a blend would wipe out."""
-        counted = (np.unique(column, return_counts=True) for column in self.legal.T)
-        return [values[counts >= max(0.02 * len(self.cells), 3)] for values, counts in counted]
+        masses = []
+        for column, cells in zip(self.preprocessor.columns, self.legal.T, strict=True):
+            values, counts = np.unique(cells, return_counts=True)
+            far = column.far if isinstance(column, NumberColumn) else ()
+            masses.append(np.r_[values[counts >= max(0.02 * len(cells), 3)], far])
+        return masses
 
     @cached_property
     def legal(self) -> np.ndarray:

@@ -22,7 +22,7 @@ class SynthesisSettings:
     recipe: str = "steered"  # what task=sample uses: steered or paper
     candidates: int = 4  # proposed for a row that is screened
     moved_share: float = 0.2  # of a kind's rows that start as ordinary carriers; the rest mix its own
-    case_share: float = 0.8  # of the parents that are known cases, where carriers have labels
+    case_share: float = 0.6  # of the parents that are known cases, where carriers have labels
     power: float = 2.0  # parents and candidates are drawn in proportion to their risk, to this power
     conditions: list[str] = field(default_factory=list)  # your own relations, as SQL that every row must meet
     ignore: list[str] = field(default_factory=list)  # relations to switch off: by name, by type, or `all`

@@ -115,6 +115,7 @@ class Steering:
         else:
             parents, moved = self.families.draw(member, self.settings.moved_share, random)
             cells = real.mix(parents, self.blueprint.density.blocks, random)
+            real.blur(cells, self.marginals, random)
         self.move_each(Cases(cells, moved), 0, 1, random)
         usable = self.keeper.mend(cells, random)
         x = preprocessor.expand(cells)
