@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hhsae_lightning.data.cells import distinct_text
 from hhsae_lightning.data.checks import describe_columns
 from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.notices import DataWarning, without_cells
@@ -312,3 +313,10 @@ def test_a_spreadsheets_day_numbers_are_dates_where_dates_are_due():
 
 def test_padded_codes_stay_codes():
     assert typed([" 00501", " 01001"]).features["v"].tolist() == ["00501", "01001"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "Int64", "UInt64", "int64[pyarrow]", "Sparse[int64]", "object"])
+def test_a_long_id_keeps_every_digit_however_it_is_stored(dtype):
+    ids = [2**62 + 1, 0, 2**62 + 1, 2**62 + 2]
+    codes, words = distinct_text(pd.Series(ids, dtype=dtype))
+    assert words.take(codes).to_pylist() == [str(value) for value in ids]

@@ -53,7 +53,7 @@ def distinct_text(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
         except (TypeError, pa.ArrowNotImplementedError) as error:
             raise UserError(f"Column {column.name!r} holds lists or other objects. Drop or flatten it.") from error
         is_whole = values.dtype.kind in "iu"  # such as a million ids, which Arrow spells far sooner
-        words = pa.array(values if is_whole else [spell(value) for value in values]).cast(pa.string())
+        words = pa.array(np.asarray(values) if is_whole else [spell(value) for value in values]).cast(pa.string())
     return codes, without(pc.utf8_trim_whitespace(words), GAPS)
 
 
