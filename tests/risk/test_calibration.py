@@ -38,6 +38,13 @@ def test_one_risky_row_of_a_tiny_sample_does_not_halve_every_risk():
     assert levelled(line(TRUE_BASELINE), rows).baseline > TRUE_BASELINE - np.log(2)
 
 
+def test_a_score_that_is_sure_of_every_row_keeps_its_level():
+    rows = sample(300, 3000)
+    rows.x[:] = 1000 * (rows.y[:, None] - 0.5)
+    rows.x[-1] = 500
+    assert levelled(line(0.0), rows).baseline == pytest.approx(0, abs=1e-3)
+
+
 def test_the_noise_of_a_thin_sample_is_foretold():
     score = line(TRUE_BASELINE)
 

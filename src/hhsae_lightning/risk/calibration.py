@@ -43,6 +43,7 @@ def levelled(score: RiskScore, held: Labelled) -> RiskScore:
     """
     logit = score.logit(held.x)
     risks = special.expit(logit[held.y == 1])
-    move = optimize.brentq(lambda by: held.counts @ (special.expit(logit + by) - held.y), -100, 100)
+    reach = np.abs(logit).max() + 50  # far enough to take every risk to 0, or to 1
+    move = optimize.brentq(lambda by: held.counts @ (special.expit(logit + by) - held.y), -reach, reach)
     variance = sampling_noise(risks, held) / max((1 - risks).sum(), 1e-12)
     return replace(score, baseline=score.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))
