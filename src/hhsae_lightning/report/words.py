@@ -38,11 +38,9 @@ def percent(share: Any, digits: int = 0) -> str:
 
 def rate(share: float) -> str:
     """A percentage that may be tiny, such as 5.1% or 0.048%."""
-    return (
-        percent(share, 1)
-        if share >= 0.01
-        else f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
-    )
+    if share >= 0.01:
+        return percent(share, 1)
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
 
 
 def beside(value: Any, threshold: float, digits: int) -> str:
