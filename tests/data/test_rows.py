@@ -97,6 +97,24 @@ def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, tmp_path, mon
     assert_array_equal(load(tmp_path / "t.parquet").table.places, table.places)
 
 
+def test_a_label_that_needs_a_positive_is_refused_before_the_later_parts_are_read(tmp_path):
+    named = FRAME.assign(fraud=FRAME["fraud"].map({0: "paid", 1: "refused"}))
+    named[:1000].to_csv(tmp_path / "p1.csv", index=False)
+    named[1000:].to_csv(tmp_path / "p2.csv", index=False)
+    (tmp_path / "p3.csv").write_text("other,columns\n1,2\n")
+    with pytest.raises(UserError, match=r"data\.positive=VALUE"):
+        load(tmp_path)
+    with pytest.raises(UserError, match="not parts of one table"):
+        load(tmp_path, positive="refused")
+
+
+def test_a_first_part_may_have_no_case_and_end_in_totals(tmp_path):
+    others, cases = FRAME[FRAME["fraud"] == 0], FRAME[FRAME["fraud"] == 1]
+    pd.concat([others, pd.DataFrame({"claim": ["Total"], "fraud": [7]})]).to_csv(tmp_path / "p1.csv", index=False)
+    cases.to_csv(tmp_path / "p2.csv", index=False)
+    assert_array_equal(np.bincount(load(tmp_path).table.y), [len(others), len(cases)])
+
+
 def test_a_parquet_file_of_one_row_group_is_never_held_whole(tmp_path, monkeypatch):
     rows = pd.DataFrame(np.random.default_rng(0).random((2_000_000, 2)), columns=["a", "b"])
     rows.to_parquet(tmp_path / "t.parquet", row_group_size=len(rows))

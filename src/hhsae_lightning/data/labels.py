@@ -45,3 +45,9 @@ def read_label(column: pd.Series, positive: object) -> tuple[np.ndarray, Label]:
         raise UserError(f"data.positive={positive} never occurs in {name!r}, which has {quote(values, 12)}.")
     spelling = values[hits.index(True)]
     return np.array([*hits, -1], np.int64)[codes], Label(name, 1 if level_key(spelling) == "1" else spelling)
+
+
+def check_first_labels(start: pd.Series, positive: object) -> None:
+    """Refuse a label by the `start` of a long table, if no later row could make it readable."""
+    if positive is None and len({label_key(value) for value in as_levels(start)[1]}) > 1:
+        read_label(start, None)

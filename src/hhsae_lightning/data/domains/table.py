@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from hhsae_lightning.data import sampling
 from hhsae_lightning.data.cells import as_levels, id_text
 from hhsae_lightning.data.frames import batch_rows, named_frame
 from hhsae_lightning.data.inference import Typed, infer
-from hhsae_lightning.data.labels import label_key, read_label
+from hhsae_lightning.data.labels import check_first_labels, label_key, read_label
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.notices import quote
 from hhsae_lightning.data.reading import Batch, find_column, read_parts, stated_rows
@@ -87,10 +87,12 @@ class TableDataModule(DataModule):
 
     def read(self) -> Table:
         batches = self.batches()
-        first = next(batches)
+        first, *second = islice(batches, 2)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
+        if second:
+            check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
         (raw, facts), seen = sampling.collect(
-            chain([first], batches),
+            chain([first], second, batches),
             lambda rows: strata_of(rows, settings),
             settings.max_others,
             transfer=settings.domain is not None,
