@@ -108,6 +108,17 @@ def test_a_label_that_needs_a_positive_is_refused_before_the_later_parts_are_rea
         load(tmp_path, positive="refused")
 
 
+def test_a_subclass_may_recode_the_label_of_a_table_in_parts(tmp_path):
+    class Recoded(TableDataModule):
+        def edit(self, raw):
+            return raw.assign(fraud=(raw["fraud"] == "refused").astype(int))
+
+    named = FRAME.assign(fraud=FRAME["fraud"].map({0: "paid", 1: "refused"}))
+    named[:1000].to_csv(tmp_path / "p1.csv", index=False)
+    named[1000:].to_csv(tmp_path / "p2.csv", index=False)
+    assert_array_equal(Recoded(path=str(tmp_path), label="fraud").read().y, FRAME["fraud"])
+
+
 def test_a_first_part_may_have_no_case_and_end_in_totals(tmp_path):
     others, cases = FRAME[FRAME["fraud"] == 0], FRAME[FRAME["fraud"] == 1]
     pd.concat([others, pd.DataFrame({"claim": ["Total"], "fraud": [7]})]).to_csv(tmp_path / "p1.csv", index=False)

@@ -89,7 +89,7 @@ class TableDataModule(DataModule):
         batches = self.batches()
         first, *second = islice(batches, 2)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
-        if second:
+        if second and type(self).edit is TableDataModule.edit:  # another `edit` may yet recode the label
             check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
         (raw, facts), seen = sampling.collect(
             chain([first], second, batches),
