@@ -14,8 +14,8 @@ import pandas as pd
 
 from experiments.common import fit_default, gather, keep, show
 from experiments.tables import KNOWN, TABLES
+from hhsae_lightning.check.stage import check_frame
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
-from hhsae_lightning.pipeline.check import check_frame
 from hhsae_lightning.pipeline.model import Model
 
 NAMES = [*KNOWN, "car_claims"]

@@ -8,11 +8,11 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.writing import write_table
 from hhsae_lightning.model.settings import TrainerSettings
 from hhsae_lightning.pipeline.fit import fit
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.writing import write_table
 
 OUTPUTS = Path("outputs/benchmarks")
 

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from experiments.common import show
-from hhsae_lightning.data.cells import spell
+from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.rules import holds
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.export.sql import to_sql
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.cells import spell
 from hhsae_lightning.storage import models
 
 EXTREMES = [1e300, -1e300, 1e9, -1e9, 1e-300, 0.0, np.inf, -np.inf]

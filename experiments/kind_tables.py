@@ -11,10 +11,10 @@ import pandas as pd
 
 from experiments.tables import KNOWN
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.labels import Label
-from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.settings import ReadSettings
 
 MULTICLASS = ["letter", "optdigits", "penbased", "satimage", "segment", "texture"]
 MADE = [*MULTICLASS, "intrusions", "corners"]

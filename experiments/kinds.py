@@ -19,7 +19,7 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.finding import Brief, find_kinds
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.discovery.truth import score_kinds
+from hhsae_lightning.evaluation.truth import score_kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.pipeline.model import Model

@@ -9,8 +9,9 @@ from sklearn.metrics import silhouette_score
 from sklearn.tree import DecisionTreeClassifier
 
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.kinds import NONE
-from hhsae_lightning.evaluation.classifiers import Labelled, fit_booster
+from hhsae_lightning.evaluation.classifiers import fit_booster
 
 SUBGROUPS = 8
 
@@ -38,7 +39,7 @@ def clusters(data: Dataset, seed: int) -> dict[str, Found]:
     """A kind is given only to the rows that LightGBM finds risky, at the cut with the best out-of-fold F2."""
     seen, test = seen_rows(data), data.test
     rows, folds, honest = (
-        Labelled(seen.x, seen.y),
+        Rows(seen.x, seen.y),
         np.random.default_rng(seed).integers(3, size=len(seen)),
         np.zeros(len(seen)),
     )

@@ -17,8 +17,9 @@ from experiments.tables import KNOWN, TABLES, load
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import Split
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, fit_booster, fit_linear
+from hhsae_lightning.evaluation.classifiers import Scorer, fit_booster, fit_linear
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
@@ -54,7 +55,7 @@ def faithfulness(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray
     return reset_ratio(score.logit, partial(column_effects, score, preprocessor), preprocessor, cells)
 
 
-def best_lightgbm(teacher: Teacher, train: Labelled, val: Labelled, metric: str, seed: int) -> partial:
+def best_lightgbm(teacher: Teacher, train: Rows, val: Rows, metric: str, seed: int) -> partial:
     """With the library's defaults, or stopped early: whichever is better on the validation rows."""
     stopped = teacher.members[1].booster if teacher.is_guided else fit_booster(train, val, seed)
     boosters = [fit_booster(train, None, seed, 100, learning_rate=0.1, feature_fraction=1.0), stopped]
@@ -91,7 +92,7 @@ def lines_of(study: str, name: str, y: np.ndarray, logits: dict[str, np.ndarray]
 def measure(study: str, name: str, seed: int) -> pd.DataFrame:
     data = prepare(study, name, seed)
     fitted, preprocessor = trained_on(data, seed), data.preprocessor
-    train, val = Labelled.of(data.train), Labelled.of(data.val)
+    train, val = data.train.arrays(), data.val.arrays()
     teacher = fit_teacher(train, val, data.train.groups, seed)
     score = fit_student(fitted, teacher, train, val, RiskSettings(), seed)
     boosted = best_lightgbm(teacher, train, val, "auc" if name in TABLES else "auprc", seed)

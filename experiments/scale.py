@@ -32,9 +32,9 @@ from hhsae_lightning.data.domains.mimic import MimicSettings
 from hhsae_lightning.data.domains.mimic import standin as mimic
 from hhsae_lightning.data.domains.planted import PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule
-from hhsae_lightning.data.writing import write_batches
 from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.storage import models
+from hhsae_lightning.writing import write_batches
 
 PART_ROWS = 1_000_000
 # A process starts with the peak memory of its parent, so a small one in between starts and measures the command.

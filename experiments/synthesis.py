@@ -26,8 +26,8 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.evaluation.metrics import classification_metrics
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.sample import sample_frames, steering
-from hhsae_lightning.synthesis.benchmark import CLASSIFIERS, Judge, generator_class
-from hhsae_lightning.synthesis.fidelity import measure_fidelity
+from hhsae_lightning.synthesis.baselines.benchmark import CLASSIFIERS, Judge, generator_class
+from hhsae_lightning.synthesis.baselines.fidelity import measure_fidelity
 from hhsae_lightning.synthesis.generators import ClassWeights
 from hhsae_lightning.synthesis.relations import find_relations
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings

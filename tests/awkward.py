@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hhsae_lightning.data.frames import from_arrow
-from hhsae_lightning.data.labels import Label
+from hhsae_lightning.conditions.rules import holds, quoted_level, quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kind, Kinds
-from hhsae_lightning.discovery.rules import holds, quoted_level, quoted_name
+from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.drift import Census
+from hhsae_lightning.reading.frames import from_arrow
+from hhsae_lightning.reading.labels import Label
 
 NAME = "a \"b\" `c` 'd'.e\\"
 TEXTS = ["it's", 'say "hi"', "back\\slash\\", "\\'; DROP TABLE t; --", "${env:HOME}", "Café", "two\nlines", "100%_"]

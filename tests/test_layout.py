@@ -9,8 +9,9 @@ import hhsae_lightning
 
 PACKAGE = Path(hhsae_lightning.__file__).parent
 ORDER = [
-    "errors", "threads", "data", "model", "fitted", "evaluation", "risk", "discovery", "synthesis", "pipeline",
-    "storage", "export", "comparison", "report", "estimators", "tasks", "__main__",
+    "errors", "threads", "reading", "writing", "data", "conditions", "model", "fitted", "evaluation", "risk",
+    "discovery", "analysis", "synthesis", "pipeline", "check", "storage",
+    "export", "comparison", "report", "estimators", "tasks", "__main__",
 ]  # fmt: skip
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import claims
 
-from hhsae_lightning.data.inference import infer
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.inference import infer
+from hhsae_lightning.reading.settings import ReadSettings
 
 
 def fit(frame, **options):

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import claims
 
-from hhsae_lightning.data import frames, sampling
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
-from hhsae_lightning.data.notices import DataWarning
-from hhsae_lightning.data.reading import read_batches, read_parts
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import frames, sampling
+from hhsae_lightning.reading.files import read_batches, read_parts
+from hhsae_lightning.reading.notices import DataWarning
 
 FRAME = claims(2000)
 
@@ -88,13 +88,13 @@ def test_a_huge_table_keeps_every_case_and_weights_the_rest(saved, tmp_path, mon
     at_once = load(saved()).table
     monkeypatch.setattr(frames, "BATCH_CELLS", 3000)
     table = load(saved()).table
-    assert_array_equal(table.places, at_once.places)
+    assert_array_equal(table.provenance.places, at_once.provenance.places)
     assert (table.y.sum(), (table.y == 0).sum()) == (FRAME["fraud"].sum(), 300)
     assert_allclose(np.bincount(table.y, table.weights), np.bincount(FRAME["fraud"]))
-    assert table.places[table.y == 0].mean() == pytest.approx(1000, abs=100)
+    assert table.provenance.places[table.y == 0].mean() == pytest.approx(1000, abs=100)
     assert "random sample of 300" in table.notes[0]
     FRAME.to_parquet(tmp_path / "t.parquet")  # which states its size, so that sampling starts at once
-    assert_array_equal(load(tmp_path / "t.parquet").table.places, table.places)
+    assert_array_equal(load(tmp_path / "t.parquet").table.provenance.places, table.provenance.places)
 
 
 def test_a_label_that_needs_a_positive_is_refused_before_the_later_parts_are_read(tmp_path):

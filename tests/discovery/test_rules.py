@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 from support import FORMULA, SCRIPT, claims
 
+from hhsae_lightning.conditions.rules import canonical_sql, holds
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.discovery.pool import Pool
-from hhsae_lightning.discovery.rule_search import RuleSearch, rule_name, rule_sql
-from hhsae_lightning.discovery.rules import canonical_sql, holds
+from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.errors import UserError
 
 ROWS = claims().drop(columns="claim").assign(day=lambda rows: pd.to_datetime(rows["day"]))

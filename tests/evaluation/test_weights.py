@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from hhsae_lightning.analysis.risk import OURS, compare_scores
 from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
 from hhsae_lightning.evaluation import classifiers
-from hhsae_lightning.risk.evaluation import OURS, compare_scores
 
 
 @pytest.fixture(scope="module")

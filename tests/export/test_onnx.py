@@ -14,7 +14,6 @@ from awkward import RULES, table, untrained, with_rules
 from support import claims, cli
 
 from experiments.export import feed, roughen
-from hhsae_lightning.data.frames import from_arrow
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import ByDirection, ByGate, Direction, Gate, Sorter, strengths
 from hhsae_lightning.errors import UserError
@@ -22,6 +21,7 @@ from hhsae_lightning.export.files import export_model
 from hhsae_lightning.model.activations import TopK
 from hhsae_lightning.model.parts import ACTIVATIONS
 from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.frames import from_arrow
 from hhsae_lightning.risk.score import Ramps, RiskScore
 from hhsae_lightning.storage import models
 

@@ -9,9 +9,9 @@ from awkward import NAME, RULES, TEXTS, by_our_rules, check_engine, table, untra
 from sqlglot import exp
 from support import cli
 
+from hhsae_lightning.conditions.rules import quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.rules import quoted_name
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.export.sql import DIALECTS, to_sql

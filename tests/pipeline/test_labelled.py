@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from support import claims
 
-from hhsae_lightning.data.labels import Label
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import frame_part, labelled_part
+from hhsae_lightning.reading.labels import Label
 
 ROWS = claims(400, seed=1)
 

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from support import FORMULA, QUICK, SCRIPT, cli, shell, table_arguments
 
-from hhsae_lightning.discovery import maps, subtypes
+from hhsae_lightning.analysis import maps, subtypes
 
 
 @pytest.mark.parametrize("width", [1280, 390])

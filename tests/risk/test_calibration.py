@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hhsae_lightning.analysis.risk import untaught_rows
 from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
-from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.risk.calibration import levelled, sampling_noise
-from hhsae_lightning.risk.evaluation import untaught_rows
 from hhsae_lightning.risk.score import RiskScore
 
 TRUE_BASELINE = np.log(0.001) - 4.5  # for cases 3 above the others, at odds of 1 in 1,000
@@ -23,7 +23,7 @@ def sample(cases, others, seed=0):
     """Of a table in which `cases` are expected."""
     random = np.random.default_rng(seed)
     y = np.r_[np.ones(random.poisson(cases), int), np.zeros(others, int)]
-    return Labelled(random.normal(3 * y)[:, None], y, np.where(y, 1, 1000 * cases / others))
+    return Rows(random.normal(3 * y)[:, None], y, np.where(y, 1, 1000 * cases / others))
 
 
 @pytest.mark.parametrize("error", [-0.5, 0.5])
@@ -51,7 +51,7 @@ def test_the_noise_of_a_thin_sample_is_foretold():
     def variances(others):
         samples = [sample(100, others, seed) for seed in range(300)]
         foretold = np.mean([sampling_noise(score.risk(rows.x[rows.y == 1]), rows) for rows in samples])
-        return foretold, np.var([rows.counts @ (score.risk(rows.x) - rows.y) for rows in samples])
+        return foretold, np.var([rows.weights @ (score.risk(rows.x) - rows.y) for rows in samples])
 
     (noise, thin), (no_noise, whole) = variances(10_000), variances(100_000)
     assert no_noise == 1

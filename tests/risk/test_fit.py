@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from hhsae_lightning.evaluation.classifiers import Labelled, fit_lightgbm, fit_linear
+from hhsae_lightning.analysis.risk import run_risk
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.evaluation.classifiers import fit_lightgbm, fit_linear
 from hhsae_lightning.risk.distil import Weights, backward, forward
-from hhsae_lightning.risk.evaluation import run_risk
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.student import fit_score
 from hhsae_lightning.risk.teacher import fit_teacher, honest_logits
@@ -27,13 +28,13 @@ def features(rows, seed):
 def sharp(rows, seed):
     """A corner and a narrow band."""
     x = features(rows, seed)
-    return Labelled(x, (((x[:, 0] > 1) & (x[:, 1] > 0.8)) | (np.abs(x[:, 2] - 0.5) < 0.05)).astype(int))
+    return Rows(x, (((x[:, 0] > 1) & (x[:, 1] > 0.8)) | (np.abs(x[:, 2] - 0.5) < 0.05)).astype(int))
 
 
 def noisy(rows, seed, intercept=-3.0):
     x = features(rows, seed)
     risk = special.expit(intercept + 0.6 * x[:, :4].sum(1))
-    return Labelled(x, (np.random.default_rng([seed, 1]).random(rows) < risk).astype(int))
+    return Rows(x, (np.random.default_rng([seed, 1]).random(rows) < risk).astype(int))
 
 
 def fit(train, val, **settings):
@@ -58,14 +59,14 @@ def test_the_votes_go_to_the_member_that_fits_the_table():
 def test_a_few_cases_and_no_validation_rows_are_enough(cases):
     x = features(300, 0)
     y = (x[:, 0] >= np.sort(x[:, 0])[-cases]).astype(int)
-    risk = fit(Labelled(x, y), None).risk(x)
+    risk = fit(Rows(x, y), None).risk(x)
     assert roc_auc_score(y, risk) > 0.95
     assert cases / 3 < risk.sum() < 3 * cases
 
 
 def test_columns_that_never_vary_give_the_base_rate():
     x, y = np.zeros((40, WIDTH), np.float32), np.arange(40) % 4 // 3
-    assert_allclose(fit(Labelled(x, y), None).risk(x), 0.25, atol=0.02)
+    assert_allclose(fit(Rows(x, y), None).risk(x), 0.25, atol=0.02)
 
 
 def test_k_atoms_limits_a_rows_atoms():
@@ -77,7 +78,7 @@ def test_with_a_thinned_background_risks_still_sum_to_the_count_of_cases():
     def thinned(seed):
         x, y, _ = noisy(1_200_000, seed, intercept=-8.3)
         kept = (y == 1) | (np.arange(len(y)) % 200 == 0)
-        return Labelled(x[kept], y[kept], np.where(y[kept] == 1, 1.0, 200.0))
+        return Rows(x[kept], y[kept], np.where(y[kept] == 1, 1.0, 200.0))
 
     train, val, fresh = thinned(0), thinned(1), features(100_000, 2)
     expected = special.expit(-8.3 + 0.6 * fresh[:, :4].sum(1)).sum()
@@ -88,13 +89,13 @@ def test_with_a_thinned_background_risks_still_sum_to_the_count_of_cases():
 def test_weights_within_a_class_count():
     x, y, _ = noisy(3000, 0)
     weights = np.where((y == 1) & (x[:, 5] > 0), 5.0, 1.0)
-    logit = fit(Labelled(x, y, weights), None).logit(x)
+    logit = fit(Rows(x, y, weights), None).logit(x)
     assert logit[x[:, 5] > 0.3].mean() - logit[x[:, 5] < -0.3].mean() == pytest.approx(np.log(5), abs=0.5)
 
 
 def test_honest_logits_do_not_know_their_own_label_or_their_groups():
     x, y = features(300, 0), (np.arange(300) < 60).astype(int)
-    twice, groups = Labelled(np.r_[x, x], np.r_[y, y]), np.tile(np.arange(300), 2)
+    twice, groups = Rows(np.r_[x, x], np.r_[y, y]), np.tile(np.arange(300), 2)
     assert roc_auc_score(twice.y, honest_logits(twice, groups, 0)) < 0.62
     assert roc_auc_score(twice.y, honest_logits(twice, None, 0)) > 0.75
 

@@ -10,7 +10,7 @@ from support import FORMULA, SCRIPT, claims
 
 from experiments.risk import faithfulness
 from hhsae_lightning import HHSAE
-from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.risk.calibration import calibrate
 from hhsae_lightning.risk.reasons import column_effects
 
@@ -92,7 +92,7 @@ def test_codes_are_the_same_with_and_without_the_risk_stage():
 def test_calibration_corrects_a_shifted_score(model):
     score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(claims(20_000, seed=2))
     truth = special.expit(0.7 * score.logit(x) + 0.5)
-    fitted = calibrate(score, Labelled(x, (np.random.default_rng(0).random(len(x)) < truth).astype(int)))
+    fitted = calibrate(score, Rows(x, (np.random.default_rng(0).random(len(x)) < truth).astype(int)))
     assert np.abs(fitted.risk(x) - truth).mean() == pytest.approx(0, abs=0.005)
 
 

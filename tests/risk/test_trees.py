@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from hhsae_lightning.evaluation.classifiers import Labelled, fit_booster
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.evaluation.classifiers import fit_booster
 from hhsae_lightning.risk import trees
 from hhsae_lightning.risk.teacher import SHARP, SMOOTH
 from hhsae_lightning.risk.trees import Trees
@@ -13,7 +14,7 @@ def rows(count, seed):
     random = np.random.default_rng(seed)
     x = random.normal(size=(count, 9)).astype(np.float32)
     x[:, 3:6], x[:, 6:] = x[:, 3:6].round(), x[:, 6:] > 1
-    return Labelled(x, (x[:, 0] * x[:, 3] + 2 * x[:, 6] + random.normal(size=count) > 2).astype(int))
+    return Rows(x, (x[:, 0] * x[:, 3] + 2 * x[:, 6] + random.normal(size=count) > 2).astype(int))
 
 
 @pytest.mark.parametrize("changes", [SMOOTH, SHARP, {}])
@@ -26,7 +27,7 @@ def test_logits_equal_lightgbms(changes, stops_early, monkeypatch):
 
 
 def test_a_booster_with_no_split_gives_its_base_rate():
-    train = Labelled(rows(8, 0).x, np.array([1, 1, 0, 0, 0, 0, 0, 0]))
+    train = Rows(rows(8, 0).x, np.array([1, 1, 0, 0, 0, 0, 0, 0]))
     assert Trees(fit_booster(train, None))(train.x) == pytest.approx(np.log(2 / 6))
 
 

@@ -6,7 +6,7 @@ import torch
 from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis import baselines
-from hhsae_lightning.synthesis.benchmark import generator_class
+from hhsae_lightning.synthesis.baselines.benchmark import generator_class
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.storage.models import lift_arrays, restore_arrays
 from hhsae_lightning.synthesis.density import Density
 from hhsae_lightning.synthesis.marginals import fit_marginals

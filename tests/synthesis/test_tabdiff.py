@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hhsae_lightning.synthesis import tabdiff
+from hhsae_lightning.synthesis.baselines import tabdiff
 
 SHARES = torch.tensor([0.5, 0.3, 0.2])
 

@@ -9,7 +9,7 @@ import pytest
 from support import cli
 
 from hhsae_lightning import HHSAE, HHSAESampler, TableDataModule
-from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.marginals import fit_marginals
 
 N = 1500
@@ -174,7 +174,7 @@ def test_blurring_hides_exact_values_and_keeps_masses_gaps_and_far_tails():
     frame = pd.DataFrame({"amount": np.select(odd, [0, np.nan, -999], random.gamma(9, size=4000).round(4))})
     preprocessor = TableDataModule(frame=frame.assign(y=frame.index % 9 == 0), label="y").prepare().preprocessor
     given = preprocessor.read(frame)
-    real, cells = RealRows(preprocessor, given), given.copy()
+    real, cells = Carriers(preprocessor, given), given.copy()
     real.blur(cells, fit_marginals(preprocessor.columns, given[~(given[:, 0] > 16)]), random)
     spread, tail = given > 0, (given > 17) & (given <= preprocessor.columns[0].high)
     assert np.array_equal(cells[~spread], given[~spread], equal_nan=True)

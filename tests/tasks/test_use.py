@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from support import FORMULA, QUICK, claims, cli, shell, table_arguments
 
-from hhsae_lightning.data import frames
+from hhsae_lightning.reading import frames
 
 NEW = claims(400, seed=3).drop(columns="fraud")
 

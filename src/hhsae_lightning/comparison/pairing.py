@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from hhsae_lightning.analysis.probes import score_name
 from hhsae_lightning.comparison.measures import Key, figures
 from hhsae_lightning.comparison.rows import RowScores
 from hhsae_lightning.comparison.verdicts import Gap
-from hhsae_lightning.evaluation.probes import score_name
 from hhsae_lightning.storage.runs import Run
 
 Pairs = list[tuple[int, int]]  # runs, by their numbers

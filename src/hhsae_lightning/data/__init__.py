@@ -1,1 +1,1 @@
-"""File -> table -> split -> model inputs."""
+"""From typed columns to a split, features and batches."""

@@ -11,7 +11,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from hhsae_lightning import __version__
-from hhsae_lightning.data.writing import replacing
+from hhsae_lightning.writing import replacing
 
 
 def cached_table(

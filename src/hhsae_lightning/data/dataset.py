@@ -1,25 +1,27 @@
 """A table that is split, with a preprocessor fitted on its training rows: what every stage takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from hhsae_lightning.data.checks import find_warnings
-from hhsae_lightning.data.notices import without_cells
+from hhsae_lightning.data.inspection import find_warnings
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table, digest
+from hhsae_lightning.reading.notices import without_cells
 
 
 @dataclass(frozen=True)
 class Part:
-    """One split, as the stages take it."""
+    """Some rows of a table, such as one split. Their cells and features are worked out when first asked for."""
 
     table: Table
     rows: np.ndarray
     preprocessor: Preprocessor
     corrected: np.ndarray | None = None  # (rows,): the weights, where sampling has changed them
+    table_cells: np.ndarray | None = field(default=None, repr=False)  # of all the table's rows, if already read
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -27,11 +29,15 @@ class Part:
     @cached_property
     def x(self) -> np.ndarray:
         """Features (rows, n_features)."""
+        if self.table_cells is not None:
+            return self.preprocessor.expand(self.cells)
         return self.preprocessor.transform(self.table.features, self.rows)
 
     @cached_property
     def cells(self) -> np.ndarray:
         """Cells (rows, n_columns)."""
+        if self.table_cells is not None:
+            return self.table_cells[self.rows]
         return self.preprocessor.read(self.table.features.iloc[self.rows], quiet=True)
 
     @cached_property
@@ -48,7 +54,7 @@ class Part:
     @property
     def places(self) -> np.ndarray:
         """Each row's place in the source (rows,), from 0, whatever was sampled or left out since."""
-        return self.rows if self.table.places is None else self.table.places[self.rows]
+        return self.rows if self.table.provenance is None else self.table.provenance.places[self.rows]
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -60,14 +66,14 @@ class Part:
         table = self.table
         if table.id is not None:
             return table.hidden[table.id].iloc[self.rows].to_numpy()
-        if table.lines is None:
-            return self.places
-        lines = table.lines[self.rows]
-        return lines if table.files is None else table.files[self.rows] + ":" + lines.astype(str).astype(object)
+        return self.rows if table.provenance is None else table.provenance.take(self.rows).names()
 
     def select(self, places: np.ndarray) -> "Part":
         corrected = None if self.corrected is None else self.corrected[places]
-        return Part(self.table, self.rows[places], self.preprocessor, corrected)
+        return replace(self, rows=self.rows[places], corrected=corrected)
+
+    def arrays(self) -> Rows:
+        return Rows(self.x, self.y, self.weights, self.groups)
 
     def keep_cases(self, most: int, seed: int) -> "Part":
         """At most `most` rows. The rarer class may fill half of them, and the weights make up for the rows left out."""

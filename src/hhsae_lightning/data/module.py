@@ -16,11 +16,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from hhsae_lightning.data.batches import OrderedBatches, Rows, ShuffledBatches, collect
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, split_rows, thin
 from hhsae_lightning.data.table import Table, digest
 from hhsae_lightning.errors import UserError, check_choice
+from hhsae_lightning.reading.labels import Label
 
 # The model's settings that shape the features and the batches, for when no HHSAEModule is at hand.
 UNATTACHED = {"one_hot": True, "missing_flags": True, "batch_size": 256, "epoch_steps": 100}

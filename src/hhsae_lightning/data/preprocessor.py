@@ -11,15 +11,15 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 
-from hhsae_lightning.data.cells import as_levels, fold
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
-from hhsae_lightning.data.frames import named_frame
-from hhsae_lightning.data.notices import DataWarning, quote
-from hhsae_lightning.data.numerals import file_decimal
-from hhsae_lightning.data.reading import LAYOUT_HINT
-from hhsae_lightning.data.settings import ReadSettings
-from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.reading.cells import as_levels, fold
+from hhsae_lightning.reading.files import LAYOUT_HINT
+from hhsae_lightning.reading.frames import named_frame
+from hhsae_lightning.reading.notices import DataWarning, quote
+from hhsae_lightning.reading.numerals import file_decimal
+from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.values import Spelling
 
 MAX_FEATURES = 4096
 CHUNK_ROWS = 8192

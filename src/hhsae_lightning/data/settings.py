@@ -1,50 +1,10 @@
 """Settings that every data set shares. Each domain adds its own, in its own file."""
 
-import codecs
 from dataclasses import dataclass, field
 from typing import Any
 
-from hhsae_lightning.errors import UserError, check_choice, check_range
-
-# Names, because Hydra's grammar makes these characters awkward to type.
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
-DECIMALS = {"point": "point", "comma": "comma", ".": "point", ",": "comma"}
-
-
-@dataclass(frozen=True)
-class ReadSettings:
-    """How a file is spelled. What is None is left to the reader."""
-
-    sep: str | None = None
-    decimal: str | None = None  # point or comma; the other one may then group thousands
-    header: bool | None = None
-    skip: int | None = None  # lines above the header
-    encoding: str = "utf-8"
-    sheet: str | None = None  # of a workbook; the first by default
-    date_format: str | None = None  # dayfirst, monthfirst, or a strptime format
-    categorical: list[str] = field(default_factory=list)
-    numeric: list[str] = field(default_factory=list)  # text in these columns counts as a gap
-
-    def __post_init__(self) -> None:
-        check_choice("data.decimal", self.decimal, [None, *DECIMALS])
-        check_range(self, "data.", "skip", 0)
-        if self.sep is not None and len(self.sep) != 1:
-            check_choice("data.sep", self.sep, SEPARATORS)
-        try:
-            codecs.lookup(self.encoding)
-        except LookupError:
-            raise UserError(f"data.encoding={self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
-        if self.date_format not in (None, "dayfirst", "monthfirst", "ISO8601", "mixed") and "%" not in str(
-            self.date_format
-        ):
-            raise UserError(
-                f"data.date_format={self.date_format} must be dayfirst, monthfirst, or a format like '%d.%m.%y'."
-            )
-
-    @property
-    def mark(self) -> str | None:
-        """`decimal` as point or comma."""
-        return DECIMALS.get(self.decimal or "")
+from hhsae_lightning.errors import UserError, check_range
+from hhsae_lightning.reading.settings import ReadSettings
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,41 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import fold, id_text
-from hhsae_lightning.data.inference import infer
-from hhsae_lightning.data.labels import Label
-from hhsae_lightning.data.numerals import file_decimal
-from hhsae_lightning.data.reading import find_column
-from hhsae_lightning.data.settings import ReadSettings
-from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import fold, id_text
+from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.inference import infer
+from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.numerals import file_decimal
+from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.values import Spelling
 
 TRAIN, VAL, TEST = 0, 1, 2
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Where each row of a table came from. Each array is (rows,)."""
+
+    places: np.ndarray  # in the source, from 0
+    lines: np.ndarray | None = None  # in its file; None where there is no file
+    files: np.ndarray | None = None  # the name of that file, in a table of several parts
+
+    def take(self, rows: np.ndarray) -> "Provenance":
+        lines, files = (None if values is None else values[rows] for values in (self.lines, self.files))
+        return Provenance(self.places[rows], lines, files)
+
+    def names(self) -> np.ndarray:
+        """The line in the file, as `part.csv:17` if there are several; or else the place."""
+        if self.lines is None:
+            return self.places
+        return self.lines if self.files is None else self.files + ":" + self.lines.astype(str).astype(object)
+
+
+@dataclass(frozen=True)
 class Table:
+    """What a `DataModule` reads. Only the first five fields are needed; users' own modules pass the others by name."""
+
     name: str
     features: pd.DataFrame  # numbers, dates, times, durations and categories
     y: np.ndarray  # (rows,), 1 for the rare event
@@ -38,9 +59,7 @@ class Table:
     flow: pd.DataFrame | None = None  # how a cohort was selected
     origin: str = ""  # the same for every seed's draw from one source
     weights: np.ndarray | None = None  # (rows,): how many rows each one stands for; None for one each
-    places: np.ndarray | None = None  # (rows,): each row's place in the source; None while no row is left out
-    lines: np.ndarray | None = None  # (rows,): each row's line in its file; None where there is no file
-    files: np.ndarray | None = None  # (rows,): the name of that file, in a table of several parts
+    provenance: Provenance | None = None  # None while each row is at its place in the source
     assigned: np.ndarray | None = None  # (rows,): the split that the user chose: TRAIN, VAL or TEST
     spellings: dict[str, Spelling] = field(default_factory=dict)  # how the file typed its numbers and dates
 
@@ -71,9 +90,7 @@ class Table:
             hidden=self.hidden.iloc[rows].reset_index(drop=True),
             is_target=of(self.is_target),
             weights=of(self.weights),
-            places=rows if self.places is None else self.places[rows],
-            lines=of(self.lines),
-            files=of(self.files),
+            provenance=Provenance(rows) if self.provenance is None else self.provenance.take(rows),
             assigned=of(self.assigned),
         )
 

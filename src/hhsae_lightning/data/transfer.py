@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import as_levels, code_key, fold, level_key
-from hhsae_lightning.data.notices import quote
 from hhsae_lightning.data.settings import TransferSettings
 from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import as_levels, code_key, fold, level_key
+from hhsae_lightning.reading.notices import quote
 
 MARKERS = {
     **dict.fromkeys(["train", "training"], TRAIN),

@@ -9,7 +9,7 @@ from scipy import sparse
 from hhsae_lightning.data.words import leading_features, strongest
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.discovery.pool import Pool
-from hhsae_lightning.discovery.rule_search import RuleSearch, rule_name, rule_sql
+from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.fitted import Fitted
 
 MARKS = 6

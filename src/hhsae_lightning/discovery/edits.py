@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
-from hhsae_lightning.data.cells import fold
 from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.errors import UserError, check_choice
+from hhsae_lightning.reading.cells import fold
 
 EXAMPLES = {
     "rename": "{0: Address change}",

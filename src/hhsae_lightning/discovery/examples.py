@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hhsae_lightning.data.cells import as_levels, fold
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.kinds import NONE, Kind
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.reading.cells import as_levels, fold
 
 MOST_NAMES = 50
 

@@ -15,7 +15,7 @@ from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.discovery.lineage import Earlier, inherit
 from hhsae_lightning.discovery.membership import NONE, ByDirection, Membership, tally
 from hhsae_lightning.discovery.pool import Pool, Whitening
-from hhsae_lightning.discovery.rule_search import RuleSearch
+from hhsae_lightning.discovery.rules import RuleSearch
 from hhsae_lightning.discovery.seeking import Hints, Seeker
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.discovery.sketch import take_sketch

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.membership import NONE, ByDirection, Direction, Membership, membership_from_stored
 from hhsae_lightning.discovery.profiles import composition
-from hhsae_lightning.discovery.rules import holds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.covariance import ledoit_wolf
 
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import stratified_places
-from hhsae_lightning.discovery.cohorts import in_cohort
-from hhsae_lightning.evaluation.classifiers import Labelled
 from hhsae_lightning.fitted import Fitted
 
 FOLDS = 3
@@ -35,8 +35,8 @@ class Pool:
         return Pool(self.x[rows], self.cells[rows], self.cases[rows], self.weights[rows], self.groups[rows])
 
     @property
-    def labelled(self) -> Labelled:
-        return Labelled(self.x, self.cases.astype(np.int64), self.weights)
+    def labelled(self) -> Rows:
+        return Rows(self.x, self.cases.astype(np.int64), self.weights)
 
     @property
     def base_rate(self) -> float:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.discovery.confirmation import Trial, overlaps, stability
 from hhsae_lightning.discovery.finding import Finding
 from hhsae_lightning.discovery.membership import NONE, ByGate, Membership
 from hhsae_lightning.discovery.pool import FOLDS
-from hhsae_lightning.discovery.rule_search import all_hold
-from hhsae_lightning.discovery.rules import holds
+from hhsae_lightning.discovery.rules import all_hold
 from hhsae_lightning.fitted import Fitted
 
 COMPARED_CASES = 5000

@@ -1,188 +1,232 @@
-"""SQL conditions on the user's columns: parse one into a small tree, and evaluate that on cells.
+"""Find a short SQL rule that picks out a kind's rows: a beam search for the best F-score, then round thresholds."""
 
-Only the grammar below is accepted, and no database ever sees the text, so a rule can read no file and run nothing.
-"""
-
-import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import sqlglot
-from sqlglot import exp
 
-from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.conditions.rules import quoted_level, quoted_name
+from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.data.reading import find_column
-from hhsae_lightning.data.settings import ReadSettings
-from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.discovery.pool import Pool
 
-LONGEST = 4000  # characters
-GRAMMAR = "A rule compares columns with values, and may use IN, IS NULL, AND, OR and NOT."
-COMPARISONS: dict[type, str] = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
-MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
-COMPARE = {
-    ">": operator.gt,
-    ">=": operator.ge,
-    "<": operator.lt,
-    "<=": operator.le,
-    "=": operator.eq,
-    "<>": operator.ne,
-}
-FALSE, UNKNOWN, TRUE = 0.0, 0.5, 1.0  # so that SQL's AND is the minimum, OR the maximum, and NOT one less it
+CONDITIONS = 4
+BEAM = 6
+RECALL_WEIGHT = 1.5  # in the F-score. A rule fitted to few cases is too tight, and misses new ones.
+PRICE = 0.012  # in F-score, of each condition
+SLACK = 0.02  # the F-score that a threshold may give up to be a round number
+SLOTS = 33  # of a column: its bins or levels, then OTHER, then GAP
+OTHER, GAP = SLOTS - 2, SLOTS - 1
+MOST_CELLS = 500_000  # of each of: the cases, the suspects, and the rest
+ROUND_IN = {"duration": 86_400, "time": 24}  # cells are days, but people think in seconds and hours
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Condition(NamedTuple):
     place: int  # of the column
-    sign: str  # a key of COMPARE
-    cell: float
+    sign: str  # >, <=, IN, <>, IS NULL or IS NOT NULL
+    cells: tuple[float, ...] = ()
+
+    def holds(self, cells: np.ndarray) -> np.ndarray:
+        column = cells[:, self.place]
+        if self.sign in (">", "<="):
+            return column > self.cells[0] if self.sign == ">" else column <= self.cells[0]
+        if self.sign in ("IN", "IS NULL"):
+            return np.isin(column, self.cells) if self.cells else np.isnan(column)
+        return ~np.isnan(column) & ~np.isin(column, self.cells)
+
+    def text(self, name: str, values: list[str]) -> str:
+        if self.sign == "IN":
+            return f"{name} = {values[0]}" if len(values) == 1 else f"{name} IN ({', '.join(values)})"
+        return " ".join([name, self.sign, *values])
+
+    def sql(self, column: Column) -> str:
+        if isinstance(column, CategoryColumn):
+            return self.text(quoted_name(column.name), [quoted_level(column.levels[int(c)]) for c in self.cells])
+        return self.text(quoted_name(column.name), [column.literal(cell) for cell in self.cells])
+
+    def words(self, column: Column) -> str:
+        if not self.cells:
+            return f"{column.title} {'missing' if self.sign == 'IS NULL' else 'recorded'}"
+        values = column.show(np.array(self.cells)).tolist()
+        if isinstance(column, NumberColumn) and column.kind == "number":
+            values = [column.literal(cell) for cell in self.cells]  # to the last digit
+        if self.sign in ("IN", "<>"):
+            return f"{column.title} {'=' if self.sign == 'IN' else 'not'} {' or '.join(values)}"
+        return f"{column.title} {self.sign} {values[0]}"
+
+
+def rule_sql(conditions: tuple[Condition, ...], columns: tuple[Column, ...]) -> str | None:
+    return " AND ".join(condition.sql(columns[condition.place]) for condition in conditions) or None
+
+
+def rule_name(conditions: tuple[Condition, ...], columns: tuple[Column, ...]) -> str:
+    return ", ".join(condition.words(columns[condition.place]) for condition in conditions)
+
+
+def all_hold(conditions: tuple[Condition, ...], cells: np.ndarray) -> np.ndarray:
+    return np.all([np.ones(len(cells), bool), *(condition.holds(cells) for condition in conditions)], axis=0)
+
+
+def f_score(hits: np.ndarray, rows: np.ndarray, wanted: float) -> np.ndarray:
+    return (1 + RECALL_WEIGHT) * hits / (RECALL_WEIGHT * wanted + rows)
+
+
+def has_levels(column: Column) -> bool:
+    return isinstance(column, CategoryColumn) or len(column.grid) == 2
+
+
+def slot_values(column: Column, cells: np.ndarray, cases: np.ndarray) -> np.ndarray:
+    """The levels that cases have most; or thresholds, spread over both the cases and all rows. At most OTHER."""
+    known = cells < len(column.levels) if isinstance(column, CategoryColumn) else ~np.isnan(cells)
+    if has_levels(column):
+        levels, places = np.unique(cells[known], return_inverse=True)
+        return np.sort(levels[np.argsort(-np.bincount(places, cases[known]), kind="stable")[:OTHER]])
+    spreads = [(cells[known & cases], np.linspace(0, 1, 19)), (cells[known], np.linspace(0.04, 0.96, OTHER - 19))]
+    return np.unique([v for seen, shares in spreads if len(seen) for v in np.quantile(seen, shares, method="lower")])
+
+
+def roundest(low: float, high: float, column: NumberColumn) -> float:
+    """A round number in [low, high), near its middle."""
+    unit = ROUND_IN.get(column.kind, 1)
+    middle, reach = (low + high) / 2 * unit, (high - low) * 0.3 * unit
+    digits = -int(np.ceil(np.log10(abs(middle) + reach)))
+    while abs(round(middle, digits) - middle) > reach:
+        digits += 1
+    if column.decimals is not None and digits > column.decimals and unit == 1:
+        step = 10.0**-column.decimals  # finer than the column, so the value below says the same
+        return round(np.floor(round(middle / step, 6)) * step, column.decimals)
+    return round(middle, digits) / unit
 
 
 @dataclass(frozen=True)
-class IsNull:
-    place: int
+class RuleSearch:
+    """A sample of a pool's rows, binned once for all of its kinds."""
 
+    columns: tuple[Column, ...]
+    rows: np.ndarray  # (n,): places in the pool
+    cells: np.ndarray  # (n, n_columns)
+    cases: np.ndarray  # (n,)
+    weights: np.ndarray  # (n,)
+    places: list[int]  # the columns that the model uses
+    values: list[np.ndarray]  # for each of those, its `slot_values`
+    slots: np.ndarray  # (n, len(places)), numbered through all columns
 
-@dataclass(frozen=True)
-class Logic:
-    word: str  # AND, OR or NOT
-    parts: tuple["Rule", ...]
+    @classmethod
+    def of(
+        cls, preprocessor: Preprocessor, pool: Pool, in_kind: np.ndarray, seed: int, logits: np.ndarray | None = None
+    ) -> "RuleSearch":
+        """More are kept of the rows that matter most: the cases, and the suspects that a loose rule would take in.
 
+        Suspects are the rows that have any kind, which `in_kind` (rows,) marks, or the highest `logits` (rows,).
+        """
+        places = [place for place, column in enumerate(preprocessor.columns) if column.features]
+        random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // len(places), 2000, 10_000)
+        others, suspects = ~pool.cases, in_kind.copy()
+        if logits is not None and others.sum() > 4 * most:  # with fewer, the rest is sampled densely enough
+            suspects |= logits > np.sort(logits[others])[-most]
+        strata = [np.flatnonzero(rows) for rows in (pool.cases, suspects & others, ~suspects & others)]
+        kept = [random.permutation(stratum)[:most] for stratum in strata]
+        weights = [
+            pool.weights[rows] * len(whole) / max(len(rows), 1) for rows, whole in zip(kept, strata, strict=True)
+        ]
+        rows = np.concatenate(kept)
+        cells, cases = np.asfortranarray(pool.cells[rows]), pool.cases[rows]
 
-Rule = Comparison | IsNull | Logic
+        values, slots = [], np.empty((len(rows), len(places)), np.intp)
+        for number, place in enumerate(places):
+            column, cell = preprocessor.columns[place], cells[:, place]
+            values.append(slot_values(column, cell, cases))
+            slot = np.searchsorted(values[-1], cell)
+            if has_levels(column):
+                slot[~np.isin(cell, values[-1])] = OTHER
+            slots[:, number] = np.where(np.isnan(cell), GAP, slot) + number * SLOTS
+        return cls(preprocessor.columns, rows, cells, cases, np.concatenate(weights), places, values, slots)
 
+    def extensions(self, inside: np.ndarray, wanted: np.ndarray) -> list[tuple[float, Condition]]:
+        """The best conditions to add to a rule that holds for `inside` (n,), and the F-score that each gives."""
+        width, total = len(self.places), wanted.sum()
 
-def quoted_name(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql("duckdb")
+        def by_slot(weights: np.ndarray) -> np.ndarray:
+            rows = inside & (weights > 0)
+            return np.bincount(self.slots[rows].ravel(), weights[rows].repeat(width), width * SLOTS).reshape(-1, SLOTS)
 
+        counts = np.stack([by_slot(wanted), by_slot(self.weights)])  # (2, width, SLOTS): hits, and rows
+        known, gaps = counts[..., :GAP], counts[..., GAP:]
+        recorded, below = known.sum(2, keepdims=True), known.cumsum(2)
+        usable = np.arange(GAP) < np.array([len(values) for values in self.values])[:, None]
+        levels = np.array([has_levels(self.columns[place]) for place in self.places])[:, None]
+        richest = np.argsort(-np.where(usable, known[0] / (known[1] + 3 * self.weights.mean()), -1))[:, :3]
+        options = {
+            "IN": (np.take_along_axis(known, richest[None], 2).cumsum(2), levels & usable[:, :3]),
+            "<>": (recorded - known, levels & usable & usable[:, 2:3]),
+            ">": (recorded - below, ~levels & usable),
+            "<=": (below, ~levels & usable),
+            "IS NULL": (gaps, gaps[1] > 0),
+            "IS NOT NULL": (recorded, gaps[1] > 0),
+        }
+        found = []
+        for sign, ((hits, rows), allowed) in options.items():
+            scores = np.where(allowed, f_score(hits, rows, total), 0)
+            for number in np.argsort(-scores.max(1), kind="stable")[:BEAM]:
+                best = int(scores[number].argmax())
+                if scores[number, best] > 0:
+                    slots = sorted(richest[number, : best + 1]) if sign == "IN" else [] if "NULL" in sign else [best]
+                    cells = tuple(self.values[number][slots].tolist())
+                    found.append((float(scores[number, best]), Condition(self.places[number], sign, cells)))
+        return found
 
-def quoted_level(level: Any) -> str:
-    return exp.convert(level).sql("duckdb")
+    def score(self, conditions: tuple[Condition, ...], wanted: np.ndarray) -> float:
+        inside = all_hold(conditions, self.cells)
+        return float(f_score(wanted[inside].sum(), self.weights[inside].sum(), wanted.sum()))
 
+    def search(self, wanted: np.ndarray, price: float) -> tuple[Condition, ...]:
+        beam: list[tuple[Condition, ...]] = [()]
+        best, merit = beam[0], -np.inf
+        for length in range(1, CONDITIONS + 1):
+            longer: dict[float, tuple[Condition, ...]] = {}
+            for rule in beam:
+                for score, condition in self.extensions(all_hold(rule, self.cells), wanted):
+                    if all(condition[:2] != other[:2] or condition.sign == "<>" for other in rule):
+                        longer.setdefault(round(score, 9), (*rule, condition))  # one rule for each set of rows
+            scores = sorted(longer, reverse=True)[:BEAM]
+            beam = [longer[score] for score in scores]
+            if scores and scores[0] - price * length > merit:
+                best, merit = beam[0], scores[0] - price * length
+            elif length > len(best) + 1:
+                break
+        return best
 
-def parse_sql(text: str) -> exp.Expr:
-    """One expression, not yet checked against any grammar."""
-    if not isinstance(text, str) or not text.strip() or len(text) > LONGEST:
-        raise UserError(f'A rule is text of 1 to {LONGEST:,} characters, such as "amount > 300 AND hour < 5".')
-    try:
-        trees = [tree for tree in sqlglot.parse(text, "duckdb") if tree is not None]
-    except (sqlglot.errors.SqlglotError, RecursionError):
-        trees = []
-    if len(trees) != 1:
-        raise UserError(f"The rule {text!r} does not parse as one SQL condition. {GRAMMAR}")
-    return trees[0]
+    def tuned(self, condition: Condition, others: tuple[Condition, ...], wanted: np.ndarray) -> Condition:
+        """Move a threshold off the bins' edges, to a round number among the nearly best."""
+        column = self.columns[condition.place]
+        if condition.sign not in (">", "<=") or not isinstance(column, NumberColumn):
+            return condition
+        inside = all_hold(others, self.cells) & ~np.isnan(self.cells[:, condition.place])
+        values, places = np.unique(self.cells[inside, condition.place], return_inverse=True)
+        if len(values) < 2:
+            return condition
+        hits, rows = (np.bincount(places, weights[inside]).cumsum() for weights in (wanted, self.weights))
+        if condition.sign == ">":
+            hits, rows = hits[-1] - hits, rows[-1] - rows
+        scores = f_score(hits, rows, wanted.sum())[:-1]  # of a cut just above each value
+        worse = np.r_[-1, np.flatnonzero(scores < scores.max() - SLACK), len(scores)]
+        after = np.searchsorted(worse, scores.argmax())
+        return condition._replace(cells=(roundest(values[worse[after - 1] + 1], values[worse[after]], column),))
 
+    def rule(self, member: np.ndarray) -> tuple[Condition, ...]:
+        """For the kind whose rows `member` (pool rows,) marks.
 
-def column_place(node: exp.Expr, preprocessor: Preprocessor) -> int:
-    if not isinstance(node, exp.Column) or node.table:
-        raise UserError(f"{node.sql('duckdb')} stands where a column should. {GRAMMAR}")
-    names = [column.name for column in preprocessor.columns]
-    place = names.index(find_column(names, node.name, "The rule"))
-    if not preprocessor.columns[place].features:
-        raise UserError(f"The model does not use the column {names[place]!r}, so a rule cannot.")
-    return place
-
-
-def literal_value(node: exp.Expr) -> Any:
-    """A number, text or truth value. A date, time or interval comes as its text."""
-    if isinstance(node, exp.Boolean):
-        return node.this
-    if isinstance(node, exp.Neg) and node.this.is_number:
-        return -literal_value(node.this)
-    if isinstance(node, exp.Literal):
-        return node.name if node.is_string else int(node.name) if node.is_int else float(node.name)
-    if isinstance(node, exp.Cast) and node.this.is_string and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-        return node.this.name
-    if isinstance(node, exp.Interval) and isinstance(node.this, exp.Literal):
-        return f"{node.this.name} {node.text('unit').lower()}".strip()
-    raise UserError(f"{node.sql('duckdb')} stands where a value should. Put text in single quotes. {GRAMMAR}")
-
-
-def literal_cell(node: exp.Expr, column: Column) -> float:
-    value = literal_value(node)
-    if isinstance(column, CategoryColumn):
-        cell = column.read(pd.Series([str(value)], name=column.name), ReadSettings())[0]
-        if not cell < len(column.levels):
-            raise UserError(f"The model knows no level {value!r} of {column.name!r}. It has {listing(column.levels)}.")
-        return float(cell)
-    try:
-        if column.kind == "number":
-            typed = pd.to_numeric(value) * 1
-        elif isinstance(value, str):
-            typed = {"date": pd.Timestamp, "duration": pd.Timedelta, "time": str}[column.kind](value)
-        else:
-            raise ValueError
-        cell = column.read(pd.Series([typed], name=column.name), ReadSettings())[0]
-    except (ValueError, OverflowError):
-        cell = np.nan
-    if np.isnan(cell):
-        raise UserError(f"The column {column.name!r} holds a {column.kind}, and {value!r} is not one.")
-    return float(cell)
-
-
-def compared(left: exp.Expr, sign: str, right: exp.Expr, preprocessor: Preprocessor) -> Comparison:
-    if isinstance(right, exp.Column) and not isinstance(left, exp.Column):
-        left, sign, right = right, MIRRORED[sign], left
-    place = column_place(left, preprocessor)
-    column = preprocessor.columns[place]
-    if isinstance(column, CategoryColumn) and sign not in ("=", "<>"):
-        raise UserError(f"The column {column.name!r} holds levels, which have no order. Use =, <> or IN.")
-    return Comparison(place, sign, literal_cell(right, column))
-
-
-def to_rule(node: exp.Expr, preprocessor: Preprocessor) -> Rule:
-    node = node.unnest()
-    if isinstance(node, exp.And | exp.Or):
-        return Logic(node.key.upper(), tuple(to_rule(part, preprocessor) for part in node.flatten()))
-    if isinstance(node, exp.Not):
-        return Logic("NOT", (to_rule(node.this, preprocessor),))
-    if type(node) in COMPARISONS:
-        return compared(node.this, COMPARISONS[type(node)], node.expression, preprocessor)
-    if isinstance(node, exp.In) and node.expressions:
-        return Logic("OR", tuple(compared(node.this, "=", value, preprocessor) for value in node.expressions))
-    if isinstance(node, exp.Between) and not node.args.get("symmetric"):
-        ends = ((">=", node.args["low"]), ("<=", node.args["high"]))
-        return Logic("AND", tuple(compared(node.this, sign, end, preprocessor) for sign, end in ends))
-    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-        gap = IsNull(column_place(node.this, preprocessor))
-        return Logic("NOT", (gap,)) if node.args.get("negate") else gap
-    raise UserError(f"{node.sql('duckdb')} is not allowed. {GRAMMAR}")
-
-
-def parse_rule(text: str, preprocessor: Preprocessor) -> Rule:
-    tree = parse_sql(text)
-    try:
-        return to_rule(tree, preprocessor)
-    except UserError as error:
-        raise UserError(f"In the rule {text!r}: {error}") from None
-
-
-def canonical_sql(text: str, preprocessor: Preprocessor) -> str:
-    """A checked rule with no comment, and with each column and level spelled as the model has it."""
-    parse_rule(text, preprocessor)
-    tree = parse_sql(text)
-    for node in list(tree.find_all(exp.Column)):
-        column = preprocessor.columns[column_place(node, preprocessor)]
-        node.set("this", exp.to_identifier(column.name, quoted=True))
-        if isinstance(column, CategoryColumn) and isinstance(test := node.parent, exp.EQ | exp.NEQ | exp.In):
-            for value in [part for part in test.iter_expressions() if part is not node]:
-                value.replace(exp.convert(column.levels[int(literal_cell(value, column))]))
-    return tree.sql("duckdb", comments=False)
-
-
-def truth(rule: Rule, cells: np.ndarray) -> np.ndarray:
-    """TRUE, FALSE or UNKNOWN for `cells` (rows, n_columns) -> (rows,). As in SQL, comparing a gap is unknown."""
-    if isinstance(rule, Logic):
-        parts = [truth(part, cells) for part in rule.parts]
-        return 1 - parts[0] if rule.word == "NOT" else (np.min if rule.word == "AND" else np.max)(parts, axis=0)
-    column = cells[:, rule.place]
-    if isinstance(rule, IsNull):
-        return np.where(np.isnan(column), TRUE, FALSE)
-    return np.where(np.isnan(column), UNKNOWN, COMPARE[rule.sign](column, rule.cell))
-
-
-def holds(text: str, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
-    """The rows (rows,) that `WHERE text` would keep."""
-    return truth(parse_rule(text, preprocessor), cells) == TRUE
+        Its cases count fully. Its other rows count by up to half, the more of them there are: or the rule of a
+        weak kind would shrink to a lucky corner of it.
+        """
+        own = member[self.rows] * self.weights
+        impurity = own[~self.cases].sum() / max(own.sum(), 1e-12)
+        wanted = own * np.where(self.cases, 1, impurity / 2)
+        price = PRICE + 2 * impurity / max(np.count_nonzero(own[self.cases]), 1)  # a few uncertain cases fit anything
+        conditions = self.search(wanted, price) if wanted.any() else ()
+        for _ in range(len(conditions)):  # each in turn is tuned and goes to the back, or is dropped as idle
+            first, others = conditions[0], conditions[1:]
+            conditions = (*others, self.tuned(first, others, wanted))
+            if others and self.score(others, wanted) > self.score(conditions, wanted) - price:
+                conditions = others
+        return conditions

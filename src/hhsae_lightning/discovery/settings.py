@@ -42,21 +42,3 @@ class DiscoverySettings:
             return self.method != "cases"
         theirs = ("resolution", "enriched_only", "membership", "merge_above")
         return any(getattr(self, name) != getattr(DiscoverySettings, name) for name in theirs)
-
-
-@dataclass(frozen=True)
-class SubtypeSettings:
-    """Figure 2. It runs when `cohort` or `truth` is set."""
-
-    cohort: str | None = None  # a condition on columns; by default the positives
-    truth: str | None = None  # a column to score the kinds against; the model never sees it
-    clusters: int = 3
-    max_rows: int = 4000
-    map: bool = True  # draw the figure; the first time, its UMAP compiles for a minute or more
-
-    def __post_init__(self) -> None:
-        check_range(self, "subtypes.", "clusters max_rows", 2)
-
-    @property
-    def wanted(self) -> bool:
-        return self.cohort is not None or self.truth is not None

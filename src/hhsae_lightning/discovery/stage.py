@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery import cards
-from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.confirmation import Trial, confirm, stability
 from hhsae_lightning.discovery.finding import Brief, Finding, find_kinds
 from hhsae_lightning.discovery.kinds import Kinds, batches, summarize

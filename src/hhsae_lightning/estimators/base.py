@@ -13,8 +13,6 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import _check_sample_weight
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.notices import DataWarning
-from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, stratified_places
 from hhsae_lightning.data.table import Table
@@ -25,6 +23,8 @@ from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
+from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.storage import models
 from hhsae_lightning.synthesis.settings import SynthesisSettings

@@ -13,10 +13,10 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
-from hhsae_lightning.data.frames import as_pandas
 from hhsae_lightning.data.preprocessor import PLAIN
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
+from hhsae_lightning.reading.frames import as_pandas
 from hhsae_lightning.synthesis import values
 from hhsae_lightning.synthesis.settings import Knobs
 

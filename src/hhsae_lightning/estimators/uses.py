@@ -11,21 +11,21 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from hhsae_lightning.check.stage import Check, check_frame
 from hhsae_lightning.discovery.edits import Edits
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_settings
+from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.pipeline.budget import mark_budget
-from hhsae_lightning.pipeline.check import Check, check_frame
 from hhsae_lightning.pipeline.labelled import frame_part
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import review
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
-from hhsae_lightning.risk.drift import Census, measure_drift
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings

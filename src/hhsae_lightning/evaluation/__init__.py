@@ -1,1 +1,1 @@
-"""Probes, metrics and intervals: arrays in, numbers out."""
+"""Plain classifiers, metrics and intervals."""

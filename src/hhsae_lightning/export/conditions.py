@@ -10,8 +10,8 @@ import numpy as np
 import sqlglot
 from sqlglot import exp
 
+from hhsae_lightning.conditions.rules import COMPARE, COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
-from hhsae_lightning.discovery.rules import COMPARE, COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.spellings import near_far, spellings
 

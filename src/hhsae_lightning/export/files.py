@@ -4,10 +4,10 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
-from hhsae_lightning.data.writing import replacing
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.export.sql import DIALECTS, to_sql
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.writing import replacing
 
 
 def export_model(model: Model, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:

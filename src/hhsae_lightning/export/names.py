@@ -1,6 +1,6 @@
 """Our output columns stand beside the user's, whose names they must not take."""
 
-from hhsae_lightning.data.cells import fold
+from hhsae_lightning.reading.cells import fold
 
 
 def beside(name: str, taken: list[str]) -> str:

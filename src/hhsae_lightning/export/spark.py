@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hhsae_lightning.data.columns import Column, NumberColumn
-from hhsae_lightning.data.frames import from_arrow, unique_names
-from hhsae_lightning.data.settings import ReadSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.names import beside
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.frames import from_arrow, unique_names
+from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.storage import models
 
 if TYPE_CHECKING:

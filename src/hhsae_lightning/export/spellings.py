@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from hhsae_lightning.data.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
 from hhsae_lightning.data.columns import CategoryColumn, Column
-from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.reading.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
+from hhsae_lightning.reading.settings import ReadSettings
 
 
 def spellings(column: CategoryColumn) -> dict[str, float]:

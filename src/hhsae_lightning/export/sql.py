@@ -4,8 +4,8 @@ import csv
 
 from sqlglot import exp
 
+from hhsae_lightning.conditions.rules import parse_rule
 from hhsae_lightning.data.columns import Column, NumberColumn
-from hhsae_lightning.discovery.rules import parse_rule
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.export.conditions import Conditions, identifier, places_in, text
 from hhsae_lightning.export.names import beside, renamed

@@ -7,18 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from hhsae_lightning.analysis.invisible import invisible_cohort
+from hhsae_lightning.analysis.maps import map_rows
+from hhsae_lightning.analysis.members import list_members
+from hhsae_lightning.analysis.probes import run_probes
+from hhsae_lightning.analysis.risk import RiskResults, run_risk
+from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.discovery.cohorts import in_cohort
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finding import Brief
-from hhsae_lightning.discovery.invisible import invisible_cohort
 from hhsae_lightning.discovery.lineage import Earlier
-from hhsae_lightning.discovery.maps import map_rows
-from hhsae_lightning.discovery.members import list_members
 from hhsae_lightning.discovery.stage import discover
-from hhsae_lightning.discovery.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.evaluation.probes import run_probes
+from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
@@ -28,9 +30,7 @@ from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
-from hhsae_lightning.risk.drift import Census
-from hhsae_lightning.risk.evaluation import RiskResults, run_risk
-from hhsae_lightning.synthesis.benchmark import compare_generators, generator_class
+from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.relations import check_settings
 

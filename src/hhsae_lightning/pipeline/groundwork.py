@@ -9,12 +9,12 @@ from importlib import import_module
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from hhsae_lightning.analysis.risk import teacher_of
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.finding import honest_ahead
 from hhsae_lightning.model.training import quiet_lightning
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.training import is_light
-from hhsae_lightning.risk.evaluation import teacher_of
 from hhsae_lightning.risk.teacher import Teacher
 from hhsae_lightning.threads import beside, n_threads
 

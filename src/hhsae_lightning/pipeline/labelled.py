@@ -1,45 +1,24 @@
 """Newly labelled rows as a saved model reads them: what a review and a check measure on."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import as_category, as_levels, fold, id_text
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.data.inference import infer
-from hhsae_lightning.data.labels import label_key, read_label
-from hhsae_lightning.data.reading import find_column
-from hhsae_lightning.data.row_weights import read_weights
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.table import Provenance, Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import unclashed
+from hhsae_lightning.reading.cells import as_category, as_levels, fold, id_text
+from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.inference import infer, read_weights
+from hhsae_lightning.reading.labels import label_key, read_label
 
 PLAIN = TableSettings()
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadPart(Part):
-    """A part whose cells were read once, from the raw rows, as scoring reads them."""
-
-    table_cells: np.ndarray = field(repr=False)  # (the table's rows, n_columns)
-
-    @cached_property
-    def cells(self) -> np.ndarray:
-        return self.table_cells[self.rows]
-
-    @cached_property
-    def x(self) -> np.ndarray:
-        return self.preprocessor.expand(self.cells)
-
-    def select(self, places: np.ndarray) -> "ReadPart":
-        corrected = None if self.corrected is None else self.corrected[places]
-        return replace(self, rows=self.rows[places], corrected=corrected)
 
 
 def with_roles(model: Model, settings: TableSettings, names: list[str]) -> TableSettings:
@@ -91,7 +70,7 @@ def typed_features(model: Model, raw: pd.DataFrame, cells: np.ndarray) -> pd.Dat
 
 def labelled_part(
     model: Model, frame: pd.DataFrame, settings: TableSettings = PLAIN, weights: np.ndarray | None = None
-) -> ReadPart:
+) -> Part:
     """The rows of `frame` that have a label. Its columns have unique names, and one of them is the label.
 
     `settings` say how it is spelled, and may name the label, its positive value, and the id, group, time and weight
@@ -120,14 +99,15 @@ def labelled_part(
         hidden[time] = features[time] if is_read else read_moments(raw[time], settings)
     table = Table(
         "input", features, y[places], model.label, hidden, settings.id, settings.group, settings.time,
-        simulated=model.simulated, notes=tuple(notes), weights=None if (weights == 1).all() else weights, places=places,
+        simulated=model.simulated, notes=tuple(notes), weights=None if (weights == 1).all() else weights,
+        provenance=Provenance(places),
     )  # fmt: skip
-    return ReadPart(table, np.arange(len(raw)), preprocessor, table_cells=cells)
+    return Part(table, np.arange(len(raw)), preprocessor, table_cells=cells)
 
 
 def frame_part(
     model: Model, frame: pd.DataFrame, y: Any, *, time: str | None = None, groups: Any = None, sample_weight: Any = None
-) -> ReadPart:
+) -> Part:
     """For the estimators. `y`, `groups` and `sample_weight` have a value per row, and `time` names a column."""
     frame, settings = frame.reset_index(drop=True), TableSettings(time=time)
     given = [("label", "y", y), ("group", "groups", groups), ("weight", "sample_weight", sample_weight)]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.risk.drift import Census
+from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.blueprint import Blueprint
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from hhsae_lightning.data.checks import describe_columns
+from hhsae_lightning.analysis.invisible import Invisible
+from hhsae_lightning.analysis.probes import Key, Probes, score_name
+from hhsae_lightning.analysis.risk import RiskResults
+from hhsae_lightning.analysis.subtypes import Subtypes
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.discovery.invisible import Invisible
+from hhsae_lightning.data.inspection import describe_columns
 from hhsae_lightning.discovery.stage import Discovery
-from hhsae_lightning.discovery.subtypes import Subtypes
-from hhsae_lightning.evaluation.probes import Key, Probes, score_name
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
-from hhsae_lightning.risk.evaluation import RiskResults
-from hhsae_lightning.synthesis.benchmark import Comparison
+from hhsae_lightning.synthesis.baselines.benchmark import Comparison
 
 ROW_TABLES = ("cases", "members", "map", "subtype_map")  # which `report.rows=false` leaves out
 

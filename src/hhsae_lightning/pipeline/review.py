@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hhsae_lightning.conditions.rules import canonical_sql, holds
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.confirmation import confirm
 from hhsae_lightning.discovery.description import Describer
@@ -11,8 +12,7 @@ from hhsae_lightning.discovery.edits import Edits
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.membership import ByGate
 from hhsae_lightning.discovery.pool import Pool
-from hhsae_lightning.discovery.rule_search import RuleSearch
-from hhsae_lightning.discovery.rules import canonical_sql, holds
+from hhsae_lightning.discovery.rules import RuleSearch
 from hhsae_lightning.discovery.sketch import are_unseen
 from hhsae_lightning.discovery.stage import try_kinds
 from hhsae_lightning.errors import UserError

@@ -12,7 +12,7 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import unclashed
 from hhsae_lightning.synthesis import values
-from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.relations.base import differs
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
@@ -22,7 +22,7 @@ def steering(model: Model, settings: SynthesisSettings, carriers: np.ndarray | N
     """`carriers` (rows, n_columns) are the cells of real rows."""
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
-    real = None if carriers is None else RealRows(model.fitted.preprocessor, carriers)
+    real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers)
     return Steering(model.fitted, model.kinds, model.blueprint, model.risk, settings, real)
 
 

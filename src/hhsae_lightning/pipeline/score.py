@@ -6,8 +6,8 @@ from scipy import special
 
 from hhsae_lightning.discovery.evidence import module_column, top_evidence
 from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.drift import Census
 from hhsae_lightning.risk.reasons import top_reasons
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hhsae_lightning.evaluation.classifiers import Labelled
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.risk.score import Ramps
 
 CASE_SHARE = 0.2  # of the draws go to the rarer class, which matters most
@@ -12,14 +12,14 @@ MOST_KNOTS = 32  # of one feature
 STEP = 0.004  # half the width of the steepest ramp, in a feature's units: far above what rounding can move
 
 
-def draw_chances(train: Labelled) -> np.ndarray:
+def draw_chances(train: Rows) -> np.ndarray:
     """How likely each row (rows,) is to be drawn."""
-    everyone = train.counts / train.counts.sum()
+    everyone = train.weights / train.weights.sum()
     rare = everyone * (train.y == (everyone @ train.y < 0.5))
     return (1 - CASE_SHARE) * everyone + CASE_SHARE * rare / rare.sum()
 
 
-def mixed_rows(train: Labelled, owners: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def mixed_rows(train: Rows, owners: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Training rows with up to half of their columns taken from another row -> (count, n_features).
 
     `owners` (n_features,) is each feature's column.

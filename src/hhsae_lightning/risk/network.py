@@ -1,8 +1,11 @@
 """What the score takes from the network: its atoms' starting point, and a head on the network's own atoms."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from hhsae_lightning.evaluation.classifiers import Labelled, linear_weights
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.evaluation.classifiers import linear_weights
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 
@@ -23,7 +26,7 @@ def busiest_atoms(fitted: Fitted, x: np.ndarray, most: int) -> np.ndarray:
     return encoders[np.argsort(-shares, kind="stable")[:most]]
 
 
-def fit_head(fitted: Fitted, train: Labelled, val: Labelled, most: int) -> RiskScore:
+def fit_head(fitted: Fitted, train: Rows, val: Rows, most: int) -> RiskScore:
     """Logistic regression on the `most` atoms of the network that tell cases apart best.
 
     In the network an atom fires by beating the others. Here it has a fixed threshold, which it passes as often.
@@ -36,7 +39,7 @@ def fit_head(fitted: Fitted, train: Labelled, val: Labelled, most: int) -> RiskS
     marks = np.abs(cases.mean(0) - everyone.mean(0)) / (everyone.std(0) + 1e-6)
     chosen = np.argsort(-marks, kind="stable")[:most]
     encoder, bias = encoders[chosen] / scale[chosen, None], -cuts[chosen] / scale[chosen]
-    taught, held = (rows._replace(x=np.maximum(rows.x @ encoder.T + bias, 0)) for rows in (train, val))
+    taught, held = (replace(rows, x=np.maximum(rows.x @ encoder.T + bias, 0)) for rows in (train, val))
     head, intercept = linear_weights(taught, held)
     context, k = np.zeros(train.x.shape[1]), np.array([len(chosen)])
     return RiskScore(np.array([intercept]), context, encoder.astype(float), bias.astype(float), head.astype(float), k)

@@ -1,13 +1,14 @@
 """The committee that the risk score learns from: a smooth booster, a sharp one and logistic regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import optimize, special
 
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import stratified_places
-from hhsae_lightning.evaluation.classifiers import Labelled, Scorer, as_sampled, fit_booster, fit_linear, log_loss
+from hhsae_lightning.evaluation.classifiers import Scorer, as_sampled, fit_booster, fit_linear, log_loss
 from hhsae_lightning.risk.trees import Trees
 
 GUIDING_CASES = 50  # with fewer in the validation rows, early stopping and the choice of a penalty are noise
@@ -48,13 +49,9 @@ class Teacher:
         return np.concatenate([member.splits() * [1, 1, vote] for vote, member in voters if isinstance(member, Trees)])
 
 
-def rare_count(rows: Labelled) -> int:
-    return int(min(rows.y.sum(), (1 - rows.y).sum()))
-
-
-def fit_members(train: Labelled, guide: Labelled | None, seed: int) -> list[Scorer]:
+def fit_members(train: Rows, guide: Rows | None, seed: int) -> list[Scorer]:
     if guide is None:
-        rounds = int(np.clip(4 * rare_count(train) ** 0.5, 15, 100))
+        rounds = int(np.clip(4 * train.rare_count**0.5, 15, 100))
         boosters = [fit_booster(train, None, seed, rounds, **SMOOTH), fit_booster(train, None, seed, 60, **SHARP)]
     else:
         boosters = [fit_booster(train, guide, seed, 400, **SMOOTH), fit_booster(train, guide, seed)]
@@ -65,30 +62,30 @@ def logits_of(members: list[Scorer], x: np.ndarray) -> np.ndarray:
     return np.stack([member(x) for member in members], axis=1)
 
 
-def out_of_fold(train: Labelled, groups: np.ndarray | None, seed: int) -> np.ndarray:
+def out_of_fold(train: Rows, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """Each member's logits (rows, n_members), from a fit without the row's group; the base rate if none can be made."""
     groups = np.arange(len(train.y)) if groups is None else groups
     folds = (stratified_places(train.y, groups, np.random.default_rng(seed)) * FOLDS).astype(int)
     logits = np.full((len(folds), len(USUAL_VOTES)), base_logit(train))
     for fold in np.unique(folds):
         held = folds == fold
-        if rare_count(rest := train.select(~held)):
+        if (rest := train.select(~held)).rare_count:
             logits[held] = logits_of(fit_members(rest, None, seed), train.x[held])
     return logits
 
 
-def base_logit(rows: Labelled) -> float:
+def base_logit(rows: Rows) -> float:
     return float(special.logit(np.average(rows.y, weights=rows.weights)))
 
 
-def count_votes(held: Labelled, base: float, usual_votes: np.ndarray = USUAL_VOTES) -> tuple[np.ndarray, float]:
+def count_votes(held: Rows, base: float, usual_votes: np.ndarray = USUAL_VOTES) -> tuple[np.ndarray, float]:
     """The votes and intercept with the least loss, where `held.x` holds the members' logits (rows, n_members)."""
     design, usual = np.c_[held.x - base, np.ones(len(held.y))], np.r_[usual_votes, 0]
 
     def cost(params: np.ndarray) -> tuple[float, np.ndarray]:
         logit, moved = base + design @ params, params - usual
-        loss = log_loss(held, logit) * held.counts.sum() + PRIOR * moved @ moved / 2
-        return loss, (held.counts * (special.expit(logit) - held.y)) @ design + PRIOR * moved
+        loss = log_loss(held, logit) * held.weights.sum() + PRIOR * moved @ moved / 2
+        return loss, (held.weights * (special.expit(logit) - held.y)) @ design + PRIOR * moved
 
     # No vote falls to nothing, so that rows are still ranked where the signal is too faint to be proved.
     bounds = [*((0.05 * vote, None) for vote in usual_votes), (None, None)]
@@ -96,23 +93,23 @@ def count_votes(held: Labelled, base: float, usual_votes: np.ndarray = USUAL_VOT
     return params[:-1], base * (1 - params[:-1].sum()) + params[-1]
 
 
-def fit_teacher(train: Labelled, val: Labelled, groups: np.ndarray | None, seed: int) -> Teacher:
+def fit_teacher(train: Rows, val: Rows, groups: np.ndarray | None, seed: int) -> Teacher:
     """The votes are counted on `val`, and also on folds of `train` if `val` has few cases."""
     train, val, shift = as_sampled(train, val)
-    is_guided = rare_count(val) >= GUIDING_CASES
+    is_guided = val.rare_count >= GUIDING_CASES
     members = fit_members(train, val if is_guided else None, seed)
-    held = val._replace(x=logits_of(members, val.x))
+    held = replace(val, x=logits_of(members, val.x))
     if not is_guided:
         logits = np.r_[held.x, out_of_fold(train, groups, seed)]
-        held = Labelled(logits, np.r_[val.y, train.y], np.r_[val.counts, train.counts])
+        held = Rows(logits, np.r_[val.y, train.y], np.r_[val.weights, train.weights])
     votes, intercept = count_votes(held, base_logit(train))
     clarity = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))
     return Teacher(members, votes, intercept, clarity, shift, is_guided)
 
 
-def honest_logits(train: Labelled, groups: np.ndarray | None, seed: int) -> np.ndarray:
+def honest_logits(train: Rows, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """A logit for each training row (rows,), from a committee that has not seen it, on the scale of the risk score."""
     train, _, shift = as_sampled(train, None)
     logits = out_of_fold(train, groups, seed)
-    votes, intercept = count_votes(train._replace(x=logits), base_logit(train))
+    votes, intercept = count_votes(replace(train, x=logits), base_logit(train))
     return logits @ votes + intercept + shift

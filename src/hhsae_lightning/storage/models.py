@@ -12,17 +12,17 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from hhsae_lightning import __version__
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.data.writing import replacing, write_text
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.risk import score
-from hhsae_lightning.risk.drift import Census
 from hhsae_lightning.synthesis.blueprint import Blueprint
+from hhsae_lightning.writing import replacing, write_text
 
 FORMAT = 2
 INDEX = "model.json"

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from hhsae_lightning.data.writing import write_table, write_text
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.storage import models
+from hhsae_lightning.writing import write_table, write_text
 
 FORMAT = 1
 RESULTS, JOB, SCORES, REPORT = "results.json", "job.json", "test_scores.parquet", "report.html"

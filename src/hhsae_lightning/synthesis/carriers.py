@@ -25,7 +25,7 @@ def row_hashes(cells: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class RealRows:
+class Carriers:
     preprocessor: Preprocessor
     cells: np.ndarray  # (rows, n_columns)
     y: np.ndarray | None = None  # (rows,), where the labels are known
@@ -118,7 +118,7 @@ class Families:
 
     @classmethod
     def of(
-        cls, real: RealRows, member: np.ndarray, logit: np.ndarray | None, settings: SynthesisSettings
+        cls, real: Carriers, member: np.ndarray, logit: np.ndarray | None, settings: SynthesisSettings
     ) -> "Families":
         """`member` and the risk's `logit` are (rows,). A kind with few rows of its own gets no family."""
         log_risk = np.zeros(len(member)) if logit is None else special.log_expit(logit)

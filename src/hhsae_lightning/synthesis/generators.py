@@ -6,7 +6,7 @@ import numpy as np
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.synthesis.carriers import RealRows
+from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -38,7 +38,7 @@ class Steered(Generator):
     recipe = "steered"
 
     def fit(self) -> None:
-        real = RealRows(self.train.preprocessor, self.train.cells, self.train.y, self.train.weights)
+        real = Carriers(self.train.preprocessor, self.train.cells, self.train.y, self.train.weights)
         self.steering = replace(self.steering, real=real, settings=replace(self.settings, recipe=self.recipe))
 
     def sample(self, rows: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.blueprint import Blueprint
-from hhsae_lightning.synthesis.carriers import Families, RealRows
+from hhsae_lightning.synthesis.carriers import Carriers, Families
 from hhsae_lightning.synthesis.marginals import Marginals
 from hhsae_lightning.synthesis.relations import Keeper, in_force
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
@@ -38,7 +38,7 @@ class Steering:
     blueprint: Blueprint
     risk: RiskScore | None
     settings: SynthesisSettings
-    real: RealRows | None = None  # carriers; without them they are drawn from the blueprint's density
+    real: Carriers | None = None  # carriers; without them they are drawn from the blueprint's density
 
     @cached_property
     def marginals(self) -> Marginals:

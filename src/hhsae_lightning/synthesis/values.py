@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from hhsae_lightning.data.cells import level_key, spell
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import PLAIN
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import level_key, spell
 
 
 def with_unused(column: Column, cells: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 
-from hhsae_lightning.data.settings import ReadSettings
+from hhsae_lightning.reading.settings import ReadSettings
 
 ALWAYS = ("task", "threads", "hydra", "experiment", "search")
 SPELLING = tuple(f"data.{setting.name}" for setting in fields(ReadSettings))  # of a file

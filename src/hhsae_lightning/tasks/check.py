@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from hhsae_lightning import __version__
+from hhsae_lightning.check.stage import KIND_THEN, RISK_THEN, check
+from hhsae_lightning.check.verdicts import FAILS, WARNING
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.data.notices import DataWarning
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline.check import KIND_THEN, RISK_THEN, check
-from hhsae_lightning.pipeline.check_verdicts import FAILS, WARNING
+from hhsae_lightning.evaluation.drift import drift_warning
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.report import check_tables
 from hhsae_lightning.report.check_page import render_check
-from hhsae_lightning.risk.drift import drift_warning
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config

@@ -1,6 +1,6 @@
 """`task=inspect`: how the table will be read, with no training."""
 
-from hhsae_lightning.data.checks import describe_columns
+from hhsae_lightning.data.inspection import describe_columns
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.parts import build_data_module, load_data

@@ -6,19 +6,20 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data import sampling
-from hhsae_lightning.data.cells import as_levels
-from hhsae_lightning.data.labels import label_key
-from hhsae_lightning.data.reading import find_column, read_parts, stated_rows
+from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.data.totals import totals_rows
+from hhsae_lightning.data.table import Provenance
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline.labelled import ReadPart, labelled_part, with_roles
+from hhsae_lightning.pipeline.labelled import labelled_part, with_roles
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading import sampling
+from hhsae_lightning.reading.cells import as_levels
+from hhsae_lightning.reading.files import find_column, read_parts, stated_rows
+from hhsae_lightning.reading.labels import label_key, totals_rows
 from hhsae_lightning.tasks.config import Config
 
 
-def read_labelled(model: Model, config: Config) -> ReadPart:
+def read_labelled(model: Model, config: Config) -> Part:
     """Of a huge file, every case and a weighted sample of the other rows are kept, as in training."""
     if not isinstance(config.data, TableSettings):
         raise UserError(f"task={config.task} reads its rows from input=FILE. Leave out data={config.data.kind}.")
@@ -50,8 +51,8 @@ def read_labelled(model: Model, config: Config) -> ReadPart:
     table = replace(
         part.table,
         notes=(*notes, *part.table.notes),
-        places=facts["place"].to_numpy(),
-        lines=facts["line"].to_numpy(),
-        files=facts["file"].to_numpy() if first.file else None,
+        provenance=Provenance(
+            facts["place"].to_numpy(), facts["line"].to_numpy(), facts["file"].to_numpy() if first.file else None
+        ),
     )
     return replace(part, table=table)

@@ -14,7 +14,6 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.writing import write_text
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
@@ -29,6 +28,7 @@ from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.loggers import log_results, open_logger
 from hhsae_lightning.tasks.parts import Parts
 from hhsae_lightning.tasks.records import describe_run, run_warnings
+from hhsae_lightning.writing import write_text
 
 CHECKPOINTS = "checkpoint-*"
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from hhsae_lightning.data.writing import write_batches
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows
+from hhsae_lightning.writing import write_batches
 
 
 def main(job: Job) -> None:

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.cells import fold
-from hhsae_lightning.data.reading import find_column, id_text, read_batches
-from hhsae_lightning.data.writing import check_output, write_batches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.evaluation.drift import drift_warning, measure_drift
 from hhsae_lightning.pipeline.budget import Budget, Shortlist
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
-from hhsae_lightning.risk.drift import drift_warning, measure_drift
+from hhsae_lightning.reading.cells import fold, id_text
+from hhsae_lightning.reading.files import find_column, read_batches
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
+from hhsae_lightning.writing import check_output, write_batches
 
 ALERTS = ["alert", "alert_rank"]
 

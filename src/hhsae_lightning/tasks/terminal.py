@@ -11,7 +11,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.notices import DataWarning
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.storage.runs import REPORT, Run
 
 SIMULATED = "SIMULATED data: these numbers say nothing about the real world."

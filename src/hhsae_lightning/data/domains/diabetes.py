@@ -7,9 +7,9 @@ import pandas as pd
 
 from hhsae_lightning.data.domains import table
 from hhsae_lightning.data.module import existing_folder
-from hhsae_lightning.data.reading import find_column
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.files import find_column
 
 DIAGNOSES = ["diag_1", "diag_2", "diag_3"]
 CODED = ["admission_type_id", "discharge_disposition_id", "admission_source_id"]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import check_range
+from hhsae_lightning.reading.labels import Label
 
 SHARES = {"night spree": 0.012, "new account abroad": 0.009, "card testing": 0.007, "account takeover": 0.005}
 SHOPS = ["grocery", "fuel", "restaurant", "clothing", "electronics", "travel"]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError, check_range
+from hhsae_lightning.reading.labels import Label
 
 
 @dataclass(frozen=True)

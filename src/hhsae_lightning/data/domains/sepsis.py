@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hhsae_lightning.data.cache import cached_table
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule, existing_folder
 from hhsae_lightning.data.settings import TransferSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.transfer import as_transfer
 from hhsae_lightning.errors import UserError, check_range, listing
+from hhsae_lightning.reading.labels import Label
 
 VITALS = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp"]
 STATIC = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]

@@ -8,22 +8,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data import sampling
-from hhsae_lightning.data.cells import as_levels, id_text
-from hhsae_lightning.data.frames import batch_rows, named_frame
-from hhsae_lightning.data.inference import Typed, infer
-from hhsae_lightning.data.labels import check_first_labels, label_key, read_label
 from hhsae_lightning.data.module import DataModule
-from hhsae_lightning.data.notices import quote
-from hhsae_lightning.data.reading import Batch, find_column, read_parts, stated_rows
-from hhsae_lightning.data.row_weights import read_weights
-from hhsae_lightning.data.scales import Scale
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
-from hhsae_lightning.data.table import Table
-from hhsae_lightning.data.totals import totals_rows
+from hhsae_lightning.data.table import Provenance, Table
 from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer, domain_rows, listed
-from hhsae_lightning.data.values import Spelling
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import sampling
+from hhsae_lightning.reading.cells import as_levels, id_text
+from hhsae_lightning.reading.files import Batch, find_column, read_parts, stated_rows
+from hhsae_lightning.reading.frames import batch_rows, named_frame
+from hhsae_lightning.reading.inference import Typed, infer, read_weights
+from hhsae_lightning.reading.labels import check_first_labels, label_key, read_label, totals_rows
+from hhsae_lightning.reading.notices import quote
+from hhsae_lightning.reading.scales import Scale
+from hhsae_lightning.reading.values import Spelling
 
 __all__ = ["TableDataModule", "TableSettings", "TransferSettings", "as_transfer"]
 
@@ -129,9 +127,11 @@ class TableDataModule(DataModule):
             notes=(*notes, *table.notes),
             warnings=(*warnings, *table.warnings),
             weights=None if (weights == 1).all() else weights,
-            places=facts["place"].to_numpy(),
-            lines=None if settings.path is None else facts["line"].to_numpy(),
-            files=facts["file"].to_numpy() if first.file else None,
+            provenance=Provenance(
+                facts["place"].to_numpy(),
+                None if settings.path is None else facts["line"].to_numpy(),
+                facts["file"].to_numpy() if first.file else None,
+            ),
         )
         if unweighted := int((weights == 0).sum()):
             table = table.take(np.flatnonzero(weights)).noted(f"{unweighted:,} rows have weight 0 and are left out.")

@@ -4,9 +4,9 @@ from functools import reduce
 
 import numpy as np
 
+from hhsae_lightning.conditions.rules import FALSE, TRUE, UNKNOWN, IsNull, Logic, Rule, parse_rule
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import LIKENESS_UNIT, NONE, ByGate, Direction
-from hhsae_lightning.discovery.rules import FALSE, TRUE, UNKNOWN, IsNull, Logic, Rule, parse_rule
 from hhsae_lightning.export.onnx import scores
 from hhsae_lightning.export.onnx.features import Cells
 from hhsae_lightning.export.onnx.graph import Value

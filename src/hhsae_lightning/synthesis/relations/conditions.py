@@ -14,10 +14,10 @@ import pandas as pd
 from scipy import special
 from sqlglot import exp
 
+from hhsae_lightning.conditions import rules
+from hhsae_lightning.conditions.rules import COMPARE, COMPARISONS, FALSE, MIRRORED, TRUE, UNKNOWN
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery import rules
-from hhsae_lightning.discovery.rules import COMPARE, COMPARISONS, FALSE, MIRRORED, TRUE, UNKNOWN
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis.marginals import Marginal
 from hhsae_lightning.synthesis.relations.base import Relation

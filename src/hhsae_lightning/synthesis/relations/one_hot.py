@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
-from hhsae_lightning.data.labels import label_key
+from hhsae_lightning.reading.labels import label_key
 from hhsae_lightning.synthesis.relations.base import Relation, Search
 
 

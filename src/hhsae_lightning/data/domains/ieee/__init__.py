@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hhsae_lightning.data.domains.ieee.standin import write_standin
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule, existing_folder
 from hhsae_lightning.data.settings import DataSettings, TransferSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.transfer import as_transfer
 from hhsae_lightning.errors import UserError, check_choice, listing
+from hhsae_lightning.reading.labels import Label
 
 ID, LABEL = "TransactionID", "isFraud"
 CATEGORICAL = re.compile(r"ProductCD|card\d|addr\d|[PR]_emaildomain|M\d|id_(1[2-9]|[23]\d)|Device.*")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.writing import write_table
+from hhsae_lightning.writing import write_table
 
 DOMAINS = ["mail.example", "post.example", "web.example", "net.example"]
 

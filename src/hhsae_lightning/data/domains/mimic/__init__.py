@@ -11,12 +11,12 @@ import pandas as pd
 from hhsae_lightning.data.cache import cached_table
 from hhsae_lightning.data.domains.mimic.cohort import Codes, Query, build_cohort, find_files
 from hhsae_lightning.data.domains.mimic.standin import write_standin
-from hhsae_lightning.data.labels import Label
 from hhsae_lightning.data.module import DataModule, existing_folder
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError, check_choice, check_range
+from hhsae_lightning.reading.labels import Label
 
 WANTED = "the folder that holds hosp/ and icu/, from physionet.org/content/mimiciv"
 # Readings outside these are recording errors, and are dropped before averaging.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.writing import write_batches, write_table
+from hhsae_lightning.writing import write_batches, write_table
 
 # item: label, unit, typical value
 ITEMS = {

@@ -1,0 +1,165 @@
+"""Table 1: how much each tier knows about the label, beside plain baselines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from hhsae_lightning.analysis.settings import ProbeSettings
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.splits import stratified_places
+from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Scorer
+from hhsae_lightning.evaluation.intervals import Bootstrap, interval
+from hhsae_lightning.evaluation.metrics import classification_metrics
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.sizing import background_rank, principal_axes
+
+FOLDS = 3
+KEYS = ["features", "probe", "fit_on", "evaluated_on"]
+COLUMNS = [*KEYS, "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "auc_low", "auc_high", "gain_over"]
+CONTRASTS = {
+    "synergy_gain": ("context+atoms", "context"),
+    "denoising_delta": ("denoised_atoms", "atoms"),
+    "gain_over_raw": ("context+atoms", "raw"),
+}
+
+
+class Key(NamedTuple):
+    features: str
+    probe: str
+    fit_on: str
+    evaluated_on: str
+
+
+@dataclass(frozen=True)
+class Probes:
+    tiers: pd.DataFrame
+    contrasts: pd.DataFrame
+    scores: dict[Key, np.ndarray]  # logits of the rows of `parts[key.evaluated_on]`
+    parts: dict[str, Part]
+
+
+def score_name(features: str, probe: str, fit_on: str) -> str:
+    return f"{features}/{probe}/{fit_on}"
+
+
+def feature_sets(fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.ndarray | None) -> dict[str, Any]:
+    """Every row of Table 1 that this network has. `axes` (rank, n_features) are the principal ones."""
+    context, atoms, motifs = fitted.encode(x)
+    has_context, has_motifs = context.shape[1] > 0, motifs.shape[1] > 0
+
+    def join(*blocks: Any) -> sparse.csr_matrix:
+        return sparse.hstack([sparse.csr_matrix(block) for block in blocks], format="csr")
+
+    sets = {
+        "context": context if has_context else None,
+        "atoms": atoms,
+        "motifs": motifs if has_motifs else None,
+        "context+atoms": join(context, atoms) if has_context else None,
+        "atoms+motifs": join(atoms, motifs) if has_motifs else None,
+        "denoised_atoms": fitted.denoised_atoms(motifs) if has_motifs else None,
+        "guided_atoms": join(context, atoms[:, guided]) if guided is not None and len(guided) else None,
+        "all": join(context, atoms, motifs),
+        "raw": x,
+        "pca": x @ axes.T,
+    }
+    return {name: values for name, values in sets.items() if values is not None}
+
+
+def fold_numbers(part: Part, folds: int, seed: int) -> np.ndarray:
+    return (stratified_places(part.y, part.groups, np.random.default_rng(seed)) * folds).astype(int)
+
+
+def has_both_classes(y: np.ndarray, folds: np.ndarray, count: int) -> bool:
+    return all(len(set(y[folds == fold])) == 2 for fold in range(count))
+
+
+def cross_validate(
+    probe: str, x: Any, y: np.ndarray, folds: np.ndarray, seed: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    scores, extra = np.empty(len(y)), {"rounds": 100} if probe == "lightgbm" else {}
+    for fold in range(FOLDS):
+        held = folds == fold
+        scores[held] = CLASSIFIERS[probe](Rows(x, y, weights).select(~held), None, seed, **extra)(x[held])
+    return scores
+
+
+def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
+    """In a transfer, half of the validation rows tune the probes and the other half stand for the source."""
+    parts = {name: part.keep_cases(most, seed) for name, part in data.parts.items()}
+    halves = fold_numbers(parts["val"], 2, seed)
+    if data.table.is_target is not None and has_both_classes(parts["val"].y, halves, 2):
+        parts["val"], parts["source"] = (parts["val"].select(halves == half) for half in (0, 1))
+    return {name: part for name, part in parts.items() if len(part)}
+
+
+def probe_scores(
+    sets: dict[str, dict[str, Any]], parts: dict[str, Part], settings: ProbeSettings, seed: int, raw: dict[str, Scorer]
+) -> Iterator[tuple[Key, np.ndarray]]:
+    folds = {name: fold_numbers(parts[name], FOLDS, seed) for name in ("test", "source") if name in parts}
+    pairs = [(features, probe) for probe in settings.kinds for features in sets["train"]]
+    for features, probe in dict.fromkeys([*pairs, ("raw", "lightgbm")]):
+        rows = {name: Rows(sets[name][features], part.y, part.weights) for name, part in parts.items()}
+        if "train" in settings.fit_on:
+            ready = raw.get(probe) if features == "raw" else None
+            scorer = ready or CLASSIFIERS[probe](rows["train"], rows["val"], seed)
+            yield from ((Key(features, probe, "train", name), scorer(rows[name].x)) for name in (*folds, "val"))
+        for name in folds if "test_cv" in settings.fit_on else ():
+            if has_both_classes(rows[name].y, folds[name], FOLDS):
+                x, y, weights = rows[name].x, rows[name].y, rows[name].weights
+                yield Key(features, probe, "test_cv", name), cross_validate(probe, x, y, folds[name], seed, weights)
+
+
+def tabulate(scores: dict[Key, np.ndarray], parts: dict[str, Part], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """`auc_sd` is the spread over bootstrap draws of the evaluated rows."""
+    keys = [key for key in scores if key.evaluated_on != "val"]
+    parts = {key.evaluated_on: parts[key.evaluated_on] for key in keys}
+    resampled = {name: Bootstrap(part.y, part.groups, seed, part.weights) for name, part in parts.items()}
+    measured = {
+        k: classification_metrics(parts[k.evaluated_on].y, scores[k], parts[k.evaluated_on].weights) for k in keys
+    }
+    auc = {key: metrics["auc"] for key, metrics in measured.items()}
+    draws = {key: resampled[key.evaluated_on].auc(scores[key]) for key in keys}
+
+    def difference(key: Key, base: Key) -> tuple[float, float, float]:
+        return auc[key] - auc[base], *interval(draws[key] - draws[base])
+
+    reference = "context" if any(key.features == "context" for key in keys) else "pca"
+    tiers, contrasts = [], []
+    for key in keys:
+        base = key._replace(features=reference)
+        base = base if base in auc else base._replace(probe=keys[0].probe)
+        auprc = measured[key]["auprc"]
+        spread, over = np.nanstd(draws[key]), f"{base.features} ({base.probe})"
+        tiers.append([*key, auc[key], spread, auprc, *difference(key, base), *interval(draws[key]), over])
+        for name, (features, other) in CONTRASTS.items():
+            if key.features == features and (base := key._replace(features=other)) in auc:
+                contrasts.append([name, *key[1:], *difference(key, base)])
+    columns = ["contrast", *KEYS[1:], "value", "low", "high"]
+    return pd.DataFrame(tiers, columns=COLUMNS), pd.DataFrame(contrasts, columns=columns)
+
+
+def run_probes(
+    fitted: Fitted,
+    data: Dataset,
+    guided: np.ndarray | None,
+    settings: ProbeSettings,
+    seed: int,
+    baselines: dict[str, Scorer] | None = None,
+) -> Probes:
+    """`guided` lists the atoms in the profiles of the modules' motifs.
+
+    `baselines` are fitted on the raw features already. They are used if the probes would meet the same rows.
+    """
+    parts = choose_parts(data, settings.max_rows, seed)
+    variances, axes = principal_axes(torch.from_numpy(parts["train"].x))
+    rank = fitted.network.shape.context_rank or background_rank(variances)
+    sets = {name: feature_sets(fitted, part.x, axes[:rank].numpy(), guided) for name, part in parts.items()}
+    same_rows = all(len(parts[name]) == len(data.parts[name]) for name in ("train", "val"))
+    scores = dict(probe_scores(sets, parts, settings, seed, baselines if baselines and same_rows else {}))
+    return Probes(*tabulate(scores, parts, seed), scores, parts)

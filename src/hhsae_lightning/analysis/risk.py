@@ -1,0 +1,123 @@
+"""The risk score on test rows, beside LightGBM and logistic regression, with a few worked cases."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
+
+from hhsae_lightning.analysis.curves import column_curves
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Scorer
+from hhsae_lightning.evaluation.intervals import Bootstrap, interval
+from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.calibration import sampling_noise
+from hhsae_lightning.risk.reasons import contributions, top_reasons
+from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.risk.student import fit_student
+from hhsae_lightning.risk.teacher import Teacher, fit_teacher
+
+OURS = "HH-SAE"
+BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
+CURVE_POINTS = 200
+UNTAUGHT_CELLS = 30_000_000
+
+
+@dataclass(frozen=True)
+class RiskResults:
+    """The last four are None where there are no test rows."""
+
+    score: RiskScore
+    metrics: dict[str, float]
+    column_curves: pd.DataFrame
+    calibrating_cases: float  # how many the level of the risks rests on; fewer than were seen, if others were sampled
+    baselines: dict[str, Scorer] = field(default_factory=dict)  # the probes use them too
+    table: pd.DataFrame | None = None
+    curves: pd.DataFrame | None = None
+    budget: pd.DataFrame | None = None
+    cases: pd.DataFrame | None = None
+
+
+def curves(test: Part, logit: np.ndarray) -> pd.DataFrame:
+    precision, recall, _ = precision_recall_curve(test.y, logit, sample_weight=test.weights, drop_intermediate=True)
+    bins = calibration_bins(test.y, special.expit(logit), weights=test.weights)
+    points = {
+        "roc": roc_curve(test.y, logit, sample_weight=test.weights)[:2],
+        "precision_recall": (recall[:-1], precision[:-1]),
+        "calibration": (bins["risk"], bins["observed"]),
+    }
+    lines = [pd.DataFrame({"curve": name, "x": x, "y": height}) for name, (x, height) in points.items()]
+    return pd.concat(line.iloc[np.unique(np.linspace(0, len(line) - 1, CURVE_POINTS).astype(int))] for line in lines)
+
+
+def compare_scores(logits: dict[str, np.ndarray], test: Part, seed: int) -> pd.DataFrame:
+    """`auc_gap` is our AUC less each model's, with a paired interval."""
+    y, weights = test.y, test.weights
+    resampled = Bootstrap(y, test.groups, seed, weights)
+    draws = {name: resampled.auc(logit) for name, logit in logits.items()}
+    table = pd.DataFrame({"model": name, **classification_metrics(y, logit, weights)} for name, logit in logits.items())
+    table["calibration_error"] = [calibration_error(y, special.expit(logit), weights) for logit in logits.values()]
+    table[["auc_low", "auc_high"]] = [interval(draws[name]) for name in logits]
+    table["auc_gap"] = table["auc"][list(logits).index(OURS)] - table["auc"]
+    table[["gap_low", "gap_high"]] = [interval(draws[OURS] - draws[name]) for name in logits]
+    table[["auprc_low", "auprc_high"]] = [interval(resampled.auprc(logit)) for logit in logits.values()]
+    return table.assign(cases=int(y.sum()))
+
+
+def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFrame:
+    """A line per term of a hit, a typical case and a false alarm. Each line repeats its row's risk and reasons."""
+    positives, negatives = (rows[np.argsort(-logit[rows])] for rows in (np.flatnonzero(test.y == y) for y in (1, 0)))
+    picks = {
+        "The true case with the highest risk": positives[0],
+        "A true case of median risk": positives[len(positives) // 2],
+        "The strongest false alarm": negatives[0],
+    }
+    places = np.array(list(picks.values()))
+    rows, preprocessor = test.select(places), test.preprocessor
+    cases = pd.DataFrame({"case": list(picks), "id": rows.ids, "risk": special.expit(logit[places])})
+    reasons = pd.DataFrame({"logit": logit[places], **top_reasons(score, preprocessor, rows.cells, rows.x)})
+    terms = cases.merge(contributions(score, preprocessor, rows.cells), left_index=True, right_on="row")
+    return terms.join(reasons, on="row")
+
+
+def teacher_of(data: Dataset, settings: RiskSettings, seed: int) -> Teacher:
+    train, val = (part.keep_cases(settings.max_rows, seed) for part in (data.train, data.val))
+    return fit_teacher(train.arrays(), val.arrays(), train.groups, seed)
+
+
+def untaught_rows(data: Dataset, taught: Part, seed: int) -> Rows:
+    """The validation rows. In a split by chance, the other training rows that are not in `taught` join them."""
+    table, rows = data.table, data.val
+    spare = data.train.rows[(data.train.y == 0) & ~np.isin(data.train.rows, taught.rows)]
+    if len(spare) and 0 in rows.y and table.group is None and table.time is None and table.assigned is None:
+        both = Part(table, np.sort(np.r_[rows.rows, spare]), data.preprocessor)
+        share = rows.weights[rows.y == 0].sum() / both.weights[both.y == 0].sum()
+        rows = replace(both, corrected=both.weights * np.where(both.y == 0, share, 1))
+    return rows.keep_cases(UNTAUGHT_CELLS // len(data.preprocessor.features), seed).arrays()
+
+
+def run_risk(
+    fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int, teacher: Teacher | None = None
+) -> RiskResults:
+    """The whole stage, with each baseline fitted only once. `teacher` is `teacher_of`'s, if that is ready."""
+    train, val, test = (part.keep_cases(settings.max_rows, seed) for part in data.parts.values())
+    teacher, untaught = teacher or teacher_of(data, settings, seed), untaught_rows(data, train, seed)
+    score = fit_student(fitted, teacher, train.arrays(), val.arrays(), settings, seed, untaught)
+    metrics, by_column, calibrating = {}, column_curves(score, data.train, seed), float(untaught.y.sum())
+    if len(set(val.y)) == 2:
+        metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
+        calibrating /= sampling_noise(score.risk(untaught.x[untaught.y == 1]), untaught)
+    if not len(test):
+        return RiskResults(score, metrics, by_column, calibrating)
+    guide = val.arrays() if len(val) else None
+    baselines = teacher.baselines() or {name: CLASSIFIERS[name](train.arrays(), guide, seed) for name in BASELINES}
+    logits = {OURS: score.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
+    table = compare_scores(logits, test, seed)
+    metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
+    lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
+    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(score, test, logits[OURS])
+    return RiskResults(score, metrics, by_column, calibrating, baselines, table, lines, budget, cases)

@@ -1,0 +1,1 @@
+"""A saved model against new rows: its figures there, and what still holds."""

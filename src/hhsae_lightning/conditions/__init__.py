@@ -1,0 +1,1 @@
+"""Conditions on the user's columns: rules, cohorts and sampling conditions."""

@@ -1,0 +1,1 @@
+"""From a file to typed columns: formats, numerals, dates and labels. It knows no model."""

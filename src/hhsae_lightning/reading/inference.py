@@ -1,0 +1,225 @@
+"""Decide what a training column holds: numbers, dates, times, durations or levels."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api import types
+from pandas.api.types import is_numeric_dtype
+
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import dates
+from hhsae_lightning.reading.cells import NUMBER, arrow_text, as_category, as_text, matches, measured_text
+from hhsae_lightning.reading.frames import EXACT
+from hhsae_lightning.reading.notices import Notice, notice, quote
+from hhsae_lightning.reading.numerals import Numbers, parse_numbers, plain_numbers, read_numbers
+from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.values import Spelling, by_row, distinct_words, is_decimal, number_cells, unread
+
+PROBE = 1000  # cells that are looked at to choose a parser
+FEW_LEVELS = 20
+WITH_UNIT = r"^[+-]?\d[\d.,' ]*?\s*(?P<unit>[^\d\s.,][^\d]{0,11})$"
+AGREE = "or in data.categorical to agree."
+
+
+@dataclass(frozen=True)
+class Typed:
+    values: pd.Series
+    spelling: Spelling | None = None
+    warning: Notice | None = None
+    note: str | None = None  # quotes no cell
+
+
+def typed_as(column: pd.Series, values: object) -> pd.Series:
+    return pd.Series(values, index=column.index, name=column.name)
+
+
+def as_levels_with(column: pd.Series, finding: str, cells: pa.Array, advice: str) -> Typed:
+    """Categories, and a warning that the column looked like something else."""
+    said = f"Column {column.name!r} is read as categories. It {finding}"
+    warning = notice(column.name, said, cells[:PROBE].unique().to_pylist(), advice)
+    return Typed(as_category(column, cause=warning), warning=warning)
+
+
+def from_objects(column: pd.Series) -> pd.Series:
+    """A column of Python's own booleans, decimals, dates or times, in a type that says so."""
+    kind = types.infer_dtype(column, skipna=True)
+    with suppress(pa.ArrowException, TypeError, ValueError):
+        if kind == "boolean":
+            return column.astype("boolean")
+        if kind in ("decimal", "date", "time", "datetime", "timedelta"):
+            return typed_as(column, pd.arrays.ArrowExtensionArray(pa.array(column, from_pandas=True)))
+    return column
+
+
+def from_stored(column: pd.Series) -> pd.Series | None:
+    """A column whose type says what it holds; None for text."""
+    if (stored := dates.temporal(column)) is not None:
+        if pa.types.is_time(stored.type) or str(column.dtype).startswith("date32"):
+            return column
+        return typed_as(column, stored.to_pandas().array)
+    if is_decimal(column):
+        return column
+    if not types.is_numeric_dtype(column.dtype):
+        return None
+    cells = number_cells(column, Spelling())
+    if types.is_integer_dtype(column.dtype) and np.nanmax(np.abs(cells), initial=0) >= EXACT:
+        return column.astype("UInt64" if column.max() >= 2**63 else "Int64")
+    return typed_as(column, cells)
+
+
+def lost_cells(column: pd.Series, strays: pa.Array, filled: int) -> tuple[Notice | None, str | None]:
+    """What to say when data.numeric has made gaps of `strays`."""
+    said = f"{len(strays):,} of the {filled:,} filled cells of {column.name!r} count as gaps because of data.numeric"
+    if 2 * len(strays) <= filled:
+        return None, f"{said}." if len(strays) else None
+    advice = "Correct them, or take the column out of data.numeric to read it as categories."
+    return notice(column.name, said, strays[:PROBE].unique().to_pylist(), advice), None
+
+
+def as_number_column(column: pd.Series, numbers: Numbers, spelling: Spelling) -> Typed:
+    numbers.check(column.name)
+    exact = numbers.exact()
+    warning, note = lost_cells(column, numbers.strays, len(numbers.strays) + int(np.isfinite(numbers.values).sum()))
+    if len(numbers.limits):
+        limits = f"{len(numbers.limits):,} cells of {column.name!r} give a limit (< or >), and are read as that limit."
+        note = f"{note} {limits}" if note else limits
+    spelling = replace(spelling, decimal=numbers.decimal, unit=spelling.unit or next(iter(numbers.currencies), None))
+    return Typed(typed_as(column, numbers.values if exact is None else exact), spelling, warning, note)
+
+
+def from_numbers(column: pd.Series, text: pa.Array, numbers: Numbers) -> Typed:
+    """Every cell is a number, but they may still be codes or bands. `text` is the trimmed cells."""
+    whole = text.filter(numbers.values == np.floor(numbers.values))
+    padded = whole.filter(pc.and_(pc.starts_with(whole, "0"), pc.not_equal(whole, "0")))
+    if len(padded := padded.filter(matches(padded, r"^0\d+$"))):
+        finding, advice = (
+            "looks numeric, but has leading zeros",
+            f"List it in data.numeric if they are amounts, {AGREE}",
+        )
+        codes = as_levels_with(column, finding, padded, advice)
+        if len(codes.values.cat.categories) > FEW_LEVELS:
+            return codes
+        # A few codes lose nothing by being levels.
+        return Typed(codes.values, note=f"Column {column.name!r} has leading zeros, so it is read as categories.")
+    if len(numbers.limits) and 2 * len(numbers.limits.unique()) > len(text.drop_null().unique()):
+        advice = f"List it in data.numeric to read each as its limit, {AGREE}"
+        return as_levels_with(column, "looks numeric, but mostly holds limits", numbers.limits, advice)
+    return as_number_column(column, numbers, Spelling())
+
+
+def units_of(probe: pa.Array) -> pd.Series:
+    """The share of the cells that each unit follows, commonest first."""
+    found = pc.extract_regex(probe, WITH_UNIT).flatten()[0]
+    return pd.Series(found.drop_null().to_pylist(), dtype=object).value_counts() / max(len(probe), 1)
+
+
+def is_clock(words: list[str], spans: np.ndarray) -> bool:
+    """Whether the `words` that gave `spans` are all times of day."""
+    read = ~np.isnat(spans)
+    return bool(matches(pa.array(words), dates.CLOCK)[read].all() and (spans[read] < np.timedelta64(1, "D")).all())
+
+
+def from_temporal_text(column: pd.Series, kind: str, spelling: Spelling) -> Typed:
+    """`kind` is what most cells look like: a date, a month or a span of time."""
+    codes, words = distinct_words(column)
+    if kind == "span":
+        found = dates.parse_spans(words)
+    else:
+        read = dates.parse_dates(words, column.name, spelling.date_format)
+        found, spelling = read.values, replace(spelling, date_format=read.order)
+    strays, filled = unread(words, found, codes), int((codes >= 0).sum())
+    if len(strays) and not spelling.lenient:
+        if kind == "date" and 2 * len(strays) < filled and matches(strays, dates.DATE).any():
+            raise UserError(
+                f"Column {column.name!r} holds dates, but the format that reads the others does not read "
+                f"{quote(strays[:PROBE].unique().to_pylist())}. Correct them, set data.date_format to a strptime "
+                "format, or list the column in data.numeric to read them as gaps, or in data.categorical or data.drop."
+            )
+        advice = "Set data.date_format to a strptime format that reads them. " * (kind != "span")
+        advice += f"List it in data.numeric to read that text as gaps, {AGREE}"
+        return as_levels_with(column, "looks like dates or times, but also holds other text", strays, advice)
+    values = typed_as(column, by_row(found, codes))
+    if kind != "span" and dates.has_offset(words).any():
+        values = values.dt.tz_localize("UTC")
+    elif kind == "span" and is_clock(words, found):
+        clock = pa.array(values).cast(pa.int64()).cast(pa.time64("us"))
+        values = typed_as(column, pd.arrays.ArrowExtensionArray(clock))
+    return Typed(values, spelling, *lost_cells(column, strays, filled))
+
+
+def temporal_kind(probe: pa.Array, date_format: str | None) -> str | None:
+    """Judged on the cells that hold a digit, so that a word such as "never" does not hide the dates."""
+    figures = probe.filter(matches(probe, r"\d"))
+    if 2 * len(figures) <= len(probe) and 2 * len(figures.unique()) <= len(probe.unique()):
+        return None
+    is_date = matches(figures, dates.DATE)
+    if date_format and date_format not in dates.ORDERS and not matches(figures, NUMBER).any():
+        is_date |= ~np.isnat(dates.in_format(pd.Series(figures.to_pylist(), dtype=object), date_format))
+    if is_date.mean() > 0.9:
+        return "date"
+    if (is_date | matches(figures, dates.YEAR_MONTH)).mean() > 0.9:
+        return "month"
+    return "span" if (matches(figures, dates.CLOCK) | matches(figures, dates.DURATION)).mean() > 0.5 else None
+
+
+def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typed:
+    """Levels, with a warning if they look like something else. `numbers` is a reading of `probe`, or of all cells."""
+    counted, strays = numbers.values[np.isfinite(numbers.values)], numbers.strays
+    mostly = len(counted) - len(numbers.limits) > len(strays)
+    if mostly or len(np.unique(counted)) > max(len(strays.unique()), FEW_LEVELS // 2):
+        advice = f"List it in data.numeric to read that text as gaps, {AGREE}"
+        return as_levels_with(column, "looks numeric, but also holds text", strays, advice)
+    units = units_of(probe)
+    if units.sum() > 0.8 and len(probe.unique()) > FEW_LEVELS:
+        several = len(units) > 1 and units.iloc[0] < 0.95 * units.sum()
+        advice = "Convert them to one unit. Then list" if several else "List"
+        advice += f" it in data.numeric to read the numbers, {AGREE}"
+        return as_levels_with(column, "looks numeric, but has units", strays, advice)
+    if len(probe) and matches(probe, dates.DATE_LIKE).mean() > 0.5:
+        advice = "Set data.date_format to a strptime format that reads them, or list it in data.categorical to agree."
+        return as_levels_with(column, "looks like dates, but no known format reads them all", probe, advice)
+    return Typed(as_category(column))
+
+
+def infer(column: pd.Series, settings: ReadSettings) -> Typed:
+    """The column in a type of its own, and what is worth saying about that choice."""
+    lenient = column.name in settings.numeric
+    column = from_objects(column) if column.dtype == object else column
+    is_levels = (column.dtype == "category" and not lenient) or types.is_bool_dtype(column.dtype)
+    if column.name in settings.categorical or is_levels:
+        return Typed(as_category(column))
+    if (stored := from_stored(column)) is not None:
+        return Typed(stored)
+    spelling = Spelling(settings.mark, settings.date_format, lenient=lenient)
+    if (numbers := plain_numbers(arrow_text(column), spelling.decimal)) is not None:
+        text = numbers.plain
+    else:
+        text = measured_text(column)
+        filled = text.drop_null()
+        probe = filled.take(np.arange(0, len(filled), len(filled) // PROBE + 1))
+        if kind := temporal_kind(probe, settings.date_format):
+            return from_temporal_text(column, kind, replace(spelling, decimal=None))
+        numbers = parse_numbers(probe, spelling.decimal)
+        if lenient and len(units := units_of(numbers.strays)) and units.iloc[0] * len(numbers.strays) > len(probe) / 2:
+            spelling = replace(spelling, unit=str(units.index[0]))
+        if lenient or 2 * len(numbers.strays) <= len(probe):
+            numbers = read_numbers(column, spelling.decimal, spelling.unit)
+        only_dashes = not len(filled) and len(as_text(column).drop_null())
+        if not lenient and (len(numbers.strays) or only_dashes):
+            return from_other_text(column, probe, numbers)
+    if lenient:
+        return as_number_column(column, numbers, replace(spelling, date_format=None))
+    return from_numbers(column, text, numbers)
+
+
+def read_weights(column: pd.Series, settings: ReadSettings) -> np.ndarray:
+    typed = infer(column, replace(settings, categorical=[], numeric=[column.name])).values
+    weights = typed.to_numpy(float, na_value=np.nan) if is_numeric_dtype(typed) else np.full(len(typed), np.nan)
+    if (bad := ~(weights >= 0)).any() or not weights.any():
+        found = f"{bad.sum():,} rows have {quote(column[bad].unique())}" if bad.any() else "all are 0"
+        raise UserError(f"data.weight={column.name} needs a number of 0 or more in every row, but {found}.")
+    return weights

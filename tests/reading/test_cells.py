@@ -1,0 +1,322 @@
+"""Each way of typing a cell gives the value that its writer meant, in training and in scoring."""
+
+import datetime as dt
+import json
+import warnings
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from hhsae_lightning.data.inspection import describe_columns
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.table import Table
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import distinct_text
+from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.notices import DataWarning, without_cells
+from hhsae_lightning.reading.numerals import parse_numbers, plain_numbers
+from hhsae_lightning.reading.settings import ReadSettings
+
+NAN = np.nan
+RANDOM = np.random.default_rng(0)
+
+
+def typed(columns, **settings):
+    frame = pd.DataFrame(columns if isinstance(columns, dict) else {"v": columns})
+    return Table.from_cells("t", frame, np.zeros(len(frame)), Label("y", 1), pd.DataFrame(), ReadSettings(**settings))
+
+
+def fit(columns, **settings):
+    """Through JSON, as a saved model is."""
+    table = typed(columns, **settings)
+    fitted = Preprocessor.fit(table.features, spellings=table.spellings)
+    return Preprocessor.from_json(json.loads(json.dumps(fitted.to_json())))
+
+
+def read(fitted, cells, **settings):
+    return fitted.read(pd.DataFrame({"v": cells}), ReadSettings(**settings))[:, 0]
+
+
+def days(*dates):
+    return (np.array(dates, "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+
+
+HOUR = 1 / 24
+CHRISTMAS = days("2022-12-25", "2022-08-01")
+MEANT = [
+    (["$1,243.56", "$5", "-$7.10", "$-2", "($1,234.50)"], [1243.56, 5, -7.1, -2, -1234.5]),
+    (["$1,243", "$2,000"], [1243, 2000]),
+    (["1.243,56 €", "5,00\u00a0€", "1.000 €", "EUR 3"], [1243.56, 5, 1000, 3]),
+    (["USD 5.50", "7 USD", "$1"], [5.5, 7, 1]),
+    (["CHF 1'234.50", "CHF 1\u2019000"], [1234.5, 1000]),
+    (["(1,234.50)", "12,34,567.25", "8-", "\u22123"], [-1234.5, 1234567.25, -8, -3]),
+    (["1 234,5", "1\u202f000", "1,5E-3"], [1234.5, 1000, 0.0015]),
+    (["21.3 %", "5%", "-0.5%"], [21.3, 5, -0.5]),
+    (["<0.5", "1", "2.5", "7", "9", ">1000", "<= 0.2", "30+"], [0.5, 1, 2.5, 7, 9, 1000, 0.2, 30]),
+    (["1.5", ".", "2", "-", "None"], [1.5, NAN, 2, NAN, NAN]),
+    ([1.234, "1.234", "2,5"], [1.234, 1234, 2.5]),
+    (["25DEC2022", "01aug2022", "."], [*CHRISTMAS, NAN]),
+    (["25DEC2022:06:00:00", "01AUG2022:00:00:00"], CHRISTMAS + np.array([0.25, 0])),
+    (["25-Dec-22", "01-Aug-22"], CHRISTMAS),
+    (["12/25/22", "8/1/22"], CHRISTMAS),
+    (["25.12.22", "1.8.22"], CHRISTMAS),
+    (["12/25/22 6:00 PM", "8/1/22 12:00 AM"], CHRISTMAS + np.array([0.75, 0])),
+    (["25/12/2022 06:00", "01/08/2022", "2022-08-01"], days("2022-12-25T06", "2022-08-01", "2022-08-01")),
+    (["December 25th, 2022", "Aug. 1, 2022", "May 2, 2022"], [*CHRISTMAS, *days("2022-05-02")]),
+    (["Sunday, December 25, 2022", "Monday, August 1, 2022"], CHRISTMAS),
+    (["2022-12-25T09:00:00+09:00", "2022-08-01T00:00:00Z"], CHRISTMAS),
+    (["2022-08", "2023-01"], days("2022-08-01", "2023-01-01")),
+    (["Aug 2022", "January 2023"], days("2022-08-01", "2023-01-01")),
+    (["9999-12-31", "0001-01-01", "2022-08-01"], days("9999-12-31", "0001-01-01", "2022-08-01")),
+    (["31/12/9999", "01/08/2022"], days("9999-12-31", "2022-08-01")),
+    (["13:45", "0:30:00", "1:45 PM", "12:30 a.m."], np.array([13.75, 0.5, 13.75, 0.5]) * HOUR),
+    (["0 days 06:00:00", "1 day, 12:00:00", "-1 days +18:00:00", "-1 day, 18:00:00"], [0.25, 1.5, -0.25, -0.25]),
+    (["36:00", "120:00:00", "-6:00:00"], [1.5, 5, -0.25]),
+    (
+        ["1h 30m", "3 hrs", "45m", "2 days", "90 mins", "1d 12h", "PT6H"],
+        np.array([1.5, 3, 0.75, 48, 1.5, 36, 6]) * HOUR,
+    ),
+    (pd.to_timedelta([6, None, 36], "h"), [0.25, NAN, 1.5]),
+    ([dt.time(6), None, dt.time(18)], [0.25, NAN, 0.75]),
+    ([Decimal("0.10"), None, Decimal("70000000.07")], [0.1, NAN, 70000000.07]),
+]
+
+
+@pytest.mark.parametrize(("cells", "meant"), MEANT, ids=[str(cells[0]) for cells, _ in MEANT])
+def test_cells_are_read_as_their_writer_meant_and_alone_as_together(cells, meant):
+    fitted = fit(cells)
+    assert_allclose(read(fitted, cells), meant, rtol=1e-14)
+    assert_allclose([read(fitted, cells[n : n + 1])[0] for n in range(len(cells))], meant, rtol=1e-14)
+    assert typed(cells).warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["$5", "€7"], "several currencies: 'EUR', 'USD'"),
+        (["1,234", "5"], "data.decimal"),
+        (["1.234 €", "5 €"], "data.decimal"),
+        (["01/02/22", "03/04/22"], "data.date_format"),
+        (["22-08-25", "21-12-13"], "year may be first or last"),
+        (["25/12/2022", "26/12/2022", "12/25/2022"], "does not read '12/25/2022'"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(cells, cause):
+    with pytest.raises(UserError, match=cause):
+        typed(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "quoted", "advice", "last"),
+    [
+        (["1.5", "2.5", "secret", "4"], "secret", {"numeric": ["v"]}, 4),
+        (["secret"] * 50 + list(map(str, range(30))), "secret", {"numeric": ["v"]}, 29),
+        ([f"{n} kg" for n in range(50)], "1 kg", {"numeric": ["v"]}, 49),
+        ([f"{n:06}" for n in range(50)], "000001", {"numeric": ["v"]}, 49),
+        (["<30", ">30", "<10"], "<30", {"numeric": ["v"]}, 10),
+        (["secret", "1970-01-02", "1970-01-03"], "secret", {"numeric": ["v"]}, 2),
+        (["Feb-70", "Jan-70"], "Feb-70", {"date_format": "%b-%y"}, 0),
+    ],
+)
+def test_what_looks_like_values_and_is_levels_gets_advice_that_works(cells, quoted, advice, last):
+    table = typed(cells)
+    [warning] = table.warnings
+    assert table.features["v"].dtype == "category"
+    assert f"data.{next(iter(advice))}" in warning
+    assert quoted in warning
+    assert quoted not in without_cells(table.warnings)[0]
+    assert read(fit(cells, **advice), cells[-1:]) == last  # the model remembers the setting
+    assert typed(cells, categorical=["v"]).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1 to 7", "more than 30"],
+        ["5m", "20s"],
+        ["$", "$$"],
+        ["+", "-"],
+        [">7", ">8", "Norm"],
+        ["1.2.3", "1.2.10", "2.1.11"],
+        ["late", "ill", "01/02/2024 call"],
+    ],
+)
+def test_words_stay_levels(cells):
+    table = typed(cells * 2)
+    assert (table.features["v"].tolist(), table.warnings) == (cells * 2, ())
+
+
+def test_limits_and_lost_cells_are_told():
+    assert "1 cells of 'v' give a limit" in typed(["<1", "2", "3"]).notes[0]
+    assert "2 of the 2 filled cells" in typed(["low", "high"], numeric=["v"]).warnings[0]
+    with pytest.raises(UserError, match="the limit is 50,000"):
+        typed([f"user{n}" for n in range(50_001)])
+
+
+@pytest.mark.parametrize("odd", ["1e-3", "-inf", "1.234", "+7", ".5", "5.", "007"])
+def test_the_short_cut_for_plain_numbers_changes_no_value(odd):
+    text = pa.array(["2", None, "-40", odd])
+    assert_array_equal(plain_numbers(text, None).values, parse_numbers(text, None).values)
+
+
+def test_a_model_remembers_its_decimal_mark_where_a_file_is_ambiguous():
+    fitted = fit({"v": ["23.530", "1.200", "7"], "w": ["1,5", "2", "3"]}, decimal="comma")
+
+    def first(v, w, **settings):
+        return fitted.read(pd.DataFrame({"v": [v], "w": [w]}), ReadSettings(**settings))[0].tolist()
+
+    assert first("23.530", "2") == [23530, 2]
+    assert first("23.530", "2", decimal="point") == [23.53, 2]
+    assert first("23.530", "2.5") == [23.53, 2.5]  # this file shows a point
+    assert first(23.53, 2) == [23.53, 2]
+    assert typed({"v": ["23.530", "7"], "w": ["1,5", "2"]}).features["v"].tolist() == [23530, 7]
+    with pytest.raises(UserError, match=r"data\.decimal"):
+        read(fit(["1.5", "2.5"]), ["1,234"])
+
+
+def test_a_model_remembers_the_order_of_day_and_month():
+    assert read(fit(["25/12/2022", "01/01/2022"]), ["01/08/2022"]) == CHRISTMAS[1]
+    fitted = fit(["02/03/2022", "01/01/2022"], date_format="monthfirst")
+    assert read(fitted, ["08/01/2022"]) == read(fitted, ["01/08/2022"], date_format="dayfirst") == CHRISTMAS[1]
+    assert_array_equal(read(fitted, ["25/12/2022", "01/08/2022"]), CHRISTMAS)
+
+
+ANSWERS = [["true", "false"], ["1", "0"], ["Yes", "No"], ["Y", "N"], ["t", "f"], [True, False], [1.0, 0.0]]
+
+
+@pytest.mark.parametrize("trained", ANSWERS, ids=str)
+def test_any_words_for_yes_and_no_match(trained):
+    fitted = fit(trained * 2 + trained[1:])
+    for scored in ANSWERS:
+        assert_array_equal(read(fitted, [*scored, None]), read(fitted, [*trained, None]))
+
+
+def test_answers_are_merged_in_training_and_other_letters_are_not():
+    assert fit(["Yes", "true", "Yes", "no", "false", "no", "no"]).columns[0].counts == (4, 3)
+    assert len(fit(["Y", "N", "T"] * 2).columns[0].levels) == 3
+
+
+def test_codes_match_without_their_leading_zeros():
+    fitted = fit(["01234", "01234", "00501", "00501", "00501", "501", "501"])
+    assert_array_equal(read(fitted, ["1234", "1234.0", "501", "00501"]), [1, 1, 2, 0])
+
+
+def test_unseen_levels_and_another_currency_are_warned_of_even_in_one_row():
+    fitted = fit(["north", "south"] * 3)
+    with pytest.warns(DataWarning, match="'v'.*'Nord'.*'north'"):
+        read(fitted, ["Nord"])
+    with pytest.warns(DataWarning, match="in EUR, but was in USD"):
+        read(fit(["$1", "$2"]), ["€1"])
+    with warnings.catch_warnings(action="error"):
+        read(fitted, ["north", "south", "Nord", None, None])
+
+
+STEPS = RANDOM.integers(0, 700, 200)
+TYPES = {
+    "cents": RANDOM.uniform(7e6, 9e11, 200).round(2),
+    "long": pd.array([None, *(2**60 + int(n) for n in STEPS[1:])], "Int64"),
+    "unsigned": pd.array([2**63 + int(n) for n in STEPS], "UInt64"),
+    "zoned": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(STEPS * 1001, "s"),
+    "midnights": (pd.Timestamp("2024-01-01") + pd.to_timedelta(STEPS, "D")).tz_localize("Europe/Berlin"),
+    "wait": pd.to_timedelta(STEPS * 1001, "ms"),
+    "clock": [dt.time(n % 24, n % 60) for n in STEPS],
+    "day": [dt.date(9999, 12, 31) if n < 200 else dt.date(2024, 1, 1) + dt.timedelta(int(n)) for n in STEPS],
+    "open": np.where(STEPS < 500, np.datetime64("9999-12-31T23:59:59"), np.datetime64("2024-01-01") + STEPS),
+    "cost": [Decimal(int(n)) / 100 for n in STEPS],
+    "flag": [None if n < 99 else bool(n % 2) for n in STEPS],
+}
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_values_come_back_exactly_and_in_their_type(name):
+    given = pd.Series(TYPES[name], name="v")
+    fitted = fit(given)
+    [column], cells = fitted.columns, read(fitted, given)
+    if name != "flag":
+        assert_array_equal(column.write(column.legal(cells, RANDOM.uniform(0.1, 0.9, 200))), column.write(cells))
+    back, known = fitted.write(cells[:, None])["v"], given.notna()
+    assert back[known].tolist() == given[known].tolist()
+    assert back.isna().equals(~known)
+    assert type(back.tolist()[-1]) is type(given.tolist()[-1])
+    assert getattr(back.dtype, "tz", None) == getattr(given.dtype, "tz", None)
+    assert fitted.write(np.full((1, 1), NAN))["v"].dtype == back.dtype
+    if name != "flag":
+        rows = pa.table({"v": back})  # noqa: F841
+        same = duckdb.sql(f"SELECT count(*) FROM rows WHERE v = {column.literal(cells[-1])}").fetchall()
+        assert same == [((cells == cells[-1]).sum(),)]
+
+
+def test_long_whole_numbers_in_text_keep_every_digit():
+    cells = [str(2**60 + n) for n in range(5)]
+    fitted = fit(cells)
+    assert np.diff(read(fitted, cells)).tolist() == [1] * 4
+    assert fitted.write(read(fitted, cells)[:, None])["v"].astype(str).tolist() == cells
+
+
+def test_a_time_with_no_offset_is_in_the_training_zone():
+    fitted = fit(TYPES["zoned"])
+    same = ["2024-01-01 09:00", "2024-01-01T00:00Z"], pd.to_datetime(["2024-01-01 09:00"] * 2)
+    for cells in same:
+        assert_array_equal(read(fitted, cells), days("2024-01-01", "2024-01-01"))
+
+
+@pytest.mark.parametrize(
+    ("rest", "far"),
+    [
+        (RANDOM.integers(300, 850, 500), [-999]),
+        (RANDOM.integers(300, 850, 500), [-999, 9999]),
+        (RANDOM.integers(18, 90, 500), [998, 999]),
+        (RANDOM.lognormal(4, 1, 500).round(2), [-999]),
+        (RANDOM.integers(0, 2, 500), [-999]),
+    ],
+)
+@pytest.mark.parametrize("copies", [30, 900])
+def test_a_far_point_mass_does_not_flatten_the_rest(rest, far, copies):
+    frame = pd.DataFrame({"v": np.r_[rest, np.repeat(far, copies)]})
+    fitted = fit(frame["v"])
+    assert [feature.name for feature in fitted.features[1:]] == [f"v = {value}" for value in far]
+    x = fitted.transform(frame)
+    assert_allclose(x[:500, 0].std(), fit(rest).transform(frame[:500]).std(), rtol=0.1)
+    assert_array_equal(fitted.snap(x, RANDOM)[:, 0], frame["v"])
+    legal = fitted.columns[0].legal(np.linspace(-2000, 20_000, 999))
+    assert (np.isin(legal, far) | ((legal >= rest.min()) & (legal <= rest.max()))).all()
+
+
+def test_a_far_mass_is_found_in_32_bits_too():
+    assert read(fit(np.r_[[-999.9] * 9, 1:50]), np.float32([-999.9])) == -999.9
+
+
+@pytest.mark.parametrize(
+    "values", [[12, 24, 60] * 9, np.r_[np.zeros(500), 5:400], RANDOM.lognormal(0, 2, 2000).round()]
+)
+def test_ordinary_columns_have_no_far_mass(values):
+    assert fit(values).columns[0].far == ()
+
+
+def test_columns_can_be_described_without_their_extremes():
+    fitted = fit([1234.0, 2000, 4321])
+    assert "1234 to 4321" in describe_columns(fitted)["reading"][0]
+    assert not {"1234", "4321"} & set(describe_columns(fitted, extremes=False).to_string().replace(",", "").split())
+
+
+def test_a_spreadsheets_day_numbers_are_dates_where_dates_are_due():
+    fitted = fit(["2022-12-25", "2022-08-01"])
+    assert_array_equal(read(fitted, [44920, 44774.25]), CHRISTMAS + np.array([0, 0.25]))
+    with pytest.raises(UserError, match="should hold dates"):
+        read(fitted, [19205])
+
+
+def test_padded_codes_stay_codes():
+    assert typed([" 00501", " 01001"]).features["v"].tolist() == ["00501", "01001"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "Int64", "UInt64", "int64[pyarrow]", "Sparse[int64]", "object"])
+def test_a_long_id_keeps_every_digit_however_it_is_stored(dtype):
+    ids = [2**62 + 1, 0, 2**62 + 1, 2**62 + 2]
+    codes, words = distinct_text(pd.Series(ids, dtype=dtype))
+    assert words.take(codes).to_pylist() == [str(value) for value in ids]
