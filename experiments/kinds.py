@@ -15,11 +15,11 @@ from experiments import peers
 from experiments.common import fit_default, gather, keep, show
 from experiments.kind_tables import MADE, kind_table, split_by_kind
 from experiments.tables import KNOWN
+from hhsae_lightning.analysis.truth import score_kinds
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.finding import Brief, find_kinds
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.evaluation.truth import score_kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.pipeline.model import Model

@@ -11,13 +11,13 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from hhsae_lightning.analysis.maps import FEWEST_POINTS, embed
 from hhsae_lightning.analysis.settings import SubtypeSettings
+from hhsae_lightning.analysis.truth import score_kinds
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.words import describe
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.stage import try_kinds
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.evaluation.truth import score_kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.reading.cells import fold
 
