@@ -12,9 +12,10 @@ from dataclasses import fields, is_dataclass
 import yaml
 
 from hhsae_lightning.data import domains
+from hhsae_lightning.model.settings import KEYS, PARTS
 from hhsae_lightning.tasks import CONF
 from hhsae_lightning.tasks.catalogue import TASKS
-from hhsae_lightning.tasks.config import TOP_LEVEL_PARTS, Config, domain
+from hhsae_lightning.tasks.config import Config, domain
 
 MARKER = "# From here on, `make conf` copies the defaults of "
 SHARED = ["seed", "stages", "threads", "objective", "paper", "probes", "discovery", "subtypes", "risk", "report"]
@@ -49,7 +50,7 @@ def lines(settings, keys=None, indent=""):
 def shown():
     """Each file's settings, and which of their keys it shows."""
     config = Config()
-    model = [field.name for field in fields(config.model) if field.name not in ("activation", *TOP_LEVEL_PARTS)]
+    model = [name for name in KEYS if name not in PARTS]
     files = {
         "config": (config, SHARED),
         "model/auto": (config.model, model),

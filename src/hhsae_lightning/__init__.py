@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hhsae_lightning.export.spark import score_spark
     from hhsae_lightning.model.activations import Activation
     from hhsae_lightning.model.module import HHSAEModule
+    from hhsae_lightning.model.network import Network
 
 __all__ = [
     "HHSAE",
@@ -28,6 +29,7 @@ __all__ = [
     "HHSAESampler",
     "IEEEDataModule",
     "MIMICDataModule",
+    "Network",
     "PlantedDataModule",
     "SepsisDataModule",
     "TableDataModule",
@@ -45,6 +47,7 @@ _HOMES = {
     "HHSAESampler": "estimators.sampler",
     "IEEEDataModule": "data.domains.ieee",
     "MIMICDataModule": "data.domains.mimic",
+    "Network": "model.network",
     "PlantedDataModule": "data.domains.planted",
     "SepsisDataModule": "data.domains.sepsis",
     "TableDataModule": "data.domains.table",

@@ -161,3 +161,11 @@ def test_a_scheduler_sets_the_rate_on_either_step(scheduler, share):
 def test_a_wrong_part_is_named(settings, words):
     with pytest.raises(UserError, match=words):
         fit(**settings)
+
+
+def test_a_term_that_asks_for_the_network_gets_it():
+    def shrink(x, y, output, network):
+        return 100 * network.atoms.encoder.square().sum()
+
+    sizes = [fit(terms=terms, lr=0.05).network.atoms.encoder.norm() for terms in ({"shrink": shrink}, {})]
+    assert sizes[0] < 0.9 * sizes[1]

@@ -210,7 +210,7 @@ MISTAKES = {
     "-m model.context=trained,nome": "Did you mean 'none'",
     "-m trainer=ddp hydra/launcher=joblib": "crashes under",
     "-m trainer=ddp hydra/launcher=submitit_slurm": "hydra.launcher.tasks_per_node=2",
-    "logger.onlin=true": "Did you mean 'online'",
+    "logger.onlin=true": "Did you mean 'logger.online'",
     "task=score model_dir=a input=b output=c budget=0.5": "such as 1%",
 }
 

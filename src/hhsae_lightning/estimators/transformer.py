@@ -28,8 +28,9 @@ class HHSAE(TransformerMixin, Base):
         return sparse.hstack([sparse.csr_matrix(context), atoms, motifs]).toarray()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        shape = self._model().fitted.network.shape
+        fitted = self._model().fitted
+        widths = [tier.shape[1] for tier in fitted.encode(np.zeros((1, fitted.network.shape.n_features), np.float32))]
         if input_features is not None and len(input_features) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
-        sizes = {"context": shape.context_rank, "atom": shape.n_atoms, "motif": shape.n_motifs}
+        sizes = dict(zip(("context", "atom", "motif"), widths, strict=True))  # a subclass's context may have any width
         return np.array([f"{tier}_{unit}" for tier, size in sizes.items() for unit in range(size)], dtype=object)

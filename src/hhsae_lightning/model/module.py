@@ -20,9 +20,9 @@ from hhsae_lightning.model.devices import BF16_FROM, has_fast_bf16
 from hhsae_lightning.model.diagnostics import Diagnostics
 from hhsae_lightning.model.epochs import EpochReports
 from hhsae_lightning.model.fast.stepper import Stepper
-from hhsae_lightning.model.network import Output, Shape
+from hhsae_lightning.model.network import Network, Output, Shape, spec_of
 from hhsae_lightning.model.optimizers import make_optimizer, make_scheduler
-from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.settings import KEYS, PARTS, ModelSettings
 
 SURVEYED_ROWS = 200_000  # of a DataLoader, to size the network by
 SIZES = [field.name for field in fields(Shape)][:6]
@@ -46,17 +46,19 @@ class HHSAEModule(EpochReports):
     ) -> None:
         super().__init__()
         for name in settings:
-            check_choice("A keyword of HHSAEModule", name, [field.name for field in fields(ModelSettings)])
+            check_choice("A keyword of HHSAEModule", name, KEYS)
         self.settings = ModelSettings(**settings)
-        parts.check_parts(self.settings)
+        self.settings.check_parts()
         if taken := diagnostics.NAMES & set(self.settings.terms):
             raise UserError(f"model.terms.{min(taken)} has the name of a metric that is already logged. Rename it.")
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        n_features, fused = parts.plain([n_features, fused])
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
         self.asked_epochs = settings.get("epochs")
         self.terms = {name: parts.build_term(spec, name) for name, spec in self.settings.terms.items()}
+        self.network_terms = {name for name, term in self.terms.items() if parts.takes_network(term)}
         self.term_weights = nn.ModuleList(term for term in self.terms.values() if isinstance(term, nn.Module))
         # Only plain values, so that a checkpoint loads with weights_only.
-        kept = {name: value for name, value in vars(self.settings).items() if parts.is_storable(value)}
+        kept = {name: value for name, value in vars(self.settings).items() if name in KEYS and parts.is_storable(value)}
         kept["terms"] = {name: spec for name, spec in self.settings.terms.items() if parts.is_storable(spec)}
         kept |= {"n_features": n_features, "seed": self.seed, "fused": fused}
         # Left to find the frame itself, Lightning makes a cycle that keeps every caller's locals alive.
@@ -95,7 +97,10 @@ class HHSAEModule(EpochReports):
     def loss(self, x: Tensor, y: Tensor, output: Output) -> Tensor:
         """The scalar that training lowers: the four parts, the activation's penalty and `model.terms`."""
         terms = loss.row_terms(self.network, x, output, self.dead_atoms())
-        extra = {name: term(x, y, output) for name, term in self.terms.items()}
+        extra = {
+            name: term(x, y, output, network=self.network) if name in self.network_terms else term(x, y, output)
+            for name, term in self.terms.items()
+        }
         for name, value in extra.items():
             if not isinstance(value, Tensor) or value.dim():
                 raise UserError(f"model.terms.{name} must return a tensor with no axes. Take the mean over the rows.")
@@ -156,6 +161,7 @@ class HHSAEModule(EpochReports):
     # Building the network
 
     def build(self, shape: Shape) -> None:
+        """Make `self.network`. An override may call this, and then put a subclass of Network in its place."""
         self.network = sizing.new_network(self.settings, shape, self.seed).train(self.training)
         self.register_buffer("idle", torch.zeros(shape.n_atoms + shape.n_motifs))
         self.describe()
@@ -176,12 +182,15 @@ class HHSAEModule(EpochReports):
         network = self.network
         if survey.shape.n_features != network.shape.n_features:
             raise UserError(f"n_features is {network.shape.n_features}, but the rows have {survey.shape.n_features}.")
-        if survey.shape.context_rank != network.shape.context_rank:
-            network.shape = replace(network.shape, context_rank=survey.shape.context_rank)
-            fresh = sizing.new_network(self.settings, network.shape, self.seed)
+        shape = replace(network.shape, context_rank=survey.shape.context_rank)
+        builds_subclass = self.settings.network or type(self).build is not HHSAEModule.build
+        if shape != network.shape and type(network) is not Network and builds_subclass:
+            self.build(shape)  # any of its layers may depend on the rank
+        elif shape != network.shape:
+            network.shape, fresh = shape, sizing.new_network(self.settings, shape, self.seed)
             network.context_encoder, network.context_decoder = fresh.context_encoder, fresh.context_decoder
         if self.settings.context != "trained":
-            network.fix_context(survey.axes)
+            self.network.fix_context(survey.axes)
         self.class_weights.copy_(torch.tensor(survey.class_weights))
         self.describe()
 
@@ -212,11 +221,12 @@ class HHSAEModule(EpochReports):
     ) -> Self:
         """As Lightning's. A checkpoint that names code from outside the package needs `allow_import`."""
         keywords.setdefault("weights_only", True)
+        content = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=keywords["weights_only"])
+        stored = {name: value for name, value in content.get("hyper_parameters", {}).items() if name not in keywords}
+        if cls.build is HHSAEModule.build and content.get("network") and "network" not in keywords:
+            stored["network"] = keywords["network"] = content["network"]  # an overridden `build` makes its own
         if not allow_import:
-            content = TorchCheckpointIO().load_checkpoint(checkpoint_path, weights_only=keywords["weights_only"])
-            stored = {k: v for k, v in content.get("hyper_parameters", {}).items() if k not in keywords}
-            parts.refuse_imports(*map(stored.get, ("activation", "optimizer", "scheduler")))
-            parts.refuse_imports(*(stored.get("terms") or {}).values())
+            parts.refuse_imports(*map(stored.get, PARTS), *(stored.get("terms") or {}).values())
         module = super().load_from_checkpoint(checkpoint_path, *args, **keywords)
         module.asked_epochs = keywords.get("epochs")
         return module
@@ -247,6 +257,8 @@ class HHSAEModule(EpochReports):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["progress"]["step"] = [self.step_path, self.step_reason]
+        if parts.is_storable(spec := spec_of(self.network)):
+            checkpoint["network"] = spec
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -1,6 +1,6 @@
 """The parts of the model that a user may swap, written as plain dicts: `{"_target_": "package.Name", **keywords}`.
 
-A dict survives a checkpoint, a JSON file and Hydra alike. It also names code, so importing a stored one needs leave.
+A dict survives a checkpoint, a JSON file and Hydra alike. It also names code, so a stored one needs `allow_import`.
 """
 
 import inspect
@@ -8,12 +8,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from hhsae_lightning.errors import UserError
-
-if TYPE_CHECKING:
-    from hhsae_lightning.model.settings import ModelSettings
 
 ACTIVATIONS = {
     name: f"hhsae_lightning.model.activations.{title}"
@@ -29,12 +28,12 @@ def name_of(target: Any) -> str:
 
 
 def plain(value: Any) -> Any:
-    """`value` with built-in containers, whichever kind a configuration library gave."""
+    """`value` with built-in containers and numbers, whichever kind a configuration library or NumPy gave."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items() if key != "_partial_"}
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [plain(item) for item in value]
-    return value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def is_storable(value: Any) -> bool:
@@ -52,7 +51,8 @@ def as_spec(part: Any, setting: str) -> Any:
     if isinstance(part, str):
         return {"_target_": ACTIVATIONS.get(part, part)}
     if isinstance(part, Mapping) and "_target_" in part:
-        return plain(part)
+        target = part["_target_"]
+        return plain({**part, "_target_": target if isinstance(target, str) else name_of(target)})
     if not callable(part):
         raise UserError(f"{setting} is {part!r}. Give it a _target_, such as package.ClassName.")
     target, keywords = (part.func, part.keywords) if isinstance(part, partial) and not part.args else (part, {})
@@ -90,9 +90,22 @@ def build_term(spec: Any, name: str) -> Callable:
     return term() if inspect.isclass(term.func) else term
 
 
+def bind_subclass(spec: Any, setting: str, base: type) -> partial:
+    """As `bind`, for a part that must be a subclass of `base`."""
+    bound = bind(spec, setting)
+    if not (inspect.isclass(bound.func) and issubclass(bound.func, base)):
+        raise UserError(f"{setting} must name a subclass of hhsae_lightning.{base.__name__}.")
+    return bound
+
+
+def takes_network(term: Callable) -> bool:
+    """Whether a loss term has an argument called `network`."""
+    return "network" in inspect.signature(getattr(term, "forward", term)).parameters
+
+
 def is_built_in(name: str) -> bool:
     """Whether `name` is one of our activations, or one of torch's optimisers or schedulers."""
-    from torch import optim
+    from torch import optim  # `--help` reads the settings, and must not wait for torch
 
     home, _, title = name.rpartition(".")
     if home == "torch.optim.lr_scheduler":
@@ -110,13 +123,3 @@ def refuse_imports(*specs: Any) -> None:
                 f"This model uses {name}, which is not part of the package, and importing it runs its code. "
                 "If you trust it, load the model with allow_import=True."
             )
-
-
-def check_parts(settings: "ModelSettings") -> None:
-    """Import every part now, so that a misspelt one fails before the long work."""
-    named = {name: getattr(settings, name) for name in ("activation", "optimizer", "scheduler")}
-    named |= {f"terms.{name}": term for name, term in settings.terms.items()}
-    for name, spec in named.items():
-        if isinstance(spec, dict):
-            ours = ("interval", "monitor") if name == "scheduler" else ()
-            bind({key: value for key, value in spec.items() if key not in ours}, f"model.{name}")

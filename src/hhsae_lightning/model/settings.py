@@ -1,11 +1,13 @@
 """The defaults here are `model=auto`. A size left as None is chosen from the training rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
-from hhsae_lightning.model.parts import as_spec
+from hhsae_lightning.model.parts import as_spec, bind, plain
 
+PARTS = ("network", "activation", "optimizer", "scheduler")
 PRECISIONS = ["32-true", "bf16-mixed", "16-mixed", "bf16-true", "64-true", "32", "64", "16", "bf16"]
 
 
@@ -48,9 +50,12 @@ class ModelSettings:
     terms: dict[str, Any] = field(default_factory=dict)  # extra loss terms, by name
     optimizer: Any = None  # None: Adam
     scheduler: Any = None  # None: the decay to `lr_end`
+    network: Any = None  # a subclass of Network
+    module: Any = None  # `model._target_`: a subclass of HHSAEModule, with the keywords that only it takes
 
     def __post_init__(self) -> None:
-        for name in ("activation", "optimizer", "scheduler"):
+        vars(self).update(plain(vars(self)))
+        for name in ("module", *PARTS):
             object.__setattr__(self, name, as_spec(getattr(self, name), f"model.{name}"))
         terms = {name: as_spec(term, f"model.terms.{name}") for name, term in (self.terms or {}).items()}
         object.__setattr__(self, "terms", {name: term for name, term in terms.items() if term is not None})
@@ -71,6 +76,31 @@ class ModelSettings:
                 raise UserError(
                     f"Cannot keep {k} active {tier} out of {n}. Lower model.k_{tier} or raise model.n_{tier}."
                 )
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> "ModelSettings":
+        """The settings for `model.*` keys. Beside a `_target_`, a key that is no setting goes to that class."""
+        own = {name: value for name, value in keys.items() if name not in KEYS}
+        for name in () if "_target_" in own else own:
+            check_choice("A key of `model`", name, KEYS)
+        return cls(**{name: keys[name] for name in KEYS if name in keys}, module=own)
+
+    def changed(self) -> dict[str, Any]:
+        """The keywords of HHSAEModule that differ from their defaults."""
+        defaults = ModelSettings()
+        return {name: getattr(self, name) for name in KEYS if getattr(self, name) != getattr(defaults, name)}
+
+    def check_parts(self) -> None:
+        """Import every part now, so that a misspelt one fails before the long work."""
+        named = {"model._target_": self.module} | {f"model.{name}": getattr(self, name) for name in PARTS}
+        named |= {f"model.terms.{name}": term for name, term in self.terms.items()}
+        for name, spec in named.items():
+            if isinstance(spec, dict):
+                ours = ("interval", "monitor") if name == "model.scheduler" else ()
+                bind({key: value for key, value in spec.items() if key not in ours}, name)
+
+
+KEYS = [setting.name for setting in fields(ModelSettings) if setting.name != "module"]
 
 
 @dataclass(frozen=True)

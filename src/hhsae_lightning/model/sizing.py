@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.network import Network, Shape
+from hhsae_lightning.model.network import Network, Shape, build_network
 from hhsae_lightning.model.settings import ModelSettings
 
 PRINCIPAL_ROWS = 50_000
@@ -74,7 +74,7 @@ def survey(settings: ModelSettings, x: Tensor, y: Tensor) -> Survey:
 
 def new_network(settings: ModelSettings, shape: Shape, seed: int, axes: Tensor | None = None) -> Network:
     """An untrained network. A context that is not trained lies on `axes`, once those are known."""
-    network = Network(shape, seed, allow_import=True)
+    network = build_network(shape, settings.network, seed, allow_import=True)
     if settings.context != "trained":
         network.fix_context(network.context_encoder.detach() if axes is None else axes)
     return network

@@ -26,8 +26,9 @@ from hhsae_lightning.data.batches import Batches, OrderedBatches, Rows, Shuffled
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
-from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.network import Network, check_subclass
 from hhsae_lightning.model.optimizers import planned_epochs
+from hhsae_lightning.model.parts import bind_subclass
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 
 Loggers = Logger | Sequence[Logger] | None
@@ -44,9 +45,18 @@ class Trained:
     @classmethod
     def of(cls, module: HHSAEModule) -> "Trained":
         """A copy, so that `module` can go on training."""
+        if type(module).forward is not HHSAEModule.forward:
+            warnings.warn(f"The later stages use the network alone, not {type(module).__name__}.forward.", stacklevel=3)
         network = deepcopy(module.network).to("cpu", torch.float32).eval().requires_grad_(False)
         history = deepcopy(module.history)
         return cls(network, history, module.step_path, module.stepper.compile_seconds, module.step_reason)
+
+
+class CheckNetwork(Callback):
+    """Refuses a network that could not be saved, before it is trained."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        check_subclass(pl_module.network)  # type: ignore[arg-type]
 
 
 class EpochBar(Callback):
@@ -174,7 +184,7 @@ def fit(
     resume: bool = False,
 ) -> None:
     alone, accelerator = options.processes == 1, choose_accelerator(options)
-    callbacks = [*callbacks, *([EpochBar()] if options.progress_bar else [])]
+    callbacks = [CheckNetwork(), *callbacks, *([EpochBar()] if options.progress_bar else [])]
     if checkpoint is not None:
         callbacks.append(Resumable(checkpoint, options.checkpoint_seconds))
     with quiet_lightning(), plain_interrupt(), nullcontext() if alone else own_process_group():
@@ -208,6 +218,21 @@ def fit(
         raise SystemExit(128 + signal.SIGTERM)
 
 
+def new_module(settings: ModelSettings, options: TrainerSettings, seed: int) -> HHSAEModule:
+    """An HHSAEModule, or the subclass that `model._target_` names."""
+    factory = bind_subclass(settings.module or HHSAEModule, "model._target_", HHSAEModule)
+    if settings.module or settings.network:
+        torch.manual_seed(seed)  # a user's layers draw their first weights from the global generator
+    try:
+        module = factory(seed=seed, fused=options.fused, **settings.changed())
+    except TypeError as error:
+        raise UserError(
+            f"model._target_ cannot be built: {error}. Its __init__ must take **settings, and pass them to super()."
+        ) from error
+    module.stepper.compile = options.compile
+    return module
+
+
 def train(
     settings: ModelSettings,
     options: TrainerSettings,
@@ -219,9 +244,8 @@ def train(
     callbacks: Sequence[Callback] = (),
 ) -> Trained:
     """Train a new network on rows, or on a loader. With `checkpoint`, resume from that file and keep it current."""
-    module = HHSAEModule(seed=seed, fused=options.fused, **vars(settings))
-    module.stepper.compile = options.compile
-    earlier = read_checkpoint(checkpoint)
+    module = new_module(settings, options, seed)
+    settings, earlier = module.settings, read_checkpoint(checkpoint)
     if earlier is not None and is_finished(earlier, settings, options):
         module.on_load_checkpoint(earlier)
         module.load_state_dict(earlier["state_dict"])

@@ -1,6 +1,5 @@
 """Train a network on a data set. Apart from `fitted.py`, so that using a model never imports Lightning."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -65,6 +64,4 @@ def from_module(module: HHSAEModule, datamodule: DataModule) -> tuple[Dataset, T
             f"The module was trained on {theirs} features, and this DataModule gives {ours}. "
             "Pass one with the file, settings and seed that the module was trained on."
         )
-    if type(module).forward is not HHSAEModule.forward:
-        warnings.warn(f"The later stages use the network alone, not {type(module).__name__}.forward.", stacklevel=2)
     return data, Trained.of(module)

@@ -17,7 +17,7 @@ from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.network import Network, Shape
+from hhsae_lightning.model.network import Shape, build_network, check_subclass, spec_of
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.risk import score
@@ -55,6 +55,7 @@ def save(model: Model, folder: Path) -> None:
 
     So a save that is killed leaves the earlier model whole.
     """
+    check_subclass(model.fitted.network)
     arrays = {f"network.{name}": weight.numpy() for name, weight in model.fitted.network.state_dict().items()}
     parts = {name: getattr(model, name) for name in PARTS}
     records = {name: None if part is None else lift_arrays(asdict(part), name, arrays) for name, part in parts.items()}
@@ -71,6 +72,7 @@ def save(model: Model, folder: Path) -> None:
         "time": model.time,
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
+        "network": spec_of(model.fitted.network),
         "columns": model.fitted.preprocessor.to_json(),
         "figures": model.figures,
         **records,
@@ -106,7 +108,7 @@ def find(folder: Path) -> Path:
 
 
 def load(folder: Path, allow_import: bool = False) -> Model:
-    """A model whose activation is a user's class names it, and is refused unless `allow_import`."""
+    """A model whose activation or network is a user's class names it, and is refused unless `allow_import`."""
     folder = find(folder)
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
@@ -146,7 +148,8 @@ def from_format_1(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[
 def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import: bool) -> Model:
     index = from_format_1(index, arrays) if index["format"] == 1 else index
     census, risk, kinds, blueprint = (restore_arrays(index[name], arrays) for name in PARTS)
-    network = Network(Shape(**index["shape"]), allow_import=allow_import).eval().requires_grad_(False)
+    network = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
+    network.eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
     return Model(
         Fitted(Preprocessor.from_json(index["columns"]), network),

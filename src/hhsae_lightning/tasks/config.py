@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from hhsae_lightning.data import domains
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError, check_choice, check_range, suggestion
+from hhsae_lightning.model.settings import KEYS as MODEL_KEYS
 from hhsae_lightning.pipeline.budget import Budget
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.tasks.catalogue import TASKS
@@ -65,7 +66,7 @@ class Config(Recipe):
     strict: bool = False  # task=check: exit with an error when something no longer holds
     dialect: str = "duckdb"  # task=export: of the SQL
     table: str = "input"  # task=export: what the SQL selects from
-    allow_import: bool = False  # let a saved model import the class of its own activation
+    allow_import: bool = False  # let a saved model import the classes of its own activation and network
 
     # Not settings: `to_config` puts here what stands beside a `_target_` in `data` or `logger`
     own_data: dict[str, Any] = field(default_factory=dict)
@@ -90,6 +91,7 @@ class Config(Recipe):
         """As plain values, in the shape in which they were given."""
         settings = asdict(self)
         settings["data"] |= settings.pop("own_data")
+        settings["model"] |= settings["model"].pop("module") or {}
         settings["logger"] |= settings.pop("own_logger")
         return settings
 
@@ -125,10 +127,11 @@ def register(every_domain: bool = True) -> None:
     store = ConfigStore.instance()
     schema = unfrozen(Config)
     with open_dict(schema), open_dict(schema.model):
-        del schema["own_data"], schema["own_logger"]
+        del schema["own_data"], schema["own_logger"], schema.model["module"]
         for part in TOP_LEVEL_PARTS:
             schema[part] = schema.model.pop(part)
-    OmegaConf.set_struct(schema.logger, False)  # any logger's arguments may stand here; `to_config` finds the typos
+    for group in (schema.logger, schema.model):  # a `_target_`'s arguments may stand here; `to_config` finds the typos
+        OmegaConf.set_struct(group, False)
     store.store("schema", schema)
     store.store("table_schema", unfrozen(TableSettings), "data")
     for file in pkgutil.iter_modules(domains.__path__) if every_domain else ():
@@ -149,15 +152,15 @@ def split_data(tree: DictConfig) -> dict[str, Any]:
     return own
 
 
-def split_logger(tree: DictConfig) -> dict[str, Any]:
-    """Take out of `tree` the keys that are a `_target_`'s own, and return them."""
-    known = [setting.name for setting in fields(LoggerSettings)]
-    given: Any = OmegaConf.to_container(tree.logger)
+def split_own(tree: DictConfig, group: str, known: list[str]) -> dict[str, Any]:
+    """Take out of a group of `tree` its `_target_` and the keys that are that class's own, and return them."""
+    given: Any = OmegaConf.to_container(tree[group])
     own = {key: value for key, value in given.items() if key not in known}
     for key in own:
         if "_target_" not in own:
-            raise UserError(f"There is no setting 'logger.{key}'.{suggestion(key, known)} --cfg job lists them.")
-        del tree.logger[key]
+            near = suggestion(f"{group}.{key}", [f"{group}.{name}" for name in known])
+            raise UserError(f"There is no setting '{group}.{key}'.{near} --cfg job lists them.")
+        del tree[group][key]
     return own
 
 
@@ -167,7 +170,9 @@ def to_config(tree: DictConfig) -> Config:
     with open_dict(tree), open_dict(tree.model):
         tree.pop("hydra", None)
         OmegaConf.resolve(tree)
-        own_data, own_logger = split_data(tree), split_logger(tree)
+        own_data = split_data(tree)
+        own_logger = split_own(tree, "logger", [setting.name for setting in fields(LoggerSettings)])
+        tree.model["module"] = split_own(tree, "model", MODEL_KEYS)
         for part in TOP_LEVEL_PARTS:
             spec = tree.pop(part)
             tree.model[part] = None if spec == {"_target_": None} else spec

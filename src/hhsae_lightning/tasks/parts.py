@@ -13,7 +13,6 @@ from lightning import Callback, LightningDataModule, seed_everything
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.module import DataModule, dataset_of
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.parts import check_parts
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.storage import models
 from hhsae_lightning.tasks.config import Config, domain
@@ -73,7 +72,7 @@ class Parts:
     @classmethod
     def build(cls, config: Config) -> "Parts":
         """The data comes last, so that a misspelt class is reported at once."""
-        check_parts(config.model)
+        config.model.check_parts()
         specs = {name: spec for name, spec in config.callbacks.items() if spec is not None}
         callbacks = [build(f"callbacks.{name}", spec, Callback) for name, spec in specs.items()]
         keep = config.discovery.keep
