@@ -1,4 +1,4 @@
-"""A parsed rule as a condition that keeps the same rows in a database as `rules.truth` does here.
+"""A parsed rule as a condition that keeps the same rows in a database as `rules.holds` does here.
 
 It is written from the parsed rule, so none of the rule's own text reaches the database.
 """
@@ -10,7 +10,8 @@ import numpy as np
 import sqlglot
 from sqlglot import exp
 
-from hhsae_lightning.conditions.rules import COMPARE, COMPARISONS, FALSE, TRUE, IsNull, Logic, Rule, truth
+from hhsae_lightning.conditions.rules import COMPARISONS
+from hhsae_lightning.conditions.tree import COMPARE, FALSE, TRUE, Call, on_cells, places_in
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.spellings import near_far, spellings
@@ -18,10 +19,6 @@ from hhsae_lightning.export.spellings import near_far, spellings
 NODES = {sign: node for node, sign in COMPARISONS.items()}
 OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">", "=": "<>", "<>": "="}
 LARGEST = "1e308"  # databases sort NaN above it, and to us NaN and the infinities are gaps
-
-
-def places_in(rule: Rule) -> set[int]:
-    return set().union(*map(places_in, rule.parts)) if isinstance(rule, Logic) else {rule.place}
 
 
 def identifier(name: str, dialect: str) -> exp.Identifier:
@@ -57,7 +54,7 @@ class Conditions:
     columns: tuple[Column, ...]
     dialect: str
 
-    def where(self, rule: Rule, wanted: float = TRUE) -> exp.Expr:
+    def where(self, rule: Call, wanted: float = TRUE) -> exp.Expr:
         """True on just the rows where the rule is `wanted`, TRUE or FALSE.
 
         Each NOT is carried down to the columns, so that a gap can be left out there in whatever form it comes.
@@ -66,15 +63,16 @@ class Conditions:
         column = self.columns[first]
         if isinstance(column, CategoryColumn) and not others:
             return self.of_levels(rule, column, wanted)
-        if isinstance(rule, Logic):
-            if rule.word == "NOT":
-                return self.where(rule.parts[0], TRUE - wanted)
-            join = exp.and_ if (rule.word == "AND") == (wanted == TRUE) else exp.or_
-            return join(*(self.where(part, wanted) for part in rule.parts))
+        sign = rule.operation
+        if sign == "NOT":
+            return self.where(rule.arguments[0], TRUE - wanted)
+        if sign in ("AND", "BETWEEN", "OR"):
+            join = exp.and_ if (sign != "OR") == (wanted == TRUE) else exp.or_
+            return join(*(self.where(part, wanted) for part in rule.arguments))
         assert isinstance(column, NumberColumn)
-        if isinstance(rule, IsNull):
+        if sign == "IS NULL":
             return self.of_gaps(column, wanted)
-        return self.compared(column, OPPOSITE[rule.sign] if wanted == FALSE else rule.sign, rule.cell)
+        return self.compared(column, OPPOSITE[sign] if wanted == FALSE else sign, rule.arguments[1])
 
     def name(self, column: Column) -> exp.Column:
         return exp.Column(this=identifier(column.name, self.dialect))
@@ -107,11 +105,11 @@ class Conditions:
             name, value = exp.cast(name, "text"), value.this
         return NODES[sign](this=name, expression=value)
 
-    def of_levels(self, rule: Rule, column: CategoryColumn, wanted: float) -> exp.Expr:
+    def of_levels(self, rule: Call, column: CategoryColumn, wanted: float) -> exp.Expr:
         """One list of words, for a rule on this column alone. As text, the column's type does not matter."""
         words = spellings(column)
         cells = np.array([*words.values(), len(column.levels)])
-        *known, unseen = truth(rule, np.broadcast_to(cells[:, None], (len(cells), len(self.columns)))) == wanted
+        *known, unseen = on_cells(rule, np.broadcast_to(cells[:, None], (len(cells), len(self.columns)))) == wanted
         holds = dict(zip(words, known, strict=True))
         listed = [self.lowered(word) for word in words if holds[word] != unseen]
         if not listed:

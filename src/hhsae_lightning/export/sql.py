@@ -5,9 +5,10 @@ import csv
 from sqlglot import exp
 
 from hhsae_lightning.conditions.rules import parse_rule
+from hhsae_lightning.conditions.tree import places_in
 from hhsae_lightning.data.columns import Column, NumberColumn
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.export.conditions import Conditions, identifier, places_in, text
+from hhsae_lightning.export.conditions import Conditions, identifier, text
 from hhsae_lightning.export.names import beside, renamed
 from hhsae_lightning.pipeline.model import Model
 
@@ -54,7 +55,9 @@ def to_sql(model: Model, dialect: str, table: str) -> tuple[str, list[str]]:
     preprocessor = model.fitted.preprocessor
     if not model.kinds:
         raise UserError("This model has no kinds, so it has no rules to write as SQL. Train with the discovery stage.")
-    rules = [(kind, parse_rule(kind.rule, preprocessor)) for kind in model.kinds.by_precedence if kind.rule is not None]
+    rules = [
+        (kind, parse_rule(kind.rule, preprocessor)[0]) for kind in model.kinds.by_precedence if kind.rule is not None
+    ]
     if not rules:
         raise UserError(
             "This model's kinds have no rules, as in every model of format 1. "

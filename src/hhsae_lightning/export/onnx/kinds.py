@@ -1,10 +1,11 @@
 """`Kinds.assign`. A group or a kind's number is (rows, 1) in int64."""
 
-from functools import reduce
+from functools import partial
 
 import numpy as np
 
-from hhsae_lightning.conditions.rules import FALSE, TRUE, UNKNOWN, IsNull, Logic, Rule, parse_rule
+from hhsae_lightning.conditions.rules import parse_rule
+from hhsae_lightning.conditions.tree import FALSE, TRUE, UNKNOWN, Operations, evaluate
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import LIKENESS_UNIT, NONE, ByGate, Direction
 from hhsae_lightning.export.onnx import scores
@@ -37,18 +38,19 @@ def by_direction(directions: list[Direction], fitted: Fitted, x: Value) -> Value
     return (strength.largest() > threshold).pick(best, NONE)
 
 
-def truth(rule: Rule, cells: Cells) -> Value:
-    """As `rules.truth` -> (rows, 1)."""
-    if isinstance(rule, Logic):
-        parts = [truth(part, cells) for part in rule.parts]
-        if rule.word == "NOT":
-            return parts[0].graph.op("Sub", TRUE, parts[0])
-        return reduce(lambda one, other: one.op("Min" if rule.word == "AND" else "Max", other), parts)
-    column = cells.take([rule.place])
-    if isinstance(rule, IsNull):
-        return column.op("IsNaN").pick(TRUE, FALSE)
-    answers = (FALSE, TRUE) if rule.sign == "<>" else (TRUE, FALSE)
-    return column.op("IsNaN").pick(UNKNOWN, column.op(OPERATORS[rule.sign], rule.cell).pick(*answers))
+def comparing(sign: str, column: Value, cell: float) -> Value:
+    answers = (FALSE, TRUE) if sign == "<>" else (TRUE, FALSE)
+    return column.op("IsNaN").pick(UNKNOWN, column.op(OPERATORS[sign], cell).pick(*answers))
+
+
+IN_ONNX: Operations = {
+    **{sign: partial(comparing, sign) for sign in OPERATORS},
+    "IS NULL": lambda column: column.op("IsNaN").pick(TRUE, FALSE),
+    "AND": lambda first, *others: first.op("Min", *others),
+    "BETWEEN": lambda first, second: first.op("Min", second),
+    "OR": lambda first, *others: first.op("Max", *others),
+    "NOT": lambda part: part.graph.op("Sub", TRUE, part),
+}
 
 
 def assign(kinds: Kinds, fitted: Fitted, cells: Cells, x: Value, risk_logit: Value | None) -> Value:
@@ -62,5 +64,6 @@ def assign(kinds: Kinds, fitted: Fitted, cells: Cells, x: Value, risk_logit: Val
             for group in kind.groups:
                 member = groups.op("Equal", group).pick(kind.number, member)
     for rule, kind in kinds.overriding_rules:
-        member = (truth(parse_rule(rule, fitted.preprocessor), cells) > UNKNOWN).pick(kind.number, member)
+        truth = evaluate(parse_rule(rule, fitted.preprocessor)[0], lambda place: cells.take([place]), IN_ONNX)
+        member = (truth > UNKNOWN).pick(kind.number, member)
     return member

@@ -33,12 +33,15 @@ class Formula(Relation):
             if self.type == "sum":
                 value = (own[:, 1:] * self.factors).sum(1) + self.constant
             else:
-                above, below = (own[:, 1:] ** np.maximum(sign * np.array(self.factors), 0) for sign in (1, -1))
-                value = self.constant * above.prod(1) / below.prod(1)
+                powers = np.array(self.factors)
+                numerator = (own[:, 1:] ** np.maximum(powers, 0)).prod(1)
+                denominator = (own[:, 1:] ** np.maximum(-powers, 0)).prod(1)
+                value = self.constant * numerator / denominator
         return np.where(np.isfinite(value) & ~np.isnan(own[:, 1:]).any(1), value, np.nan)
 
     def excess(self, own: np.ndarray) -> np.ndarray:
         """How far each row is off, beyond the error of arithmetic (rows,)."""
+        # A sum's error goes by the size of its terms, and a product's by the number of them.
         size = np.abs(own) @ np.abs([1, *self.factors]) if self.type == "sum" else np.abs(own[:, 0]) * own.shape[1]
         return np.abs(own[:, 0] - self.value(own)) - self.error * size
 
@@ -61,14 +64,18 @@ class Formula(Relation):
         own[:, 0] = np.where(np.isnan(value), blank, result.legal(value))
 
     def describe(self, columns: Sequence[Any]) -> str:
-        order = np.lexsort((np.array(self.places[1:]), np.less(self.factors, 0)))
-        terms = [(self.factors[index], columns[1 + index]) for index in order]
-        if self.type == "sum":
-            parts = [f"{'-' if f < 0 else '+'} {f'{abs(f):.8g} * ' * (abs(f) != 1)}{c.name}" for f, c in terms]
-            parts = [f"{self.constant:.8g}"] * (self.constant != 0) + parts
-            return f"{columns[0].name} = " + " ".join(parts).removeprefix("+ ")
-        parts = [f"{'/' if f < 0 else '*'} {c.name}{f'^{abs(f):g}' * (abs(f) != 1)}" for f, c in terms]
-        return f"{columns[0].name} = " + " ".join([f"{self.constant:.8g}", *parts]).removeprefix("1 * ")
+        """Such as `total = 5 + price - 2 * rebate`, or `bmi = weight / height^2`."""
+        terms = zip(self.factors, self.places[1:], columns[1:], strict=True)
+        words = [] if self.type == "sum" and self.constant == 0 else [f"{self.constant:.8g}"]
+        # What is taken off, or divided by, goes last.
+        for factor, _, column in sorted(terms, key=lambda term: (term[0] < 0, term[1])):
+            size = abs(factor)
+            if self.type == "sum":
+                words += ["-" if factor < 0 else "+", column.name if size == 1 else f"{size:.8g} * {column.name}"]
+            else:
+                words += ["/" if factor < 0 else "*", column.name if size == 1 else f"{column.name}^{size:g}"]
+        idle_start = "+ " if self.type == "sum" else "1 * "
+        return f"{columns[0].name} = {' '.join(words).removeprefix(idle_start)}"
 
 
 def shortest(value: float, error: float) -> float:
@@ -86,23 +93,29 @@ def settle(search: Search, formula: Formula, own: np.ndarray) -> Formula | None:
     if known.sum() < FEWEST_ROWS:
         return None
     result, value = result[known], value[known]
-    # Whole numbers are taken to be exact, where they are terms. So only the result's rounding is allowed at first.
-    steps = np.array([c.step * (c.decimals != 0) for c in columns[1:]]) * np.abs(formula.factors)
+    # Whole numbers are taken to be exact, where they are terms.
+    term_steps = np.array([0 if c.decimals == 0 else c.step for c in columns[1:]]) * np.abs(formula.factors)
     if formula.type == "sum":
-        off, of_terms = result - value, steps.sum() / 2
-        middle, doubt = (off.max() + off.min()) / 2, np.ptp(off) / 20 + DOUBLE * np.abs(own[known]).max()
+        residuals = result - value
+        estimate = (residuals.max() + residuals.min()) / 2  # of the constant
+        uncertainty = np.ptp(residuals) / 20 + DOUBLE * np.abs(own[known]).max()
+        terms_rounding = term_steps.sum() / 2
     else:
-        middle = result @ value / (value @ value)
-        doubt = 6 * np.std(result - middle * value) / np.linalg.norm(value) + DOUBLE * abs(middle)
-        of_terms = (np.abs(result) * (steps / np.abs(own[known, 1:])).sum(1)).max() / 2
-    half = columns[0].step / 2
-    for constant in dict.fromkeys([formula.constant, shortest(middle, doubt)]):
-        for error, allowed in ((DOUBLE, half), (SINGLE, half), (SINGLE, 2 * half + of_terms)):
+        estimate = result @ value / (value @ value)  # by least squares
+        standard_error = np.std(result - estimate * value) / np.linalg.norm(value)
+        uncertainty = 6 * standard_error + DOUBLE * abs(estimate)
+        relative_steps = (term_steps / np.abs(own[known, 1:])).sum(1)
+        terms_rounding = (np.abs(result) * relative_steps).max() / 2
+    rounding = columns[0].step / 2
+    # The strictest first: only the result was rounded; it was also computed in 32 bits; its terms were rounded too.
+    tolerances = ((DOUBLE, rounding), (SINGLE, rounding), (SINGLE, 2 * rounding + terms_rounding))
+    for constant in dict.fromkeys([formula.constant, shortest(estimate, uncertainty)]):
+        for error, allowed in tolerances:
             tried = replace(formula, constant=constant, error=error)
             slack = max(float(np.nanmax(tried.excess(own))), 0.0)
             if slack <= allowed * (1 + 1e-6) and slack < result.std() / 10:
                 same_gaps = np.array_equal(np.isnan(own[:, 0]), np.isnan(tried.value(own)))
-                return replace(tried, slack=slack and max(slack, half), passes_gaps=same_gaps)
+                return replace(tried, slack=max(slack, rounding) if slack else 0.0, passes_gaps=same_gaps)
     return None
 
 
@@ -111,8 +124,8 @@ def forms(search: Search, type: str, places: np.ndarray, fit: Regression) -> Ite
     factors, errors = np.r_[-1, fit.factors], np.r_[0, fit.errors]
     for result in range(len(places)):
         ratios = -np.delete(factors, result) / factors[result]
-        doubts = 6 * (np.delete(errors, result) + np.abs(ratios) * errors[result]) / abs(factors[result])
-        short = np.array(list(map(shortest, ratios, doubts + 1e-12 * np.abs(ratios))))
+        standard_errors = (np.delete(errors, result) + np.abs(ratios) * errors[result]) / abs(factors[result])
+        short = np.array(list(map(shortest, ratios, 6 * standard_errors + 1e-12 * np.abs(ratios))))
         # Among terms that are nearly proportional, a plain 1 comes out with an error in its last digits.
         short = np.where(np.abs(np.abs(short) - 1) < 1e-5, np.sign(short), short)
         if type == "product":
@@ -120,7 +133,8 @@ def forms(search: Search, type: str, places: np.ndarray, fit: Regression) -> Ite
             if np.abs(short - ratios).max() > 0.1 or np.abs(short).max() > 3:
                 continue
         ordered = [int(places[result]), *np.delete(places, result)[short != 0].tolist()]
-        formula = Formula(type, ordered, short[short != 0].tolist(), float(type == "product"), skips_far=True)
+        neutral = 1.0 if type == "product" else 0.0
+        formula = Formula(type, ordered, short[short != 0].tolist(), constant=neutral, skips_far=True)
         if len(ordered) > 1 and settle(search, formula, search.some[:PROPOSED_ROWS, ordered]):
             own = search.whole(ordered)
             if found := settle(search, replace(formula, skips_far=False), own) or settle(search, formula, own):
@@ -134,9 +148,12 @@ def success(search: Search, formula: Formula, others: list[Formula]) -> float:
     """
     own, columns = search.apart[:PROPOSED_ROWS, formula.places], formula.pick(search.columns)
     formula.mend(own, columns, own, np.zeros(len(own), bool), search.random)
-    alike = [form for form in others if set(form.places) == set(formula.places)]
-    broken = [f.broken(own[:, list(map(formula.places.index, f.places))], f.pick(search.columns)) for f in alike]
-    return round(1 - float(np.any(broken, axis=0).mean()), 2)
+    broken = np.zeros(len(own), bool)
+    for form in others:
+        if set(form.places) == set(formula.places):
+            in_its_order = own[:, [formula.places.index(place) for place in form.places]]
+            broken |= form.broken(in_its_order, form.pick(search.columns))
+    return round(1 - float(broken.mean()), 2)
 
 
 def find_formulas(search: Search, fixed: set[int]) -> list[Formula]:
@@ -145,10 +162,16 @@ def find_formulas(search: Search, fixed: set[int]) -> list[Formula]:
     columns: list[Any] = [search.columns[place] for place in places]
     plain = without_far(search.some[:PROPOSED_ROWS, places], columns)
     found: dict[int, Formula] = {}
-    needs = np.eye(len(search.columns), dtype=bool)  # whether one column is computed from another
+    needs = np.eye(len(search.columns), dtype=bool)  # [a, b]: column a is b, or is computed from it
 
     def is_new(form: Formula) -> bool:
-        return form.places[0] not in found and not needs[form.places[1:], form.places[0]].any()
+        """Its result has no formula yet, and none of its terms is computed from that result."""
+        result, *terms = form.places
+        return result not in found and not needs[terms, result].any()
+
+    def is_tight(form: Formula, most_steps: float) -> bool:
+        """Its slack is at most so many steps of its result's precision."""
+        return form.slack <= most_steps * (form.pick(search.columns)[0].step or 1e-6)
 
     logarithms = np.log(np.where(plain == 0, np.nan, np.abs(plain)))
     proposers = {"sum": Proposer(plain), "product": Proposer(logarithms)} if len(places) > 1 else {}
@@ -163,10 +186,12 @@ def find_formulas(search: Search, fixed: set[int]) -> list[Formula]:
                 continue
             options = list(forms(search, type, places[[target, *fit.terms]], fit))
             best = max(filter(is_new, options), key=lambda form: success(search, form, options), default=None)
-            step = best and (best.pick(search.columns)[0].step or 1e-6)
-            if best and step and best.slack <= most_steps * step and search.beyond_chance(best):
-                found[best.places[0]] = best
-                needs[needs[:, best.places[0]]] |= needs[best.places[1:]].any(0)
+            if best and is_tight(best, most_steps) and search.beyond_chance(best):
+                result, *terms = best.places
+                found[result] = best
+                # Whatever needs the result now also needs all that its terms do.
+                dependents = needs[:, result].copy()
+                needs[dependents] |= needs[terms].any(0)
             if options:
                 waiting.append((type, target))
         targets = waiting
