@@ -9,7 +9,7 @@ from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import frame_part, labelled_part
-from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.labels import Label, read_label, read_outcomes
 
 ROWS = claims(400, seed=1)
 
@@ -71,3 +71,52 @@ def test_rows_may_all_be_of_one_class(model, value):
 def test_a_mistake_is_named(model, frame, message):
     with pytest.raises(UserError, match=message):
         labelled_part(model.model_, frame)
+
+
+def labels_of(words):
+    return pd.Series(words.split(), name="y")
+
+
+@pytest.mark.parametrize(
+    ("words", "positive", "y"),
+    [
+        ("F N N", "F", [1, 0, 0]),
+        ("F N N", "n", [0, 1, 1]),
+        ("F no no", "F", [1, 0, 0]),
+        ("Y N T", "Y", [1, 0, 0]),
+        ("1 Y 0", "1", [1, 1, 0]),
+        ("1 yes 0 pending", "1", [1, 1, 0, 0]),
+        ("1 yes 0 pending", "yes", [1, 1, 0, 0]),
+        ("0 1 2 T", "1", [0, 1, 0, 0]),
+        ("250.10 250.1 V45", "250.10", [1, 0, 0]),
+        ("250.1 401.9", "250.10", [1, 0]),
+    ],
+)
+def test_the_rare_value_is_matched_as_written_first(words, positive, y):
+    assert read_label(labels_of(words), positive)[0].tolist() == y
+
+
+@pytest.mark.parametrize(
+    ("trained", "positive", "new", "y", "y_of_an_old_model"),
+    [
+        ("1 0", None, "1 yes 0 pending", [1, 1, 0, -1], [1, 1, 0, 0]),
+        ("1 0 pending", "1", "1 0 pending open", [1, 0, 0, -1], [1, 0, 0, 0]),
+        ("1 0", None, "Y Y", [1, 1], [1, 1]),
+        ("Y N", None, "T F", [1, 0], [1, 0]),
+        ("F N", "F", "F N", [1, 0], [1, 0]),
+        ("F N", "F", "N N", [0, 0], [0, 0]),
+    ],
+)
+def test_new_labels_are_read_by_the_values_of_training(trained, positive, new, y, y_of_an_old_model):
+    label = read_label(labels_of(trained), positive)[1]
+    assert read_outcomes(labels_of(new), label, None).tolist() == y
+    assert read_outcomes(labels_of(new), replace(label, others=None), None).tolist() == y_of_an_old_model
+
+
+def test_a_value_that_training_never_saw_is_left_out_with_a_note(model):
+    label = ROWS["fraud"].astype(str).mask(ROWS.index < 9, "pending")
+    part = frame_part(model.model_, ROWS.drop(columns="fraud"), label)
+    assert part.y.tolist() == ROWS["fraud"][9:].tolist()
+    assert part.table.notes == ("9 rows have a label that training never saw, and are left out.",)
+    renamed = ROWS.assign(fraud=ROWS["fraud"].map({0: "fine", 1: "bad"}))
+    assert labelled_part(model.model_, renamed, TableSettings(positive="bad")).y.tolist() == ROWS["fraud"].tolist()

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import _check_sample_weight
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.settings import DataSettings
+from hhsae_lightning.data.labelled import label_rows, with_arguments, with_types
+from hhsae_lightning.data.settings import DataSettings, TableSettings
 from hhsae_lightning.data.splits import Split, stratified_places
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
@@ -93,23 +94,19 @@ class Base(Uses):
         )
 
     def _table(self, X: Any, y: Any, groups: Any, sample_weight: Any, kinds: Any) -> Table:
-        frame = as_frame(self, X, reset=True).reset_index(drop=True)
+        frame = as_frame(self, X, reset=True)
         labels, self._classes, label = as_labels(frame, y, self.positive)
         check_consistent_length(frame, groups, kinds)
-        categorical = [find_column(frame.columns, name, "categorical") for name in self.categorical or ()]
-        reading = DataSettings(categorical=categorical, val_share=self.val_share, test_share=0)
-        hidden = pd.DataFrame({GROUPS: frame.index if groups is None else np.asarray(groups)})
-        if kinds is not None:
-            hidden[KINDS] = np.asarray(kinds, dtype=object)
-        weights = (
-            None if sample_weight is None else _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
-        )
-        table = replace(Table.from_cells("table", frame, labels, label, hidden, reading), group=GROUPS, weights=weights)
-        if weights is not None:
-            table = table.take(np.flatnonzero(weights))
-            if len(set(table.y)) < 2:
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
+            if len(set(labels[sample_weight > 0])) < 2:
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
-        return table
+        categorical = [find_column(frame.columns, name, "categorical") for name in listed(self.categorical)]
+        own = {GROUPS: np.arange(len(frame)) if groups is None else np.asarray(groups)}
+        own |= {} if kinds is None else {KINDS: np.asarray(kinds, dtype=object)}
+        settings = TableSettings(categorical=categorical, group=GROUPS, val_share=self.val_share, test_share=0)
+        frame, settings = with_arguments(frame.assign(**own), settings, labels, None, sample_weight)
+        return replace(with_types(label_rows(frame, settings), settings, own), label=label)
 
     def _split(self, table: Table, recipe: Recipe) -> Dataset:
         if recipe.discovery.examples is not None:

@@ -63,7 +63,8 @@ def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, n
         positive = values[1] if says_yes or counts[1] <= counts[0] else values[0]
     check_choice("positive", positive, values)
     positive = values[values.index(positive)]
-    return (y == positive).astype(np.int64), classes, Label("label" if name is None else str(name), positive)
+    label = Label.of("label" if name is None else str(name), positive, [str(v) for v in values if v != positive])
+    return (y == positive).astype(np.int64), classes, label
 
 
 def as_settings(kind: type[Settings], name: str, changes: dict[str, Any] | None) -> Settings:

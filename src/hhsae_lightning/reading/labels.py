@@ -1,23 +1,31 @@
 """A label column, however it is spelled -> 1 for the rare event and 0 for the rest. A row of totals is neither."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.reading.cells import TRUTHS, as_levels, fold, level_key
+from hhsae_lightning.reading.cells import TRUTHS, as_levels, code_key, fold, level_key
 from hhsae_lightning.reading.notices import quote
 
 TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|gesamt)( ?[:(].*| general)?")
+PARTNERS = {"t": "f", "f": "t", "y": "n", "n": "y"}
+MOST_OTHERS = 100  # a label with more values is an open list, such as diagnoses, where a new value is no surprise
 
 
 @dataclass(frozen=True)
 class Label:
     name: str
     positive: str | int | float | bool  # as the user spells it
+    others: list[str] | None = None  # the values that meant "no case" in training; None if any value may
+
+    @classmethod
+    def of(cls, name: str, positive: str | int | float | bool, others: list[str]) -> "Label":
+        return cls(name, positive, sorted(others) if len(others) <= MOST_OTHERS else None)
 
 
 def label_key(value: object) -> str:
@@ -25,30 +33,80 @@ def label_key(value: object) -> str:
     return str(TRUTHS.get(key, key))
 
 
+def class_keys(values: Sequence[object]) -> list[str]:
+    """A key for each of a label's values. Words that all say yes share one, and so do those that say no.
+
+    A letter without its partner may stand for something else, as F and N do for fraud and normal. It says yes or no
+    only if it is the one letter in a label that is plainly yes or no.
+    """
+    written, said = [level_key(value) for value in values], [label_key(value) for value in values]
+    letters = PARTNERS.keys() & set(written)
+    is_plain = len(letters) == 1 and set(said) == {"0", "1"}
+    own = set() if is_plain else {letter for letter in letters if PARTNERS[letter] not in letters}
+    return [
+        truth if truth in ("0", "1") and word not in own else word for word, truth in zip(written, said, strict=True)
+    ]
+
+
+def rare_values(values: Sequence[str], positive: object, beside: Sequence[str] = ()) -> np.ndarray:
+    """Which `values` mean `positive` -> (values,). `beside` are more values that the label is known to take."""
+    if positive is None:
+        return np.array([label_key(value) == "1" for value in values], bool)
+    wanted, *keys = class_keys([positive, *values, *beside])
+    if wanted not in keys and not beside:  # 250.10 and 007, in a column that is stored as numbers
+        wanted, *keys = map(code_key, [positive, *values])
+    return np.array([key == wanted for key in keys[: len(values)]], bool)
+
+
 def read_label(column: pd.Series, positive: object) -> tuple[np.ndarray, Label]:
     """Labels (rows,): 1, 0, or -1 where there is none."""
     name = str(column.name)
     codes, values = as_levels(column)
-    keys = [label_key(value) for value in values]
-    wanted = label_key(1 if positive is None else positive)
-    if positive is not None and not set(keys) <= {"0", "1"}:  # among named classes, "T" is not also "Y"
-        keys, wanted = [level_key(value) for value in values], level_key(positive)
-    hits = [key == wanted for key in keys]
-    if len(set(keys)) < 2:
-        found = f"only {values[0]!r}" if values else "no values"
+    hits = rare_values(values, positive)
+    if len(set(class_keys(values))) < 2 or hits.all():
+        found = f"only {quote(values)}" if values else "no values"
         raise UserError(f"The label {name!r} has {found}: one class at most. Check data.label, or add rows of both.")
-    if positive is None and (len(set(keys)) > 2 or not any(hits)):
+    classes = len(set(map(label_key, values)))
+    if positive is None and (classes > 2 or not hits.any()):
         advice = "Say which is the rare event with data.positive=VALUE."
         for place, row in ((0, "first row holds units"), (-1, "last row holds totals")):
-            if len(set(keys)) == 3 and (codes == codes[place]).sum() == 1 and codes[place] >= 0:
+            if classes == 3 and (codes == codes[place]).sum() == 1 and codes[place] >= 0:
                 advice = (
                     f"{quote([values[codes[place]]])} occurs once: if the {row}, delete that row. Otherwise: {advice}"
                 )
         raise UserError(f"The label {name!r} has {len(values):,} values: {quote(values, 12)}. {advice}")
-    if not any(hits):
+    if not hits.any():
         raise UserError(f"data.positive={positive} never occurs in {name!r}, which has {quote(values, 12)}.")
-    spelling = values[hits.index(True)]
-    return np.array([*hits, -1], np.int64)[codes], Label(name, 1 if level_key(spelling) == "1" else spelling)
+    spelling = values[hits.argmax()]
+    label = Label.of(name, 1 if level_key(spelling) == "1" else spelling, list(compress(values, ~hits)))
+    return np.append(hits.astype(np.int64), -1)[codes], label
+
+
+def read_outcomes(column: pd.Series, trained: Label, positive: object) -> np.ndarray:
+    """The labels (rows,) of new rows, which may all be of one class: 1, 0, or -1 where there is none.
+
+    A value that training never saw is no label, unless another `positive` says that the rows have words of their own.
+    """
+    codes, values = as_levels(column)
+    if not values:
+        raise UserError(f"The label {column.name!r} is blank in every row. Rows with no label are for task=score.")
+    is_trained = positive is None or level_key(positive) == level_key(trained.positive)
+    positive, others = (trained.positive, trained.others) if is_trained else (positive, None)
+    if others is None:
+        hits = rare_values(values, positive)
+        if not hits.any():  # Y or 1 alone does not show that the label says yes or no
+            hits = rare_values(values, positive, [{"y": "n", "t": "f"}.get(level_key(positive), "0")])
+        y, is_read = hits.astype(np.int64), hits.any() or len(set(class_keys(values))) == 1
+    else:
+        is_other = np.any([rare_values(values, other, [str(positive), *others]) for other in others], axis=0)
+        y = np.select([rare_values(values, positive, others), is_other], [1, 0], -1)
+        is_read = (y >= 0).any()
+    if not is_read:
+        raise UserError(
+            f"The rare value {positive!r} never occurs in {column.name!r}, which has {quote(values, 12)}. "
+            "Say which value is the rare event here with data.positive=VALUE."
+        )
+    return np.append(y, -1)[codes]
 
 
 def check_first_labels(start: pd.Series, positive: object) -> None:

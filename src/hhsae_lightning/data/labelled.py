@@ -1,0 +1,157 @@
+"""The one way to read labelled rows, from a file or a frame, for training and for a saved model.
+
+`read_rows` and `label_rows` return a `Table` whose `features` are still untyped, and include the columns with a role.
+Training then infers their types (`with_types`), while a saved model reads them as it was trained to.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hhsae_lightning.data.settings import TableSettings
+from hhsae_lightning.data.table import Provenance, Table
+from hhsae_lightning.data.transfer import domain_rows, listed
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import sampling
+from hhsae_lightning.reading.cells import as_levels, id_text
+from hhsae_lightning.reading.files import Batch, find_column, stated_rows
+from hhsae_lightning.reading.frames import unique_names
+from hhsae_lightning.reading.inference import read_weights
+from hhsae_lightning.reading.labels import Label, label_key, rare_values, read_label, read_outcomes, totals_rows
+
+ROLES = ("id", "group", "time", "domain", "split", "weight")
+
+
+def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings:
+    """The settings, with each column that they name spelled as in `names`."""
+    changes: dict = {}
+    for role in ("label", *ROLES):
+        if (wanted := getattr(settings, role)) is not None:
+            changes[role] = find_column(names, wanted, f"data.{role}")
+    for role in ("drop", "categorical", "numeric"):
+        changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
+    for role in ROLES:
+        if changes.get(role) == changes["label"]:
+            raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
+    return replace(settings, **changes)
+
+
+def with_arguments(
+    frame: pd.DataFrame, settings: TableSettings, y: Any, groups: Any, sample_weight: Any
+) -> tuple[pd.DataFrame, TableSettings]:
+    """An estimator's arguments as more columns of `frame`, and the settings that name them."""
+    frame = frame.reset_index(drop=True)
+    for role, name, values in [
+        ("label", "y", y),
+        ("group", "groups", groups),
+        ("weight", "sample_weight", sample_weight),
+    ]:
+        if values is not None or role == "label":
+            if len(values := np.ravel(values)) != len(frame):
+                raise UserError(f"X has {len(frame):,} rows, but {name} has {len(values):,} values.")
+            column: Any = unique_names([*frame.columns, name])[-1]
+            frame, settings = frame.assign(**{column: values}), replace(settings, **{role: column})
+    return frame, settings
+
+
+def strata_of(rows: pd.DataFrame, settings: TableSettings, positive: object) -> np.ndarray:
+    """Which rows are sampled together, if the table is too large to keep whole -> (rows,)."""
+    codes, values = as_levels(rows[settings.label])
+    expected = [positive is not None or label_key(value) == "0" for value in values]
+    by_value = np.select(
+        [rare_values(values, positive), np.array(expected, bool)], [sampling.CASE, sampling.OTHER], sampling.ODD
+    )
+    strata = np.append(by_value, sampling.ODD)[codes]
+    if settings.domain is None:
+        return strata
+    source, target = domain_rows(rows[settings.domain], settings)
+    return np.where(target, strata + sampling.TARGET, np.where(source, strata, sampling.ODD))
+
+
+def read_rows(
+    batches: Iterable[Batch],
+    settings: TableSettings,
+    trained: Label | None = None,
+    edit: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
+) -> Table:
+    """As `label_rows`, without a row of totals. Of a huge table, every case and a weighted sample of the rest are kept.
+
+    `edit` may change the cells before their label is read.
+    """
+    positive = trained.positive if trained and settings.positive is None else settings.positive
+    (raw, facts), seen = sampling.collect(
+        batches,
+        lambda rows: strata_of(rows, settings, positive),
+        settings.max_others,
+        transfer=settings.domain is not None,
+        stated=0 if settings.path is None else stated_rows(settings.path),
+    )
+    notes = [note] if (note := sampling.describe(facts, seen)) else []
+    warnings = []
+    if totals := totals_rows(raw, str(settings.label), facts["file"].to_numpy()):
+        lines = ", ".join(str(line) for line in facts["line"].iloc[totals[:5]])
+        warnings.append(f"The last row (line {lines}) looks like a row of totals, and is left out.")
+        raw = raw.drop(index=totals)
+    raw = raw if edit is None else edit(raw)
+    facts = facts.loc[raw.index]
+    table = label_rows(raw, settings, trained, facts["weight"].to_numpy())
+    assert table.provenance is not None
+    provenance = Provenance(
+        facts["place"].to_numpy(),
+        None if settings.path is None else facts["line"].to_numpy(),
+        facts["file"].to_numpy() if facts["file"].iloc[0] else None,
+    ).take(table.provenance.places)
+    return replace(table, notes=(*notes, *table.notes), warnings=tuple(warnings), provenance=provenance)
+
+
+def label_rows(
+    raw: pd.DataFrame, settings: TableSettings, trained: Label | None = None, weights: np.ndarray | None = None
+) -> Table:
+    """The rows that have a label and a weight above 0. `settings` name columns exactly.
+
+    `trained` is the label of the model that the rows are for. `weights` (rows,) multiply the weight column.
+    """
+    column, notes = raw[settings.label], []
+    if trained is None:
+        y, label = read_label(column, settings.positive)
+    else:
+        y, label = read_outcomes(column, trained, settings.positive), trained
+    weights = np.ones(len(y)) if weights is None else weights.copy()
+
+    blank = as_levels(column)[0] < 0
+    if blank.any():
+        notes.append(f"{weights[blank].sum():,.0f} rows have no label and are left out.")
+    if (unknown := (y < 0) & ~blank).any():
+        notes.append(f"{weights[unknown].sum():,.0f} rows have a label that training never saw, and are left out.")
+    if (others := len(set(map(label_key, as_levels(column[y == 0])[1])))) > 1:
+        notes.append(f"The label has {others:,} values besides the rare one, and all of them count as no case.")
+    if settings.weight is not None:
+        weights[y >= 0] *= read_weights(raw[settings.weight][y >= 0], settings)
+    if unweighted := int((weights == 0).sum()):
+        notes.append(f"{unweighted:,} rows have weight 0 and are left out.")
+
+    places = np.flatnonzero((y >= 0) & (weights > 0))
+    cells = (raw if len(places) == len(raw) else raw.iloc[places]).drop(columns=settings.label).reset_index(drop=True)
+    return Table(
+        settings.name or "table", cells, y[places], label, cells[[]], settings.id, settings.group, settings.time,
+        notes=tuple(notes), weights=None if (weights[places] == 1).all() else weights[places],
+        provenance=Provenance(places),
+    )  # fmt: skip
+
+
+def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()) -> Table:
+    """For training. Columns that have a role, are dropped or are in `hide` become hidden text, and the rest are typed.
+
+    `table.features` is emptied on the way, so that the table is not held twice.
+    """
+    raw = table.features
+    aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *hide}
+    hidden = pd.DataFrame({name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
+    typed = Table.from_cells(table.name, raw, table.y, table.label, hidden, settings)
+    return replace(
+        table, features=typed.features, hidden=hidden, spellings=typed.spellings,
+        notes=(*table.notes, *typed.notes), warnings=(*table.warnings, *typed.warnings),
+    )  # fmt: skip
