@@ -1,41 +1,37 @@
 """One number of threads for every library, so that parallel jobs do not fight over cores."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 
-class Lane(threading.Thread):
-    """Work beside the main thread's, with its own share of the cores."""
+@dataclass
+class Worker:
+    """What the main thread tells a background thread."""
 
-    def __init__(self, work: Callable[[], None], threads: int) -> None:
-        super().__init__()
-        self.work, self.threads = work, threads
-        self.ended = threading.Event()  # after a Ctrl-C in `join`, Python takes a running thread for ended
+    threads: int  # its share of the cores
+    cancelled: threading.Event = field(default_factory=threading.Event)
 
-    def run(self) -> None:
-        try:
-            self.work()
-        finally:
-            self.ended.set()
 
-    def stop(self) -> None:
-        """Interrupt it at its next line of Python, as Ctrl-C does the main thread."""
-        while not self.ended.is_set() and self.is_alive():
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(SystemExit))
-            self.ended.wait(1)
-        self.join()
+WORKER: ContextVar[Worker | None] = ContextVar("worker", default=None)  # None on the main thread
 
 
 def n_threads() -> int:
     """torch's count, which follows OMP_NUM_THREADS. Left to itself, LightGBM stalls when cores are shared."""
-    here = threading.current_thread()
-    return here.threads if isinstance(here, Lane) else torch.get_num_threads()
+    return worker.threads if (worker := WORKER.get()) else torch.get_num_threads()
+
+
+def stop_if_cancelled() -> None:
+    """Long work calls this often, because Python cannot interrupt a background thread from outside."""
+    if (worker := WORKER.get()) and worker.cancelled.is_set():
+        raise CancelledError
 
 
 def set_threads(count: int | None) -> None:
@@ -60,15 +56,15 @@ def torch_on_one_thread() -> Iterator[None]:
 
 
 @contextmanager
-def beside(work: Callable[[], None]) -> Iterator[None]:
-    """Run the block on one core, and `work` on the others. Then wait for `work`, or stop it if the block failed."""
+def in_background(work: Callable[[], None]) -> Iterator[None]:
+    """Run the block on one core, and `work` on the others. Then wait for `work`, or cancel it if the block failed."""
     pools()
-    lane = Lane(work, max(n_threads() - 1, 1))
-    with torch_on_one_thread():
-        lane.start()
+    worker = Worker(max(n_threads() - 1, 1))
+    with torch_on_one_thread(), ThreadPoolExecutor(1, initializer=WORKER.set, initargs=(worker,)) as executor:
+        running = executor.submit(work)
         try:
             yield
-            lane.threads += 1
-            lane.ended.wait()
+            worker.threads += 1
+            running.result()
         finally:
-            lane.stop()
+            worker.cancelled.set()

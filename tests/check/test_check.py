@@ -13,7 +13,7 @@ from hhsae_lightning.check.figures import expected_cases
 from hhsae_lightning.check.groups import by_value, period_rows
 from hhsae_lightning.check.stage import check, check_frame
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.confirmation import Trial
+from hhsae_lightning.discovery.confirm import Trial
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import labelled_part

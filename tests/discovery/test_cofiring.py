@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from hhsae_lightning.discovery.cofiring import affinity
+from hhsae_lightning.discovery.finders.cofiring import affinity
 from hhsae_lightning.discovery.finding import Brief, find_kinds
 from hhsae_lightning.discovery.membership import ByDirection
 from hhsae_lightning.discovery.settings import DiscoverySettings

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from hhsae_lightning.analysis.truth import score_kinds
-from hhsae_lightning.discovery.confirmation import Trial, confirm, stability
+from hhsae_lightning.discovery.confirm import Trial, confirm, stability
 
 MEMBER = np.repeat([0, 1, -1], [20, 20, 160])
 CASES = np.r_[[1] * 8, [0] * 12, [1] * 2, [0] * 18, [1] * 10, [0] * 150] == 1

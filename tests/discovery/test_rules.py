@@ -6,7 +6,7 @@ from support import FORMULA, SCRIPT, claims
 
 from hhsae_lightning.conditions.rules import canonical_sql, holds
 from hhsae_lightning.data.domains.table import TableDataModule
-from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.discovery.cases import Pool
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.errors import UserError
 

@@ -8,10 +8,10 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.discovery.communities import umap_layout
+from hhsae_lightning.discovery.finders.communities import umap_layout
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.pool import unit
+from hhsae_lightning.discovery.method import unit
 from hhsae_lightning.fitted import Fitted
 
 FEWEST_POINTS = 20
@@ -32,7 +32,7 @@ def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
         return model.fit_transform(vectors).astype(float).round(3)
 
 
-def sketch(vectors: np.ndarray, seed: int) -> np.ndarray:
+def quick_layout(vectors: np.ndarray, seed: int) -> np.ndarray:
     """(rows, width) -> (rows, 2) by igraph's UMAP, which needs no compiling."""
     random = np.random.default_rng(seed)
     # Equal rows would land on one spot, where only the top one could be pointed at.
@@ -50,6 +50,6 @@ def map_rows(fitted: Fitted, part: Part, kinds: Kinds, seed: int) -> pd.DataFram
     if len(part) < FEWEST_POINTS:
         return pd.DataFrame(columns=["x", "y", "label", "module", "id"])
     codes = fitted.encode(part.x)
-    x, y = sketch(unit(codes.atoms @ fitted.atom_directions), seed).T
+    x, y = quick_layout(unit(codes.atoms @ fitted.atom_directions), seed).T
     member = module_column(kinds.assign_part(fitted, part))
     return pd.DataFrame({"x": x, "y": y, "label": part.y, "module": member, "id": part.ids})

@@ -7,7 +7,7 @@ from scipy import special
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.evidence import module_column
-from hhsae_lightning.discovery.kinds import NONE, Kinds, batches
+from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore
 
@@ -24,7 +24,7 @@ def list_members(fitted: Fitted, kinds: Kinds, risk: RiskScore | None, data: Dat
     """Of all splits, in the order of the source. A row is named by its id, or else by its line in the file."""
     tables = []
     for split, part in data.parts.items():
-        for batch in batches(part):
+        for batch in part.batches():
             x = fitted.preprocessor.expand(batch.cells)
             logit = None if risk is None else risk.logit(x)
             lines = member_lines(batch, kinds, kinds.assign(fitted, batch.cells, x, logit), logit)

@@ -16,7 +16,7 @@ from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.words import describe
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.stage import try_kinds
+from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.reading.cells import fold
@@ -50,13 +50,13 @@ def kinds_against_truth(
     fitted: Fitted, kinds: Kinds, held: Part, cohort: str | None, column: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One line of scores, and each kind's commonest truth. All `held` rows count, so a loose kind loses by it."""
-    trial, truth = try_kinds(fitted, kinds, held), hidden_truth(held, column)
-    cases = in_cohort(held, cohort, "subtypes.cohort")
-    scores = score_kinds(truth, cases, trial.member, trial.by_rule)
-    nmi = normalized_mutual_info_score(truth[cases], trial.member[cases])
+    assignment, truth = Assignment.of(fitted, kinds, held), hidden_truth(held, column)
+    member, cases = assignment.member(kinds), in_cohort(held, cohort, "subtypes.cohort")
+    scores = score_kinds(truth, cases, member, assignment.by_rule)
+    nmi = normalized_mutual_info_score(truth[cases], member[cases])
     matches = []
-    for place, kind in enumerate(kinds):
-        if len(counts := truth[cases & (trial.member == place)].value_counts()):
+    for kind in kinds:
+        if len(counts := truth[cases & (member == kind.number)].value_counts()):
             matches.append((kind.number, counts.index[0], counts.iloc[0], counts.sum()))
     return (
         pd.DataFrame([{"features": "modules", "ari": scores["ari"], "nmi": nmi} | scores]),

@@ -16,23 +16,15 @@ from hhsae_lightning.check.groups import POOLED, group_rows, in_small_group, per
 from hhsae_lightning.check.verdicts import FAILS, judge
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.kinds import Kinds, batches
+from hhsae_lightning.discovery.kinds import Kinds, figure_table
 from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.discovery.sketch import FEWEST_COMPARED, are_unseen, short_hashes
-from hhsae_lightning.discovery.stage import try_kinds
+from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.evaluation.metrics import calibration_bins
 from hhsae_lightning.pipeline.labelled import PLAIN, frame_part
 from hhsae_lightning.pipeline.model import Model
-
-RISK_THEN = ("rate", "auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error")
-KIND_THEN = {
-    "lift": float, "lift_low": float, "lift_high": float, "confirmed": "boolean", "test_rows": "Int64",
-    "test_positives": "Int64", "rule_precision": float, "rule_coverage": float, "precision": float, "coverage": float,
-    "held_out": "boolean",
-}  # fmt: skip
-
 
 @dataclass(frozen=True)
 class Check:
@@ -60,11 +52,11 @@ class Check:
 
 def score_part(model: Model, kinds: Kinds, part: Part) -> tuple[Scored, Census]:
     fitted, logits, counts = model.fitted, [], []
-    for batch in batches(part):
+    for batch in part.batches():
         counts.append(Census.take(fitted, batch.cells, fitted.encode(batch.x).atoms))
         if model.risk is not None:
             logits.append(model.risk.logit(batch.x))
-    return Scored(part.y, np.concatenate(logits) if logits else None, try_kinds(fitted, kinds, part)), reduce(
+    return Scored(part.y, np.concatenate(logits) if logits else None, Assignment.of(fitted, kinds, part)), reduce(
         add, counts
     )
 
@@ -76,7 +68,8 @@ def repeats_training(kinds: Kinds, cells: np.ndarray) -> bool:
 
 
 def earlier_summary(model: Model) -> dict[str, float]:
-    then = {name: model.figures.get(name, np.nan) for name in (*RISK_THEN, "cases", "unexplained")}
+    then = {name: np.nan if value is None else value for name, value in vars(model.figures).items()}
+    del then["calibrating_cases"]
     then["cohort_rows"] = then.pop("cases")
     then["unexplained_share"] = then["unexplained"] / (then["cohort_rows"] or np.nan)
     return {f"{name}_then": value for name, value in then.items()}
@@ -84,8 +77,8 @@ def earlier_summary(model: Model) -> dict[str, float]:
 
 def kinds_now_and_then(kinds: Kinds, scored: Scored) -> pd.DataFrame:
     named = pd.DataFrame([(kind.number, kind.name, kind.rule) for kind in kinds], columns=["module", "name", "rule"])
-    then = pd.DataFrame([kind.figures for kind in kinds], columns=list(KIND_THEN)).astype(KIND_THEN)
-    return pd.concat([named, kind_figures(scored.trial), then.add_suffix("_then")], axis=1)
+    then = figure_table(kinds.listed).drop(columns=["p_adjusted", "stability"])
+    return pd.concat([named, kind_figures(scored.assignment), then.add_suffix("_then")], axis=1)
 
 
 def break_down(
@@ -97,7 +90,7 @@ def break_down(
         for code, group in enumerate(groups.categories):
             own, place = scored.select(groups.codes == code), {"column": column, "group": group}
             lines.append(place | main_figures(own, calibrating_cases))
-            of_kinds = kind_figures(own.trial).drop(columns=["p_adjusted", "confirmed"]).to_dict("records")
+            of_kinds = kind_figures(own.assignment).drop(columns=["p_adjusted", "confirmed"]).to_dict("records")
             kind_lines += [place | {"module": n} | line for n, line in zip(kinds.numbers, of_kinds, strict=True)]
     return pd.DataFrame(lines), pd.DataFrame(kind_lines)
 
@@ -116,14 +109,14 @@ def check(
         periods = {name: cut.remove_categories(set(cut[in_small_group(cut)].dropna())) for name, cut in periods.items()}
 
     scored, census = score_part(model, kinds, part)
-    calibrating = max(model.figures.get("calibrating_cases", CALIBRATING_CASES), 1)
+    calibrating = max(model.figures.calibrating_cases or CALIBRATING_CASES, 1)
     summary = main_figures(scored, calibrating) | earlier_summary(model)
-    summary["repeats_training"] = repeats_training(kinds, part.select(np.flatnonzero(scored.trial.cases)).cells)
+    summary["repeats_training"] = repeats_training(kinds, part.select(np.flatnonzero(scored.assignment.cases)).cells)
     modules = kinds_now_and_then(kinds, scored)
     verdicts = judge(summary, modules)
     modules.insert(2, "verdict", verdicts.dropna(subset="module")["verdict"].to_numpy())
     risk = None if scored.logit is None else special.expit(scored.logit)
-    member = np.array([*kinds.numbers, NONE])[scored.trial.member]
+    member = scored.assignment.member(kinds)
     return Check(
         verdicts,
         pd.DataFrame([summary]),

@@ -1,5 +1,6 @@
 """A table that is split, with a preprocessor fitted on its training rows: what every stage takes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table, digest
 from hhsae_lightning.reading.notices import without_cells
+
+BATCH_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,13 @@ class Part:
     def select(self, places: np.ndarray) -> "Part":
         corrected = None if self.corrected is None else self.corrected[places]
         return replace(self, rows=self.rows[places], corrected=corrected)
+
+    def batches(self) -> Iterator["Part"]:
+        """At least one, even of no rows."""
+        if len(self) <= BATCH_ROWS:
+            yield self
+        else:
+            yield from map(self.select, np.array_split(np.arange(len(self)), len(self) // BATCH_ROWS + 1))
 
     def arrays(self) -> Rows:
         return Rows(self.x, self.y, self.weights, self.groups)

@@ -9,6 +9,7 @@ from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
 
+FOLDS = 3
 FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
 
 
@@ -48,6 +49,11 @@ def stratified_places(y: np.ndarray, groups: np.ndarray, random: np.random.Gener
     for members, sizes in ((order[positives[order] > 0], positives), (order[positives[order] == 0], rows)):
         places[members] = (np.cumsum(sizes[members]) - sizes[members] / 2) / max(sizes[members].sum(), 1)
     return places[groups]
+
+
+def folds_of(y: np.ndarray, groups: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
+    """A fold (rows,) for each row. Groups stay whole, and each fold has its share of the cases."""
+    return (stratified_places(y, groups, np.random.default_rng(seed)) * count).astype(int)
 
 
 def timed_places(time: pd.Series, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:

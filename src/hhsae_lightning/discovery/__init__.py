@@ -1,1 +1,1 @@
-"""Profiles, modules, evidence and maps."""
+"""The kinds of the rare event: finding them, describing them, confirming them and correcting them."""

@@ -1,4 +1,4 @@
-"""Tell a kind from its rows: in features, in motifs, and by a rule that gives it its name."""
+"""Describe a kind from its rows: in features, in motifs, and by a rule that gives it its name."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +8,8 @@ from scipy import sparse
 
 from hhsae_lightning.data.words import leading_features, strongest
 from hhsae_lightning.discovery.kinds import Kind
-from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.discovery.method import column_means
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.fitted import Fitted
 
@@ -19,8 +20,6 @@ NAME_CONDITIONS = 3
 SAMPLED_ROWS = 10_000
 
 
-def column_means(matrix: sparse.csr_matrix) -> np.ndarray:
-    return np.asarray(matrix.sum(0)).ravel() / max(matrix.shape[0], 1)
 
 
 def clear_mean(rows: np.ndarray) -> np.ndarray:
@@ -32,58 +31,58 @@ def clear_mean(rows: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Describer:
     fitted: Fitted
-    pool: Pool
+    rows: Rows
     search: RuleSearch
 
     @cached_property
     def background(self) -> np.ndarray:
-        return self.pool.mean(~self.pool.cases)
+        return self.rows.mean(~self.rows.cases)
 
     @cached_property
     def case_motifs(self) -> sparse.csr_matrix:
         """(cases, n_motifs)."""
-        return self.fitted.encode(self.pool.x[self.pool.cases]).motifs
+        return self.fitted.encode(self.rows.x[self.rows.cases]).motifs
 
-    def marks(self, rows: np.ndarray) -> list[int]:
-        leading = leading_features(self.fitted.preprocessor, self.pool.mean(rows) - self.background, 4 * MARKS)
+    def marks(self, own: np.ndarray) -> list[int]:
+        leading = leading_features(self.fitted.preprocessor, self.rows.mean(own) - self.background, 4 * MARKS)
         with np.errstate(invalid="ignore", divide="ignore"):
-            sample = self.pool.x[:: len(self.pool) // SAMPLED_ROWS + 1, leading]
+            sample = self.rows.x[:: len(self.rows) // SAMPLED_ROWS + 1, leading]
             alike = np.abs(np.atleast_2d(np.corrcoef(sample.T))) > SAME
         return [feature for rank, feature in enumerate(leading) if not alike[rank, :rank].any()][:MARKS]
 
     def push(self, cases: np.ndarray) -> np.ndarray:
         """The mean of the rows marked in `cases`, in the context and in the residual, without what is noise."""
-        rows, (encoder, decoder) = self.pool.x[cases] - self.background, self.fitted.context_path
-        return clear_mean(rows @ encoder.T) @ decoder + clear_mean(self.fitted.residual(rows))
+        away, (encoder, decoder) = self.rows.x[cases] - self.background, self.fitted.context_path
+        return clear_mean(rows @ encoder.T) @ decoder + clear_mean(self.fitted.residual(away))
 
-    def own_motifs(self, rows: np.ndarray) -> list[int]:
+    def own_motifs(self, own: np.ndarray) -> list[int]:
         """The motifs that are strong in its cases, and seldom in other cases."""
-        own = column_means(self.case_motifs[rows[self.pool.cases]])
-        return sorted(strongest(own**2 / column_means(self.case_motifs).clip(1e-12), MOTIFS).tolist())
+        mean = column_means(self.case_motifs[own[self.rows.cases]])
+        return sorted(strongest(mean**2 / column_means(self.case_motifs).clip(1e-12), MOTIFS).tolist())
 
-    def told(self, kind: Kind, rows: np.ndarray) -> Kind:
-        """`kind`, whose pool rows `rows` marks. Motifs, a rule and a name are found only where it has none."""
-        pool, columns = self.pool, self.fitted.preprocessor.columns
-        motifs, cases = kind.motifs or self.own_motifs(rows), rows & pool.cases
-        conditions = () if kind.rule else self.search.rule(rows)
+    def describe(self, kind: Kind, own: np.ndarray) -> Kind:
+        """`kind`, whose rows `own` marks. Motifs, a rule and a name are found only where it has none."""
+        rows, columns = self.rows, self.fitted.preprocessor.columns
+        motifs, cases = kind.motifs or self.own_motifs(own), own & rows.cases
+        conditions = () if kind.rule else self.search.rule(own)
         return replace(
             kind,
             name=kind.name or rule_name(conditions[:NAME_CONDITIONS], columns) or f"module {kind.number}",
             rule=kind.rule or rule_sql(conditions, columns),
             motifs=motifs,
-            marks=self.marks(rows),
-            share=float(pool.weights[cases].sum() / pool.weights[pool.cases].sum()),
+            marks=self.marks(own),
+            share=float(rows.weights[cases].sum() / rows.weights[rows.cases].sum()),
             beta=column_means(self.case_motifs)[motifs].tolist(),
-            push=self.push(cases if cases.any() else rows).tolist(),
+            push=self.push(cases if cases.any() else own).tolist(),
         )
 
-    def retold(self, kind: Kind, rows: np.ndarray, has_moved: bool) -> Kind:
+    def describe_again(self, kind: Kind, own: np.ndarray, has_moved: bool) -> Kind:
         """After a review: all of it if its rows have moved, and else only a rule that it lacks."""
-        if not rows.any():
+        if not own.any():
             return replace(kind, beta=column_means(self.case_motifs)[kind.motifs].tolist()) if has_moved else kind
         if has_moved:
-            return self.told(kind, rows)
-        return replace(kind, rule=kind.rule or rule_sql(self.search.rule(rows), self.fitted.preprocessor.columns))
+            return self.describe(kind, own)
+        return replace(kind, rule=kind.rule or rule_sql(self.search.rule(own), self.fitted.preprocessor.columns))
 
 
 def named_apart(kinds: list[Kind]) -> list[Kind]:

@@ -17,7 +17,7 @@ def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, kinds: Kind
     for place, kind in enumerate(kinds):
         has[place, kind.motifs] = True
     active = motifs.tocoo(copy=True)
-    own = has[kinds.places(member)[active.row], active.col]
+    own = kinds.by_row(member[active.row], has)[np.arange(active.nnz), active.col]
     active.data *= own | ~np.isin(active.row, active.row[own])
     active.eliminate_zeros()
     return active
@@ -61,6 +61,6 @@ def top_evidence(
     rows, words = np.flatnonzero(member != NONE), np.full(len(member), None, dtype=object)
     if len(rows):
         pushes = np.array([kind.push for kind in kinds], np.float32)
-        places, _ = top_places(preprocessor.by_column(pushes[kinds.places(member[rows])] * x[rows]), TOP_FEATURES)
+        places, _ = top_places(preprocessor.by_column(kinds.by_row(member[rows], pushes) * x[rows]), TOP_FEATURES)
         words[rows] = join_words(cell_words(preprocessor, cells[rows], places))
     return words

@@ -3,15 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.discovery.kinds import NONE, Kind
+from hhsae_lightning.discovery.kinds import Kind
+from hhsae_lightning.discovery.membership import NONE, tally
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.reading.cells import as_levels, fold
 
 MOST_NAMES = 50
+SPREADING_ROUNDS = 8
+STRAY_AMONG = 4  # a lone example is a stray in a cluster that, if named, would be expected to hold this many
 
 
 def example_names(part: Part, cases: np.ndarray, column: str | None) -> tuple[np.ndarray, list[str]]:
@@ -24,11 +28,33 @@ def example_names(part: Part, cases: np.ndarray, column: str | None) -> tuple[np
     return numbers, [str(given.iloc[np.argmax(numbers == number)]) for number in range(numbers.max() + 1)]
 
 
-def take_names(kinds: list[Kind], member: np.ndarray, examples: np.ndarray, names: list[str]) -> list[Kind]:
-    """Each name goes to the kind that holds most of its examples. `member` and `examples` are (rows,)."""
-    both = (member != NONE) & (examples != NONE)
-    counts, kinds = np.zeros((len(kinds), len(names)), int), list(kinds)
-    np.add.at(counts, (member[both], examples[both]), 1)
+def follow_examples(graph: sparse.csr_matrix, clusters: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Cluster again by an analyst's `examples` (cases,), which number the name of a few cases and are NONE elsewhere.
+
+    Names spread along the `graph`, through the clusters that hold an example. They become the first clusters.
+    A cluster with no example stays as it is, and so does one with a single stray.
+    """
+    named, count = examples != NONE, examples.max() + 1
+    held, sizes = (tally(rows, clusters.max() + 1) for rows in (clusters[named], clusters))
+    rate = held[held > 1].sum() / max(sizes[held > 1].sum(), 1)  # of examples, in the clusters that are surely named
+    claimed = np.r_[(held > 1) | ((held == 1) & (rate * sizes < STRAY_AMONG)), False]
+    inside = claimed[clusters] | named
+    graph = graph[inside][:, inside]
+    steps = sparse.diags(1 / np.asarray(graph.sum(1)).ravel().clip(1e-12)) @ graph
+    seeds = (examples[inside, None] == np.arange(count)).astype(float)
+    votes = seeds
+    for _ in range(SPREADING_ROUNDS):
+        votes = np.where(named[inside, None], seeds, steps @ votes)
+    # Balanced, or a name with more examples would win every doubtful case.
+    votes = np.where(named[inside, None], seeds, votes / seeds.sum(0).clip(1))
+    again = np.where(clusters == NONE, NONE, clusters + count)
+    again[inside] = np.where(votes.any(1), votes.argmax(1), NONE)
+    return again
+
+
+def take_names(kinds: list[Kind], in_kind: np.ndarray, examples: np.ndarray, names: list[str]) -> list[Kind]:
+    """Each name goes to the kind that holds most of its examples. `in_kind` is (rows, n_kinds)."""
+    counts, kinds = in_kind.T.astype(int) @ (examples[:, None] == np.arange(len(names))), list(kinds)
     while counts.any():
         place, name = np.unravel_index(counts.argmax(), counts.shape)
         kinds[place] = replace(kinds[place], name=names[name])

@@ -1,7 +1,10 @@
-"""The kinds of the rare event, which outputs call modules, and the rows that belong to each."""
+"""The kinds of the rare event, which outputs call modules, and the rows that belong to each.
+
+A kind is known by its number. An array called `member` holds that number for each row, or NONE.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,44 +13,56 @@ import pandas as pd
 from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.membership import NONE, ByDirection, Direction, Membership, membership_from_stored
+from hhsae_lightning.discovery.membership import DROPPED, NONE, ByDirection, Membership
 from hhsae_lightning.discovery.profiles import composition
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 
-BATCH_ROWS = 20_000
-FIGURES = {
-    "lift": float, "lift_low": float, "lift_high": float, "p_adjusted": float, "confirmed": "boolean",
-    "test_rows": "Int64", "test_positives": "Int64", "stability": float, "rule_precision": float,
-    "rule_coverage": float, "precision": float, "coverage": float, "held_out": "boolean",
-}  # fmt: skip
+# The types of the figures in a table. Those of `KindFigures` that are not listed are floats.
+FIGURE_TYPES = {"confirmed": "boolean", "test_rows": "Int64", "test_positives": "Int64", "held_out": "boolean"}
 
 
-def batches(part: Part) -> Iterator[Part]:
-    """At least one, even of no rows."""
-    if len(part) <= BATCH_ROWS:
-        yield part
-    else:
-        yield from map(part.select, np.array_split(np.arange(len(part)), len(part) // BATCH_ROWS + 1))
+@dataclass(frozen=True)
+class KindFigures:
+    """How a kind did when it was last measured. docs/kinds.md defines each figure. None is one that is not known."""
+
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    p_adjusted: float | None = None
+    confirmed: bool | None = None
+    test_rows: int | None = None
+    test_positives: int | None = None
+    stability: float | None = None
+    rule_precision: float | None = None
+    rule_coverage: float | None = None
+    precision: float | None = None
+    coverage: float | None = None
+    held_out: bool | None = None
 
 
 @dataclass(frozen=True)
 class Kind:
     number: int
-    groups: list[int]  # of the membership; none for a kind that an analyst added, which is its rule
     name: str = ""
     rule: str | None = None  # a SQL condition
-    added_rules: list[str] = field(default_factory=list)  # an analyst's: their rows are its own, whatever their group
+    added_rules: list[str] = field(default_factory=list)  # an analyst's: their rows are its own, whatever else they are
     motifs: list[int] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)  # the features that set its rows apart, most of all first
     share: float = 0.0  # of the cohort's training rows
     beta: list[float] = field(default_factory=list)  # each motif's mean activation over the cohort (Eq. 4)
     push: list[float] = field(default_factory=list)  # (n_features,): its cohort rows' mean, less the background's
-    figures: dict[str, Any] = field(default_factory=dict)  # keys of FIGURES, as last measured
+    figures: KindFigures = field(default_factory=KindFigures)
     status: str | None = None  # kept, new or gone, beside an earlier model
 
+    @property
+    def is_measured(self) -> bool:
+        return self.figures != KindFigures()
+
     def measured(self, figures: dict[str, Any]) -> "Kind":
-        return replace(self, figures=self.figures | {k: None if pd.isna(v) else v for k, v in figures.items()})
+        """The kind with these of its figures replaced."""
+        known: dict[str, Any] = {name: None if pd.isna(value) else value for name, value in figures.items()}
+        return replace(self, figures=replace(self.figures, **known))
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,6 @@ class Kinds:
     membership: Membership = field(default_factory=lambda: ByDirection([]))
     cohort: str | None = None  # the condition that stood for "is a case", where that was not the label
     gone: list[Kind] = field(default_factory=list)  # of the earlier model
-    dropped_groups: list[int] = field(default_factory=list)  # by an analyst; retraining leaves them out again
     next_number: int = 0  # no kind of this model or its forerunners had this number, or a higher one
     edits: list[dict[str, Any]] = field(default_factory=list)  # of each review, oldest first
     sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
@@ -74,9 +88,13 @@ class Kinds:
         return [kind.number for kind in self]
 
     @property
+    def motifs(self) -> list[int]:
+        return list(dict.fromkeys(motif for kind in self for motif in kind.motifs))
+
+    @property
     def lie_in_residual(self) -> bool:
         """Whether rows are told by directions in the residual, as happens where single columns show too little."""
-        return isinstance(self.membership, ByDirection) or len(self.membership.gate.prototypes) > 0
+        return isinstance(self.membership, ByDirection) or len(self.membership.gate.prototypes) > 0  # type: ignore[attr-defined]
 
     @property
     def unused(self) -> int:
@@ -90,7 +108,7 @@ class Kinds:
 
     @property
     def overriding_rules(self) -> list[tuple[str, Kind]]:
-        """The added rules. Each overrides the groups and the rules before it, so the lowest number's come last."""
+        """The added rules. Each overrides the membership and the rules before it, so the lowest number's come last."""
         return [(rule, kind) for kind in sorted(self, key=lambda kind: -kind.number) for rule in kind.added_rules]
 
     def numbered(self, number: int) -> Kind:
@@ -99,29 +117,35 @@ class Kinds:
             raise UserError(f"There is no module {number!r}. The valid ones are: {valid}.")
         return self.listed[self.numbers.index(number)]
 
-    def places(self, member: np.ndarray) -> np.ndarray:
-        """Kinds' numbers (rows,) -> their places in `listed`. NONE stays NONE."""
-        return pd.Index(self.numbers, dtype=int).get_indexer(member)
+    def is_only_a_rule(self, kind: Kind) -> bool:
+        """Whether an analyst added it, so that the membership knows nothing of it."""
+        return kind.number not in self.membership.numbers
+
+    def by_row(self, member: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The value of each row's kind. `values` has a line for each kind as listed, and then one for NONE."""
+        return values[pd.Index(self.numbers, dtype=int).get_indexer(member)]
 
     def assign(
         self, fitted: Fitted, cells: np.ndarray, x: np.ndarray | None = None, risk_logit: np.ndarray | None = None
     ) -> np.ndarray:
         """The number of each row's kind, or NONE -> (rows,). `x` and `risk_logit` only save working them out."""
-        groups = self.membership.groups(fitted, fitted.preprocessor.expand(cells) if x is None else x, risk_logit)
-        return self.of_groups(groups, fitted.preprocessor, cells)
+        member = self.membership.assign(fitted, fitted.preprocessor.expand(cells) if x is None else x, risk_logit)
+        member[member == DROPPED] = NONE
+        return self.with_added_rules(member, fitted.preprocessor, cells)
 
-    def of_groups(self, groups: np.ndarray, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
-        """Groups (rows,) -> kinds' numbers (rows,)."""
-        member = np.full(len(cells), NONE)
-        for kind in self:
-            member[np.isin(groups, kind.groups)] = kind.number
+    def with_added_rules(self, member: np.ndarray, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
+        """`member`, except that a row which meets an added rule is of that rule's kind."""
         for rule, kind in self.overriding_rules:
-            member[holds(rule, preprocessor, cells)] = kind.number
+            member = np.where(holds(rule, preprocessor, cells), kind.number, member)
         return member
 
     def assign_part(self, fitted: Fitted, part: Part) -> np.ndarray:
         """As `assign`, a batch at a time, so that a large part's features are never all held."""
-        return np.concatenate([self.assign(fitted, batch.cells) for batch in batches(part)])
+        return np.concatenate([self.assign(fitted, batch.cells) for batch in part.batches()])
+
+    def in_kind(self, member: np.ndarray) -> np.ndarray:
+        """Whether each row is of each kind -> (rows, n_kinds)."""
+        return member[:, None] == np.array(self.numbers, int)
 
     def rules_hold(self, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:
         """Where each kind's rule holds -> (rows, n_kinds)."""
@@ -130,15 +154,11 @@ class Kinds:
             by_rule[:, place] = kind.rule is not None and holds(kind.rule, preprocessor, cells)
         return by_rule
 
-    @classmethod
-    def from_stored(cls, record: dict[str, Any] | list[dict[str, Any]]) -> "Kinds":
-        if isinstance(record, list):  # format 1
-            directions = [Direction(old["motifs"], old["template"], old["offset"], old["threshold"]) for old in record]
-            told = [{key: old[key] for key in ("name", "motifs", "marks", "share", "beta", "push")} for old in record]
-            return cls([Kind(number, [number], **rest) for number, rest in enumerate(told)], ByDirection(directions))
-        parts: dict[str, Any] = {key: [Kind(**kind) for kind in record[key]] for key in ("listed", "gone")}
-        parts["membership"] = membership_from_stored(record["membership"])
-        return cls(**record | parts)
+
+def figure_table(kinds: list[Kind]) -> pd.DataFrame:
+    """A line per kind, and a column for each of its figures."""
+    types = {name: FIGURE_TYPES.get(name, "float") for name in asdict(KindFigures())}
+    return pd.DataFrame([asdict(kind.figures) for kind in kinds], columns=list(types)).astype(types)
 
 
 def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
@@ -153,12 +173,12 @@ def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
         if kind.motifs:
             line["atom_count"], line["entropy"] = composition(fitted, kind.motifs)
             line["intensity"] = np.mean(kind.beta)
-        lines.append(line | kind.figures)
+        lines.append(line)
     everyone = [*kinds, *kinds.gone]
     table = pd.DataFrame(
         [*lines, *({} for _ in kinds.gone)],
-        columns=["role", "size", "atom_count", "entropy", "intensity", "share", "motifs", *FIGURES],
-    ).astype(FIGURES)
+        columns=["role", "size", "atom_count", "entropy", "intensity", "share", "motifs"],
+    ).join(figure_table(everyone))
     table.insert(0, "module", np.array([kind.number for kind in everyone], int))
     table.insert(1, "name", [kind.name for kind in everyone])
     table.insert(table.columns.get_loc("rule_precision"), "rule", [kind.rule for kind in everyone])

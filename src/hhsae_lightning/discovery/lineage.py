@@ -6,15 +6,15 @@ import numpy as np
 from scipy import optimize
 
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.discovery.confirmation import overlaps
-from hhsae_lightning.discovery.gating import raised
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.discovery.confirm import overlaps
 from hhsae_lightning.discovery.kinds import Kind, Kinds
-from hhsae_lightning.discovery.membership import NONE, tally
-from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.discovery.membership import DROPPED, NONE, tally
+from hhsae_lightning.discovery.method import raised
 from hhsae_lightning.fitted import Fitted
 
 ALIVE_LIFT, ALIVE_CASES = 1.3, 3  # with less among the new rows, an earlier kind is gone
-KNOWN_SHARE = 1 / 3  # a group is new if the earlier kinds hold less than this share of its cases
+KNOWN_SHARE = 1 / 3  # a cluster is new if the earlier kinds hold less than this share of its cases
 SAME_OVERLAP = 0.2
 
 
@@ -23,55 +23,52 @@ class Earlier:
     fitted: Fitted
     kinds: Kinds
 
-    def assign(self, part: Part, pool: Pool) -> np.ndarray:
-        """The place of each row's earlier kind, if that still holds -> (rows,). A dropped one is `len(kinds)`."""
+    def assign(self, part: Part, rows: Rows) -> np.ndarray:
+        """The number of each row's earlier kind, if that still holds -> (rows,). A dropped one is `kinds.unused`."""
         preprocessor, kinds = self.fitted.preprocessor, self.kinds
         cells = preprocessor.read(part.table.features.iloc[part.rows], quiet=True)
-        x = preprocessor.expand(cells)
-        member = kinds.places(kinds.assign(self.fitted, cells, x))
-        member[(member == NONE) & np.isin(kinds.membership.groups(self.fitted, x), kinds.dropped_groups)] = len(kinds)
-        count = len(kinds) + 1
-        held, rows = tally(member, count, pool.weights * pool.cases), tally(member, count, pool.weights)
-        alive = (tally(member, count, pool.cases) >= ALIVE_CASES) & (held >= raised(pool.base_rate, ALIVE_LIFT) * rows)
+        member = kinds.membership.assign(self.fitted, preprocessor.expand(cells))
+        member = kinds.with_added_rules(np.where(member == DROPPED, kinds.unused, member), preprocessor, cells)
+        count = kinds.unused + 1
+        held, taken = tally(member, count, rows.weights * rows.cases), tally(member, count, rows.weights)
+        alive = (tally(member, count, rows.cases) >= ALIVE_CASES) & (held >= raised(rows.base_rate, ALIVE_LIFT) * taken)
         return np.where(alive[member], member, NONE)
 
 
-def follow_earlier(groups: np.ndarray, earlier: np.ndarray, clear: np.ndarray) -> np.ndarray:
-    """Cases take their `earlier` kind, and only a group that those kinds miss stays a group. All are (cases,).
+def follow_earlier(clusters: np.ndarray, earlier: np.ndarray, clear: np.ndarray) -> np.ndarray:
+    """Cases take their `earlier` kind, and only a cluster that those kinds miss stays a cluster. All are (cases,).
 
     `clear` marks the cases that pass the new gate. One near the cut passes or fails by chance, so says little.
     """
-    count = groups.max() + 1
-    known = tally(groups, count, clear & (earlier != NONE))
-    is_new = np.r_[known < KNOWN_SHARE * tally(groups, count, clear), False]
-    return np.where(is_new[groups], groups + earlier.max() + 1, earlier)
+    count = clusters.max() + 1
+    known = tally(clusters, count, clear & (earlier != NONE))
+    is_new = np.r_[known < KNOWN_SHARE * tally(clusters, count, clear), False]
+    return np.where(is_new[clusters], clusters + earlier.max() + 1, earlier)
 
 
 def inherit(found: Kinds, member: np.ndarray, before: Kinds, earlier: np.ndarray) -> Kinds:
     """Give the `found` kinds the numbers and names of those `before`, and a status.
 
-    `member` and `earlier` are (cases,): the place of each case's kind now, and from `Earlier.assign`.
+    `member` and `earlier` are (cases,): the number of each case's kind now, and from `Earlier.assign`.
     """
-    by_rule = [place for place, kind in enumerate(before) if not kind.groups and (earlier == place).any()]
-    free = ~np.isin(earlier, by_rule)
-    overlap = overlaps(member[free], earlier[free], len(found))
+    by_rule = [kind for kind in before if before.is_only_a_rule(kind) and kind.number in earlier]
+    free = ~np.isin(earlier, [kind.number for kind in by_rule])
+    overlap = overlaps(found.in_kind(member[free]), earlier[free])
     pairs = zip(*optimize.linear_sum_assignment(overlap, maximize=True), strict=True)
-    matches = {ours: theirs for ours, theirs in pairs if overlap[ours, theirs] >= SAME_OVERLAP}
-
-    listed, dropped, next_number = (
-        [replace(before.listed[place], status="kept") for place in by_rule],
-        [],
-        before.unused,
-    )
-    for place, kind in enumerate(found):
-        if matches.get(place) == len(before):
-            dropped += kind.groups
-        elif place in matches:
-            old = before.listed[matches[place]]
-            listed.append(replace(kind, number=old.number, name=old.name, status="kept"))
-        else:
+    matches = {found.numbers[ours]: int(old) for ours, old in pairs if overlap[ours, old] >= SAME_OVERLAP}
+    listed, numbers, next_number = [replace(kind, status="kept") for kind in by_rule], {}, before.unused
+    for kind in found:
+        if kind.number not in matches:
+            numbers[kind.number] = next_number
             listed.append(replace(kind, number=next_number, status="new"))
             next_number += 1
+        elif matches[kind.number] == before.unused:
+            numbers[kind.number] = DROPPED
+        else:
+            old = before.numbered(matches[kind.number])
+            numbers[kind.number] = old.number
+            listed.append(replace(kind, number=old.number, name=old.name, status="kept"))
     kept = {kind.number for kind in listed}
-    gone = [Kind(old.number, [], old.name, old.rule, status="gone") for old in before if old.number not in kept]
-    return replace(found, listed=listed, gone=gone, dropped_groups=dropped, next_number=next_number, edits=before.edits)
+    gone = [Kind(old.number, old.name, old.rule, status="gone") for old in before if old.number not in kept]
+    membership = found.membership.renumbered(numbers)
+    return replace(found, listed=listed, membership=membership, gone=gone, next_number=next_number, edits=before.edits)

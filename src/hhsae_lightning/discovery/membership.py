@@ -1,7 +1,8 @@
-"""Which group a row falls in. A kind is one group, or several after a merge."""
+"""Which kind a row is of, before an analyst's own rules are applied."""
 
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
@@ -9,13 +10,34 @@ from scipy import sparse, special
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.risk.score import RiskScore, from_stored
 
-NONE = -1
+NONE = -1  # in place of a kind's number or a cluster's
+DROPPED = -2  # a kind that an analyst dropped, which retraining leaves out again
 LIKENESS_UNIT = 10.0
 
 
-def tally(member: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """Rows, or summed `weights`, per group (count,). `member` is (rows,), with NONE for no group."""
-    return np.bincount(member + 1, weights, count + 1)[1:]
+def tally(clusters: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """Rows, or summed `weights`, per cluster (count,). `clusters` is (rows,), with NONE for no cluster."""
+    return np.bincount(clusters + 1, weights, count + 1)[1:]
+
+
+@dataclass(frozen=True)
+class Membership(ABC):
+    """Has a detector, such as a motif, for each cluster that was found. After a merge, several stand for one kind."""
+
+    numbers: list[int] = field(default_factory=list, kw_only=True)  # each detector's kind, NONE or DROPPED
+
+    @abstractmethod
+    def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+        """The detector that takes each of the rows `x`, or NONE -> (rows,). `risk_logit` only saves working it out."""
+
+    def assign(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+        """The number of each row's kind, NONE or DROPPED -> (rows,)."""
+        if not self.numbers:
+            return np.full(len(x), NONE)
+        return np.array([*self.numbers, NONE])[self.strongest(fitted, x, risk_logit)]
+
+    def renumbered(self, changes: dict[int, int]) -> Self:
+        return replace(self, numbers=[changes.get(number, number) for number in self.numbers])
 
 
 @dataclass(frozen=True)
@@ -49,12 +71,12 @@ def strongest_direction(x: np.ndarray, motifs: sparse.csr_matrix, directions: li
 
 
 @dataclass(frozen=True)
-class ByDirection:
+class ByDirection(Membership):
     """The paper's membership, and that of every model of format 1."""
 
     directions: list[Direction]
 
-    def groups(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+    def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
         return strongest_direction(x, fitted.encode(x).motifs, self.directions)
 
 
@@ -94,23 +116,22 @@ class Sorter:
 
 
 @dataclass(frozen=True)
-class ByGate:
+class ByGate(Membership):
     """The default membership: a row that passes the gate is in the group that the sorter picks."""
 
     gate: Gate
     sorter: Sorter
 
-    def groups(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+    def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
         passed, groups = self.gate.logit(x, risk_logit) > self.gate.cut, np.full(len(x), NONE)
         groups[passed] = self.sorter.groups(x[passed])
         return groups
 
 
-Membership = ByDirection | ByGate
 
 
 def membership_from_stored(record: dict[str, Any]) -> Membership:
     if "directions" in record:
-        return ByDirection([Direction(**direction) for direction in record["directions"]])
+        return ByDirection([Direction(**direction) for direction in record["directions"]], numbers=record["numbers"])
     gate = record["gate"] | {"score": from_stored(record["gate"]["score"])}
-    return ByGate(Gate(**gate), Sorter(**record["sorter"]))
+    return ByGate(Gate(**gate), Sorter(**record["sorter"]), numbers=record["numbers"])

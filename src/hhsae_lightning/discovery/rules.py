@@ -8,7 +8,7 @@ import numpy as np
 from hhsae_lightning.conditions.rules import quoted_level, quoted_name
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.data.rows import Rows
 
 CONDITIONS = 4
 BEAM = 6
@@ -100,10 +100,10 @@ def roundest(low: float, high: float, column: NumberColumn) -> float:
 
 @dataclass(frozen=True)
 class RuleSearch:
-    """A sample of a pool's rows, binned once for all of its kinds."""
+    """A sample of the rows, binned once for all of its kinds."""
 
     columns: tuple[Column, ...]
-    rows: np.ndarray  # (n,): places in the pool
+    rows: np.ndarray  # (n,): places among the rows that were sampled from
     cells: np.ndarray  # (n, n_columns)
     cases: np.ndarray  # (n,)
     weights: np.ndarray  # (n,)
@@ -113,7 +113,7 @@ class RuleSearch:
 
     @classmethod
     def of(
-        cls, preprocessor: Preprocessor, pool: Pool, in_kind: np.ndarray, seed: int, logits: np.ndarray | None = None
+        cls, preprocessor: Preprocessor, source: Rows, in_kind: np.ndarray, seed: int, logits: np.ndarray | None = None
     ) -> "RuleSearch":
         """More are kept of the rows that matter most: the cases, and the suspects that a loose rule would take in.
 
@@ -121,16 +121,16 @@ class RuleSearch:
         """
         places = [place for place, column in enumerate(preprocessor.columns) if column.features]
         random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // len(places), 2000, 10_000)
-        others, suspects = ~pool.cases, in_kind.copy()
+        others, suspects = ~source.cases, in_kind.copy()
         if logits is not None and others.sum() > 4 * most:  # with fewer, the rest is sampled densely enough
             suspects |= logits > np.sort(logits[others])[-most]
-        strata = [np.flatnonzero(rows) for rows in (pool.cases, suspects & others, ~suspects & others)]
+        strata = [np.flatnonzero(rows) for rows in (source.cases, suspects & others, ~suspects & others)]
         kept = [random.permutation(stratum)[:most] for stratum in strata]
         weights = [
-            pool.weights[rows] * len(whole) / max(len(rows), 1) for rows, whole in zip(kept, strata, strict=True)
+            source.weights[rows] * len(whole) / max(len(rows), 1) for rows, whole in zip(kept, strata, strict=True)
         ]
         rows = np.concatenate(kept)
-        cells, cases = np.asfortranarray(pool.cells[rows]), pool.cases[rows]
+        cells, cases = np.asfortranarray(source.cells[rows]), source.cases[rows]
 
         values, slots = [], np.empty((len(rows), len(places)), np.intp)
         for number, place in enumerate(places):
@@ -214,7 +214,7 @@ class RuleSearch:
         return condition._replace(cells=(roundest(values[worse[after - 1] + 1], values[worse[after]], column),))
 
     def rule(self, member: np.ndarray) -> tuple[Condition, ...]:
-        """For the kind whose rows `member` (pool rows,) marks.
+        """For the kind whose rows `member` (all rows,) marks.
 
         Its cases count fully. Its other rows count by up to half, the more of them there are: or the rule of a
         weak kind would shrink to a lucky corner of it.

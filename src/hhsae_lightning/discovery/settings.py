@@ -1,19 +1,23 @@
 from dataclasses import dataclass
+from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
+from hhsae_lightning.model.parts import as_spec
+
+PAPER_SETTINGS = ("resolution", "enriched_only", "membership", "merge_above")  # a change to one selects its method
 
 
 @dataclass(frozen=True)
 class DiscoverySettings:
     cohort: str | None = None  # a condition on columns, such as "Age > 65"; by default the positives
     method: str = "auto"  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
+    finder: Any = None  # your own way to cluster the cases, as a `_target_`; by default a graph of neighbours
     min_share: float = 0.03  # of the cohort's training rows, in a module
     min_lift: float | None = None  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
     examples: str | None = None  # a column that names the kind of a few cases; never a feature
     keep: str | None = None  # the folder of an earlier model, whose kinds keep their numbers and names
     refits: int = 0  # measure stability by training again with this many other seeds, not by resampling
     max_rows: int = 200_000  # that the kinds are found in
-
     # The paper's modules
     resolution: float = 0.5  # leiden: the affinity that motifs of one module share
     n_modules: int = 5  # spectral
@@ -22,23 +26,21 @@ class DiscoverySettings:
     merge_above: float = 0.7  # join modules whose directions have a higher cosine; 1 never does
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "finder", as_spec(self.finder, "discovery.finder"))
         check_choice("discovery.method", self.method, ["auto", "cases", "leiden", "spectral"])
         check_choice("discovery.membership", self.membership, ["direction", "activation"])
         check_range(self, "discovery.", "resolution merge_above min_share", 0, 1)
         check_range(self, "discovery.", "min_lift refits", 0)
         check_range(self, "discovery.", "n_modules", 1)
         check_range(self, "discovery.", "max_rows", 1000)
-        if self.examples is not None and self.by_cofiring:
-            raise UserError("The paper's modules take no named examples. Add discovery.method=cases.")
+        for name in ("examples", "finder"):
+            if getattr(self, name) is not None and self.chosen_method != "cases":
+                raise UserError(f"The paper's modules take no {name}. Add discovery.method=cases.")
 
     @property
-    def lift(self) -> float:
-        return self.min_lift if self.min_lift is not None else 2.0 if self.by_cofiring else 1.65
-
-    @property
-    def by_cofiring(self) -> bool:
-        """Whether the kinds are the paper's modules, of motifs that fire together."""
+    def chosen_method(self) -> str:
+        """`method`, with auto worked out."""
         if self.method != "auto":
-            return self.method != "cases"
-        theirs = ("resolution", "enriched_only", "membership", "merge_above")
-        return any(getattr(self, name) != getattr(DiscoverySettings, name) for name in theirs)
+            return self.method
+        changed = any(getattr(self, name) != getattr(DiscoverySettings, name) for name in PAPER_SETTINGS)
+        return "leiden" if changed else "cases"

@@ -1,86 +1,102 @@
-"""The discovery stage: find the kinds, then measure them on rows that had no part in it."""
+"""The discovery stage: find the kinds by some method, describe them, and measure them on rows that had no part in it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from hhsae_lightning.conditions.cohorts import in_cohort
-from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.discovery import cards
-from hhsae_lightning.discovery.confirmation import Trial, confirm, stability
-from hhsae_lightning.discovery.finding import Brief, Finding, find_kinds
-from hhsae_lightning.discovery.kinds import Kinds, batches, summarize
-from hhsae_lightning.discovery.pool import FOLDS
-from hhsae_lightning.discovery.profiles import motif_profiles
-from hhsae_lightning.discovery.resampling import Resample, cross_fitted, resample, resampled_stability
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.splits import FOLDS
+from hhsae_lightning.discovery.confirm import Assignment, confirm, overlaps, stability
+from hhsae_lightning.discovery.description import Describer, named_apart
+from hhsae_lightning.discovery.examples import example_names, take_names
+from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.discovery.lineage import Earlier, inherit
+from hhsae_lightning.discovery.membership import NONE, ByDirection, tally
+from hhsae_lightning.discovery.method import Method, Resample
+from hhsae_lightning.discovery.rules import RuleSearch, all_hold
+from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.discovery.sketch import take_sketch
 from hhsae_lightning.fitted import Fitted
 
-TEST_CASES = 40  # with fewer among the test rows, every row is held out in turn
+FEWEST_CASES = 3  # in a kind
 TELLING_CASES = 30  # with fewer in all, finding nothing says nothing
 
 
 @dataclass(frozen=True)
 class Discovery:
+    fitted: Fitted
     kinds: Kinds
-    table: pd.DataFrame
-    typical_values: pd.DataFrame
-    profiles: pd.DataFrame
-    motifs: pd.DataFrame
-    affinity: pd.DataFrame
-    confirmation: str  # on which rows: test, validation or cross_fit; or too_few
-    cohort_rows: int  # that the kinds were found in
-    cases: int  # held out
-    unexplained: int  # of those, in no kind
+    rows: Rows  # that the kinds were found in
+    member: np.ndarray  # (rows,)
+    held_out: Assignment  # the rows that they were measured on
+    confirmation: str  # which rows those are: test, validation or cross_fit; or too_few
 
 
-def try_kinds(fitted: Fitted, kinds: Kinds, part: Part) -> Trial:
-    member, by_rule = [], []
-    for batch in batches(part):
-        member.append(kinds.places(kinds.assign(fitted, batch.cells)))
-        by_rule.append(kinds.rules_hold(fitted.preprocessor, batch.cells))
-    cases = in_cohort(part, kinds.cohort, "discovery.cohort")
-    return Trial(np.concatenate(member), np.concatenate(by_rule), cases, part.weights, part.groups)
+def number_kinds(method: Method) -> Kinds:
+    """A kind for each of the method's clusters that holds a few cases. The largest gets the number 0."""
+    membership, rows = method.fit(), method.rows
+    clusters, count = membership.assign(method.fitted, rows.x), len(membership.numbers)
+    order = np.argsort(-tally(clusters, count, rows.weights * rows.cases), kind="stable")
+    order = order[tally(clusters, count, rows.cases)[order] >= FEWEST_CASES].tolist()
+    motifs = [d.motifs for d in membership.directions] if isinstance(membership, ByDirection) else [[]] * count
+    numbers = dict.fromkeys(range(count), NONE) | {cluster: number for number, cluster in enumerate(order)}
+    listed = [Kind(number, motifs=motifs[cluster]) for number, cluster in enumerate(order)]
+    return Kinds(listed, membership.renumbered(numbers))
 
 
-def held_out(
-    fitted: Fitted, data: Dataset, finding: Finding, resamples: list[Resample], brief: Brief
-) -> tuple[str, Trial]:
-    """The rows that confirm the kinds, and what to call them."""
-    if brief.settings.by_cofiring and not len(data.test):  # the motifs have seen every training label
-        return "validation", try_kinds(fitted, finding.kinds, data.val)
-    test = try_kinds(fitted, finding.kinds, data.test)
-    if brief.settings.by_cofiring or test.cases.sum() >= TEST_CASES:
-        return "test", test
-    return "cross_fit", Trial.joined([test, *(cross_fitted(fitted, finding, again) for again in resamples[:FOLDS])])
+def cross_fitted(method: Method, kinds: Kinds, member: np.ndarray, search: RuleSearch, again: Resample) -> Assignment:
+    """The rows that `again` left out, with the kinds and the rules that the other rows alone give them."""
+    rows, held, known = method.rows, ~again.seen, again.seen & method.rows.cases
+    # A cluster stands for the kind that shares most of its cases, among those that it was found in.
+    numbers = np.full(again.out_of_fold.max() + 2, NONE)
+    for cluster, overlap in enumerate(overlaps(kinds.in_kind(member[known]), again.out_of_fold[known]).T):
+        numbers[cluster] = kinds.numbers[overlap.argmax()] if overlap.any() else NONE
+    in_kind = kinds.in_kind(kinds.with_added_rules(numbers[again.out_of_fold], method.fitted.preprocessor, rows.cells))
+    by_rule, search = in_kind[held], replace(search, weights=search.weights * again.seen[search.rows])
+    for column, kind in enumerate(kinds):
+        if not kinds.is_only_a_rule(kind):
+            conditions = search.rule(in_kind[:, column])
+            by_rule[:, column] = bool(conditions) and all_hold(conditions, rows.cells[held])
+    return Assignment(in_kind[held], by_rule, rows.cases[held], rows.weights[held], rows.groups[held])
 
 
-def discover(fitted: Fitted, data: Dataset, brief: Brief, refitted: dict[int, Fitted]) -> Discovery:
-    """`refitted` holds networks trained with other seeds. If there are any, stability is measured on them."""
-    finding = find_kinds(fitted, data, brief)
-    kinds, pool = finding.kinds, finding.pool
-    resamples = resample(finding, 1 if brief.settings.by_cofiring or not len(kinds) else 2, brief.seed)
-    if refitted:
-        fresh = replace(brief, honest=None)
-        again = {seed: find_kinds(other, data, replace(fresh, seed=seed)).kinds for seed, other in refitted.items()}
-        others = [again[seed].assign(other, pool.cells, pool.x) for seed, other in refitted.items()]
-        stable = stability(finding.member, others, len(kinds))
-    else:
-        stable = resampled_stability(fitted, finding, resamples)
+def discover(
+    method: Method, settings: DiscoverySettings, seed: int, earlier: Earlier | None = None, refits: tuple[Method, ...] = ()
+) -> Discovery:
+    """`earlier` holds kinds to keep. `refits` are the same method on networks of other seeds, to measure stability."""
+    kinds, fitted, rows = number_kinds(method), method.fitted, method.rows
+    if earlier is not None:
+        member = kinds.assign(fitted, rows.cells, rows.x)
+        kinds = inherit(kinds, member[rows.cases], earlier.kinds, earlier.assign(method.part, rows)[rows.cases])
+    member = kinds.assign(fitted, rows.cells, rows.x)
+    empty = {kind.number: NONE for kind in kinds if kind.number not in member}
 
-    confirmation, trial = held_out(fitted, data, finding, resamples, brief)
-    figures = confirm(trial).assign(stability=stable, held_out=True)
-    kinds = replace(kinds, listed=[k.measured(f) for k, f in zip(kinds, figures.to_dict("records"), strict=True)])
-    if pool.cases.sum() < TELLING_CASES and not figures["confirmed"].any():
-        confirmation = "too_few"
-    return Discovery(
+    search = RuleSearch.of(fitted.preprocessor, rows, member != NONE, seed, method.logits)
+    listed = [kind for kind in kinds if kind.number not in empty]
+    in_kind = Kinds(listed).in_kind(member)
+    listed = take_names(listed, in_kind, *example_names(method.part, rows.cases, settings.examples))
+    describer = Describer(fitted, rows, search)
+    listed = [describer.describe(kind, member == kind.number) for kind in listed]
+    kinds = replace(
         kinds,
-        summarize(fitted, kinds),
-        cards.typical_values(fitted.preprocessor, pool, finding.member, kinds),
-        motif_profiles(fitted, dict.fromkeys(motif for kind in kinds for motif in kind.motifs)),
-        *cards.affinity_graph(fitted.encode(pool.x[pool.cases]).motifs, kinds),
-        confirmation,
-        int(pool.cases.sum()),
-        int(trial.cases.sum()),
-        trial.unexplained,
+        listed=named_apart(sorted(listed, key=lambda kind: -kind.share)),
+        membership=kinds.membership.renumbered(empty),
+        cohort=settings.cohort,
+        sketch=take_sketch(rows.cells[rows.cases]),
     )
+
+    resamples, (confirmation, part) = method.resample(), method.confirming_rows()
+    held_out = Assignment.of(fitted, kinds, part)
+    if confirmation == "cross_fit":
+        folds = [cross_fitted(method, kinds, member, search, again) for again in resamples[:FOLDS]]
+        held_out = Assignment.joined([held_out, *folds])
+    if refits:
+        stable = stability(kinds.in_kind(member), [other.fit().assign(other.fitted, rows.x) for other in refits])
+    else:
+        stable = stability(kinds.in_kind(member[rows.cases]), [again.clusters[rows.cases] for again in resamples])
+    stable = np.where([kinds.is_only_a_rule(kind) for kind in kinds], np.nan, stable)
+    figures = confirm(held_out).assign(stability=stable, held_out=True)
+    kinds = replace(kinds, listed=[k.measured(f) for k, f in zip(kinds, figures.to_dict("records"), strict=True)])
+    if rows.cases.sum() < TELLING_CASES and not figures["confirmed"].any():
+        confirmation = "too_few"
+    return Discovery(fitted, kinds, rows, member, held_out, confirmation)

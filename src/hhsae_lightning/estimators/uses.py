@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hhsae_lightning.check.stage import Check, check_frame
-from hhsae_lightning.discovery.edits import Edits
+from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.errors import UserError

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.threads import n_threads, pools
+from hhsae_lightning.threads import n_threads, pools, stop_if_cancelled
 
 if TYPE_CHECKING:
     import lightgbm
@@ -67,6 +67,7 @@ def linear_weights(train: Rows, val: Rows | None, c: float = 0.1, weights: Any =
     # BLAS threads only slow down products this thin.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), pools().limit(limits=1):
         for penalty in PENALTIES if val else [c]:
+            stop_if_cancelled()
             model.set_params(C=penalty).fit(train.x, train.y, sample_weight=weights)
             loss = log_loss(val, model.decision_function(val.x)) if val else 0.0
             if loss >= lowest:
@@ -99,7 +100,7 @@ def fit_booster(train: Rows, val: Rows | None, seed: int = 0, rounds: int = 1000
     rows = lightgbm.Dataset(train.x, train.y, weight=unless_even(train.weights))
     held_out = [rows.create_valid(val.x, val.y, unless_even(val.weights))] if val else []
     stopping: list[Any] = [lightgbm.early_stopping(50, verbose=False)] if val else []
-    return lightgbm.train(params, rows, rounds, held_out, callbacks=stopping)
+    return lightgbm.train(params, rows, rounds, held_out, callbacks=[*stopping, lambda _: stop_if_cancelled()])
 
 
 def fit_lightgbm(

@@ -16,7 +16,11 @@ from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.examples import check_examples
-from hhsae_lightning.discovery.finding import Brief
+from hhsae_lightning.discovery.by_cases import ByCases, own_finder
+from hhsae_lightning.discovery.finders.cofiring import ByCofiring
+from hhsae_lightning.discovery.method import Method
+from hhsae_lightning.discovery.profiles import motif_profiles
+from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.discovery.lineage import Earlier
 from hhsae_lightning.discovery.stage import discover
 from hhsae_lightning.errors import UserError
@@ -24,8 +28,8 @@ from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
-from hhsae_lightning.pipeline.groundwork import Groundwork, laying_groundwork
-from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
+from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
@@ -79,6 +83,7 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
         generator_class(name, recipe.synthesis)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
     earlier_kinds(earlier, data)
+    own_finder(recipe.discovery)
     check_settings(data.preprocessor, recipe.synthesis, data.train)
     if recipe.discovery.examples is not None:
         check_examples(data, recipe.discovery)
@@ -92,13 +97,14 @@ def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
     return Model(fitted, table.label, census, table.id, table.simulated, group=table.group, time=table.time)
 
 
-def risk_figures(risk: RiskResults, data: Dataset) -> dict[str, float]:
+def risk_figures(risk: RiskResults, data: Dataset) -> ModelFigures:
     """What a later check sets beside its own figures."""
     found = {"calibrating_cases": risk.calibrating_cases or np.nan}
     if risk.table is not None:
         names = ["auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error"]
         found |= risk.table.iloc[0][names].to_dict() | {"rate": np.average(data.test.y, weights=data.test.weights)}
-    return {name: float(value) for name, value in found.items() if np.isfinite(value)}
+    known: dict = {name: float(value) for name, value in found.items() if np.isfinite(value)}
+    return ModelFigures(**known)
 
 
 def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
@@ -108,22 +114,30 @@ def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
     return {seed: fit_network(data, recipe.model, options, seed)[0] for seed in seeds}
 
 
+def discovery_method(
+    fitted: Fitted, data: Dataset, recipe: Recipe, seed: int, risk: RiskScore | None, earlier: Earlier | None, boosted: np.ndarray | None = None
+) -> Method:
+    if recipe.discovery.chosen_method == "cases":
+        return ByCases(fitted, data, recipe.discovery, seed, risk, recipe.risk, earlier, boosted)
+    return ByCofiring(fitted, data, recipe.discovery, seed)
+
+
 def fit(
     data: Dataset,
     recipe: Recipe,
     trained: Trained | None = None,
     watcher: Watcher | None = None,
     earlier: Model | None = None,
-    groundwork: Groundwork | None = None,
+    boosters: Boosters | None = None,
 ) -> Results:
     """Run the recipe's stages on the network of `trained`, or else on one that is trained here.
 
-    `earlier` is the model that `discovery.keep` names. `groundwork` is what was laid while `trained` was trained.
+    `earlier` is the model that `discovery.keep` names. `boosters` were fitted while `trained` was trained.
     """
-    watcher, groundwork, seed = watcher or Watcher(), groundwork or Groundwork(), recipe.seed
+    watcher, boosters, seed = watcher or Watcher(), boosters or Boosters(), recipe.seed
     check_recipe(data, recipe, earlier)
     if trained is None:
-        with laying_groundwork(data, recipe) as groundwork:
+        with fitting_boosters(data, recipe) as boosters:
             _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
     fitted = Fitted(data.preprocessor, trained.network)
     model = new_model(fitted, data, seed)
@@ -132,26 +146,26 @@ def fit(
 
     if recipe.wants("risk"):
         with watcher.stage("risk"):
-            risk = run_risk(fitted, data, recipe.risk, seed, groundwork.teacher)
+            risk = run_risk(fitted, data, recipe.risk, seed, boosters.teacher)
             model = replace(model, risk=risk.score, figures=risk_figures(risk, data))
             watcher.grown(model)
 
     if recipe.wants("discovery"):
         with watcher.stage("discovery"):
-            brief = Brief(
-                recipe.discovery, seed, model.risk, recipe.risk, earlier_kinds(earlier, data), groundwork.honest
-            )
-            discovery = discover(fitted, data, brief, refit_networks(data, recipe))
+            kept = earlier_kinds(earlier, data)
+            method = discovery_method(fitted, data, recipe, seed, model.risk, kept, boosters.out_of_fold)
+            refits = tuple(discovery_method(f, data, recipe, s, model.risk, kept) for s, f in refit_networks(data, recipe).items())
+            discovery = discover(method, recipe.discovery, seed, kept, refits)
             members = list_members(fitted, discovery.kinds, model.risk, data) if recipe.report.rows else None
         with watcher.timing("blueprint"):
             blueprint = Blueprint.fit(fitted, data, discovery.kinds, recipe.synthesis, seed)
-            figures = model.figures | {"cases": discovery.cases, "unexplained": discovery.unexplained}
+            figures = replace(model.figures, cases=int(discovery.held_out.cases.sum()), unexplained=discovery.held_out.unexplained)
             model = replace(model, kinds=discovery.kinds, blueprint=blueprint, figures=figures)
             watcher.grown(model)
 
     if recipe.wants("probes"):
         with watcher.stage("probes"):
-            guided = None if discovery is None else np.unique(discovery.profiles["atom"]).astype(int)
+            guided = None if discovery is None else np.unique(motif_profiles(fitted, discovery.kinds.motifs)["atom"]).astype(int)
             probes = run_probes(fitted, data, guided, recipe.probes, seed, risk.baselines if risk else None)
             invisible = None if discovery is None else invisible_cohort(fitted, probes)
 

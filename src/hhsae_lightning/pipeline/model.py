@@ -12,6 +12,23 @@ from hhsae_lightning.synthesis.blueprint import Blueprint
 
 
 @dataclass(frozen=True)
+class ModelFigures:
+    """How the model did on held-out rows, for a later check to compare with. None is a figure that is not known."""
+
+    rate: float | None = None  # of cases
+    auc: float | None = None
+    auc_low: float | None = None
+    auc_high: float | None = None
+    auprc: float | None = None
+    auprc_low: float | None = None
+    auprc_high: float | None = None
+    calibration_error: float | None = None
+    calibrating_cases: float | None = None  # how many cases the level of the risks rests on
+    cases: int | None = None  # or rows of the cohort
+    unexplained: int | None = None  # of those, in no kind
+
+
+@dataclass(frozen=True)
 class Model:
     fitted: Fitted
     label: Label
@@ -21,7 +38,7 @@ class Model:
     risk: RiskScore | None = None
     kinds: Kinds | None = None  # None until discovery has run
     blueprint: Blueprint | None = None
-    figures: dict[str, float] = field(default_factory=dict)  # on held-out rows, for a later check to compare with
+    figures: ModelFigures = field(default_factory=ModelFigures)
     estimator: dict[str, Any] = field(default_factory=dict)  # its parameters and classes, to rebuild one
     group: str | None = None  # columns of the training table, which newly labelled rows may have too
     time: str | None = None

@@ -11,6 +11,9 @@ from hhsae_lightning.analysis.risk import RiskResults
 from hhsae_lightning.analysis.subtypes import Subtypes
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.inspection import describe_columns
+from hhsae_lightning.analysis.cards import affinity_graph, typical_values
+from hhsae_lightning.discovery.kinds import summarize
+from hhsae_lightning.discovery.profiles import motif_profiles
 from hhsae_lightning.discovery.stage import Discovery
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
@@ -49,8 +52,10 @@ class Results:
             named |= {"risk": risk.table, "risk_curves": risk.curves, "alert_budget": risk.budget, "cases": risk.cases}
             named |= {"column_curves": risk.column_curves}
         if found := self.discovery:
-            named |= {"modules": found.table, "module_features": found.typical_values, "profiles": found.profiles}
-            named |= {"motifs": found.motifs, "affinity": found.affinity}
+            fitted, kinds, rows = found.fitted, found.kinds, found.rows
+            named |= {"modules": summarize(fitted, kinds), "profiles": motif_profiles(fitted, kinds.motifs)}
+            named["module_features"] = typical_values(fitted.preprocessor, rows, found.member, kinds)
+            named["motifs"], named["affinity"] = affinity_graph(fitted.encode(rows.x[rows.cases]).motifs, kinds)
         if blueprint := self.model.blueprint:
             named["relations"] = blueprint.table(self.data.preprocessor)
         if probes := self.probes:
@@ -71,9 +76,9 @@ class Results:
         if risk := self.risk:
             metrics |= risk.metrics
         if found := self.discovery:
-            metrics |= {"modules/found": len(found.kinds), "modules/cohort_rows": found.cohort_rows}
-            metrics |= {"modules/cases": found.cases, "modules/unexplained": found.unexplained}
-            metrics["modules/confirmed"] = int(found.table["confirmed"].sum())
+            metrics |= {"modules/found": len(found.kinds), "modules/cohort_rows": int(found.rows.cases.sum())}
+            metrics |= {"modules/cases": int(found.held_out.cases.sum()), "modules/unexplained": found.held_out.unexplained}
+            metrics["modules/confirmed"] = sum(bool(kind.figures.confirmed) for kind in found.kinds)
         if probes := self.probes:
             metrics |= probe_metrics(probes, self.recipe.probes.kinds[0], self.recipe.probes.fit_on[0])
         if self.subtypes and self.subtypes.table is not None:

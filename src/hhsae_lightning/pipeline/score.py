@@ -25,7 +25,7 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
     member = kinds.assign(fitted, cells, x, logit)
     columns = {
         "module": module_column(member),
-        "module_name": np.array([*(kind.name for kind in kinds), None], dtype=object)[kinds.places(member)],
+        "module_name": kinds.by_row(member, np.array([*(kind.name for kind in kinds), None], dtype=object)),
         "evidence": top_evidence(fitted.preprocessor, cells, x, member, kinds),
     }
     if model.risk is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from hhsae_lightning.discovery.edits import Edits
+from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model

@@ -17,7 +17,7 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
-from hhsae_lightning.pipeline.groundwork import Groundwork, laying_groundwork
+from hhsae_lightning.pipeline.boosters import Groundwork, laying_groundwork
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.report import figures, findings, tables

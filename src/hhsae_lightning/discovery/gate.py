@@ -10,9 +10,12 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from hhsae_lightning.discovery.confirmation import one_per_group
+from hhsae_lightning.discovery.confirm import one_per_group
 from hhsae_lightning.discovery.membership import Gate, likeness
-from hhsae_lightning.discovery.pool import FOLDS, Pool, Whitening, unit
+from hhsae_lightning.discovery.cases import Whitening
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.splits import FOLDS, folds_of
+from hhsae_lightning.discovery.method import raised, unit
 from hhsae_lightning.risk.score import RiskScore
 
 PROTOTYPES = 12
@@ -28,12 +31,7 @@ RECALL_WEIGHT = 5  # the square of the beta in F-beta: a case that no kind expla
 @dataclass(frozen=True)
 class Gating:
     gate: Gate
-    honest: np.ndarray  # (rows,): each pool row's logit under a gate that did not see it
-
-
-def raised(base: float, lift: float) -> float:
-    """`lift` times a base rate; but at most halfway to 1, since a common cohort allows no large lift."""
-    return min(lift * base, (1 + base) / 2)
+    honest: np.ndarray  # (rows,): each rows row's logit under a gate that did not see it
 
 
 def fit_prototypes(cases: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -47,46 +45,46 @@ def fit_prototypes(cases: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray
     return means, np.log(counts / len(cases)) - np.square(means).sum(1) / 2
 
 
-def honest_likeness(pool: Pool, whitening: Whitening, seed: int) -> np.ndarray:
-    whitened, folds, scores = whitening(pool.x), pool.folds(seed), np.zeros(len(pool))
+def honest_likeness(rows: Rows, whitening: Whitening, seed: int) -> np.ndarray:
+    whitened, folds, scores = whitening(rows.x), folds_of(rows.y, rows.groups, seed), np.zeros(len(rows))
     for fold in range(FOLDS):
-        if (seen := pool.cases & (folds != fold)).any():
+        if (seen := rows.cases & (folds != fold)).any():
             scores[folds == fold] = likeness(whitened[folds == fold], *fit_prototypes(whitened[seen], seed))
     return scores
 
 
-def calibrated(scores: np.ndarray, pool: Pool) -> tuple[np.ndarray, np.ndarray, float]:
+def calibrated(scores: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray, float]:
     """A logistic fit on `scores` (rows, n): its n weights and its offset, its logits (rows,), and their log loss."""
     model = LogisticRegression(solver="newton-cholesky")
     with warnings.catch_warnings(action="ignore"):  # a constant score
-        logits = model.fit(scores, pool.cases, sample_weight=pool.weights).decision_function(scores)
-    loss = log_loss(pool.cases, special.expit(logits), sample_weight=pool.weights)
+        logits = model.fit(scores, rows.cases, sample_weight=rows.weights).decision_function(scores)
+    loss = log_loss(rows.cases, special.expit(logits), sample_weight=rows.weights)
     return np.r_[model.coef_[0], model.intercept_], logits, loss
 
 
-def has_signal(scores: np.ndarray, pool: Pool) -> bool:
+def has_signal(scores: np.ndarray, rows: Rows) -> bool:
     """Do cases gather at the top of these out-of-fold scores, beyond any doubt?"""
-    single = one_per_group(pool.groups)
-    cases = pool.cases[single][np.argsort(-scores[single], kind="stable")]
+    single = one_per_group(rows.groups)
+    cases = rows.cases[single][np.argsort(-scores[single], kind="stable")]
     tops = np.ceil(np.array(TOP_SHARES) * len(cases)).astype(int)
     return bool(stats.hypergeom.sf(np.cumsum(cases)[tops - 1] - 1, len(cases), cases.sum(), tops).min() < SIGNAL_LEVEL)
 
 
-def choose_cut(logits: np.ndarray, pool: Pool, min_lift: float) -> float:
+def choose_cut(logits: np.ndarray, rows: Rows, min_lift: float) -> float:
     """The logit above which a row raises the F-score, and is `min_lift` times as likely as others to be a case.
 
     For a calibrated score the best cut follows from the best F-score alone, which is steadier than its place.
     """
     order = np.argsort(-logits)
-    hits, rows = np.cumsum((pool.weights * pool.cases)[order]), np.cumsum(pool.weights[order])
-    best = (hits / (RECALL_WEIGHT * hits[-1] + rows)).max()
-    return float(special.logit(max(best, raised(pool.base_rate, min_lift))))
+    hits, taken = np.cumsum((rows.weights * rows.cases)[order]), np.cumsum(rows.weights[order])
+    best = (hits / (RECALL_WEIGHT * hits[-1] + taken)).max()
+    return float(special.logit(max(best, raised(rows.base_rate, min_lift))))
 
 
 def fit_gate(
     scoring: Callable[[], tuple[RiskScore, bool]],
     honest: np.ndarray,
-    pool: Pool,
+    rows: Rows,
     whitening: Whitening,
     min_lift: float,
     seed: int,
@@ -95,14 +93,14 @@ def fit_gate(
 
     `honest` (rows,) stands for that score out of fold.
     """
-    alike = honest_likeness(pool, whitening, seed)
-    if not has_signal(honest, pool) and not has_signal(alike, pool):
+    alike = honest_likeness(rows, whitening, seed)
+    if not has_signal(honest, rows) and not has_signal(alike, rows):
         return None
-    _, logits, loss = calibrated(honest[:, None], pool)
-    blend, blended, blended_loss = calibrated(np.c_[honest, alike], pool)
-    prototypes, offsets = np.zeros((0, pool.x.shape[1])), np.zeros(0)
+    _, logits, loss = calibrated(honest[:, None], rows)
+    blend, blended, blended_loss = calibrated(np.c_[honest, alike], rows)
+    prototypes, offsets = np.zeros((0, rows.x.shape[1])), np.zeros(0)
     if blended_loss < CLEAR_GAIN * loss:
-        means, priors = fit_prototypes(whitening(pool.x[pool.cases]), seed)
+        means, priors = fit_prototypes(whitening(rows.x[rows.cases]), seed)
         prototypes, shifts = whitening.pulled_back(means)
         logits, offsets = blended, priors + shifts
-    return Gating(Gate(*scoring(), choose_cut(logits, pool, min_lift), prototypes, offsets, blend), logits)
+    return Gating(Gate(*scoring(), choose_cut(logits, rows, min_lift), prototypes, offsets, blend), logits)

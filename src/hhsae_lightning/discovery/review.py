@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
-from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
+from hhsae_lightning.discovery.membership import DROPPED
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.reading.cells import fold
 
@@ -90,16 +91,16 @@ class Edits:
         for number, name in self.rename.items():
             by_number[number] = replace(by_number[number], name=name)
         for number, (name, rule) in enumerate(self.add.items(), kinds.unused):
-            by_number[number] = Kind(number, [], name, rule, added_rules=[rule])
+            by_number[number] = Kind(number, name, rule, added_rules=[rule])
         names = Counter(fold(kind.name) for kind in by_number.values())
         for name in (*self.rename.values(), *self.add):
             if names[fold(name)] > 1:
                 raise UserError(f"Two kinds would be called {name!r}. Merge them, or choose another name.")
-        dropped = [group for number in self.drop for group in kinds.numbered(number).groups]
+        numbers = {number: merging[0] for merging in self.merge for number in merging} | dict.fromkeys(self.drop, DROPPED)
         return replace(
             kinds,
             listed=list(by_number.values()),
-            dropped_groups=sorted({*kinds.dropped_groups, *dropped}),
+            membership=kinds.membership.renumbered(numbers),
             next_number=kinds.unused + len(self.add),
             edits=[*kinds.edits, {key: value for key, value in vars(self).items() if value}],
         )
@@ -110,9 +111,8 @@ def merged(parts: list[Kind]) -> Kind:
     rules = [part.rule for part in parts]
     return replace(
         parts[0],
-        groups=[group for part in parts for group in part.groups],
         rule=" OR ".join(f"({rule})" for rule in rules) if all(rules) else None,
         added_rules=[rule for part in parts for rule in part.added_rules],
         motifs=sorted({motif for part in parts for motif in part.motifs}),
-        figures={},
+        figures=KindFigures(),
     )

@@ -7,28 +7,28 @@ from scipy import sparse
 from hhsae_lightning.data.columns import FLAG, CategoryColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import phrase
-from hhsae_lightning.discovery.cofiring import affinity
+from hhsae_lightning.discovery.finders.cofiring import affinity
 from hhsae_lightning.discovery.kinds import NONE, Kinds
-from hhsae_lightning.discovery.pool import Pool
+from hhsae_lightning.data.rows import Rows
 
 TYPICAL_ROWS = 20_000
 
 
-def typical_values(preprocessor: Preprocessor, pool: Pool, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
-    """Each mark's median or share among the kind's rows, and among the rows that are no case. `member` holds places."""
+def typical_values(preprocessor: Preprocessor, rows: Rows, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
+    """Each mark's median or share among the kind's rows, and among the rows that are no case."""
 
-    def some(rows: np.ndarray) -> Pool:
-        return pool.select(np.flatnonzero(rows)[:: rows.sum() // TYPICAL_ROWS + 1])
+    def some(chosen: np.ndarray) -> Rows:
+        return rows.select(np.flatnonzero(chosen)[:: chosen.sum() // TYPICAL_ROWS + 1])
 
-    background, lines = some(~pool.cases), []
-    for number, kind in enumerate(kinds):
-        sides = [some(member == number), background]
+    background, lines = some(~rows.cases), []
+    for kind in kinds:
+        sides = [some(member == kind.number), background]
         for feature in kind.marks:
             place, words = preprocessor.owners[feature], preprocessor.features[feature]
             column, means = preprocessor.columns[place], [side.x[:, feature].mean() for side in sides]
             said = phrase(preprocessor, feature, means[0] - means[1])
             if words.is_share:
-                floor = pool.x[:, feature].min()
+                floor = rows.x[:, feature].min()
                 shares = [np.clip((mean - floor) / FLAG, 0, 1) for mean in means]
                 values = [f"{share if said == words.high else 1 - share:.0%}" for share in shares]
             else:
