@@ -32,8 +32,8 @@ def versions(
     yield "the labels are shuffled", every, random.permutation(y)
     yield "half of the cases are labelled as none", every, y * (random.random(len(y)) < 0.5)
     yield "as many cases again, of no kind", every, y | (random.random(len(y)) < y.mean() / (1 - y.mean()))
-    if real := [kind for kind in model.kinds if kind.figures["confirmed"]]:
-        largest = max(real, key=lambda kind: kind.figures["coverage"])
+    if real := [kind for kind in model.kinds if kind.figures.confirmed]:
+        largest = max(real, key=lambda kind: kind.figures.coverage)
         own = model.kinds.assign(model.fitted, model.fitted.preprocessor.read(rows)) == largest.number
         yield "the largest kind's rows are no longer cases", every, y * ~own
 

@@ -13,10 +13,11 @@ from hhsae_lightning.check.figures import expected_cases
 from hhsae_lightning.check.groups import by_value, period_rows
 from hhsae_lightning.check.stage import check, check_frame
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.confirm import Trial
-from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.discovery.confirm import Assignment
+from hhsae_lightning.discovery.kinds import KindFigures, Kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import labelled_part
+from hhsae_lightning.pipeline.model import ModelFigures
 
 NEW = claims(2500, seed=1)
 NIGHT = (NEW["hour"] < 4) & (NEW["amount"] > 300)
@@ -47,7 +48,7 @@ def test_the_figures_are_those_of_the_scored_rows(model, scored):
     assert summary["auc"] == pytest.approx(roc_auc_score(y, scored["logit"]))
     assert summary["auprc"] == pytest.approx(average_precision_score(y, scored["logit"]))
     assert summary["unexplained"] == (scored["module"].isna() & (y == 1)).sum()
-    assert summary["auc_then"] == model.model_.figures["auc"]
+    assert summary["auc_then"] == model.model_.figures.auc
     modules, precision = found.modules.set_index("module"), y.groupby(scored["module"]).mean()
     np.testing.assert_allclose(modules["precision"], precision[modules.index])
     np.testing.assert_allclose(modules["lift"], precision[modules.index] / y.mean())
@@ -69,8 +70,8 @@ def test_unchanged_rows_do_not_fail(model):
 def test_shuffled_labels_fail_with_or_without_earlier_figures(model, knows_then):
     fitted = model.model_
     if not knows_then:
-        kinds = replace(fitted.kinds, listed=[replace(kind, figures={}) for kind in fitted.kinds])
-        fitted = replace(fitted, kinds=kinds, figures={})
+        kinds = replace(fitted.kinds, listed=[replace(kind, figures=KindFigures()) for kind in fitted.kinds])
+        fitted = replace(fitted, kinds=kinds, figures=ModelFigures())
         assert checked(fitted, NEW).failed == []
     rows = claims(30_000, seed=2)  # enough for a kind's lift to be clearly near 1
     found = checked(fitted, rows.assign(fraud=np.random.default_rng(0).permutation(rows["fraud"])))
@@ -122,7 +123,7 @@ def test_the_range_of_expected_cases_holds_the_count_about_19_times_in_20(design
         if design == "miscalibrated":
             calibrating = random.poisson(40)
             risk = np.minimum(risk * calibrating / 40, 1)
-        found = expected_cases(y, risk, Trial(y, y, y == 1, weights, groups), calibrating)
+        found = expected_cases(y, risk, Assignment(y, y, y == 1, weights, groups), calibrating)
         inside.append(found["expected_low"] <= weights @ y <= found["expected_high"])
     assert 0.92 < np.mean(inside) < 0.99
 

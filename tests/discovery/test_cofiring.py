@@ -4,10 +4,10 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from hhsae_lightning.discovery.finders.cofiring import affinity
-from hhsae_lightning.discovery.finding import Brief, find_kinds
+from hhsae_lightning.discovery.finders.cofiring import ByCofiring, affinity
 from hhsae_lightning.discovery.membership import ByDirection
 from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.discovery.stage import discover
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,8 @@ from hhsae_lightning.discovery.settings import DiscoverySettings
 )
 def test_they_match_planted_subtypes(planted, changes, least):
     model, data, truth = planted
-    kinds = find_kinds(model.fitted, data, Brief(DiscoverySettings(**changes), 0)).kinds
+    settings = DiscoverySettings(**changes)
+    kinds = discover(ByCofiring(model.fitted, data, settings, 0), settings, 0).kinds
     cases = data.test.select(data.test.y == 1)
     assert isinstance(kinds.membership, ByDirection)
     assert adjusted_rand_score(truth.subtype[cases.rows], kinds.assign_part(model.fitted, cases)) >= least

@@ -9,8 +9,6 @@ from support import FORMULA, QUICK, SCRIPT, claims, cli, quick_classifier, resul
 
 from experiments.shifted import shifted
 from hhsae_lightning import HHSAE
-from hhsae_lightning.discovery.finding import Brief, find_kinds
-from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 
 
@@ -22,7 +20,7 @@ def test_kinds_match_planted_subtypes(planted):
     model, data, truth = planted
     cases = data.test.select(data.test.y == 1)
     assert adjusted_rand_score(truth.subtype[cases.rows], model.kinds.assign_part(model.fitted, cases)) >= 0.93
-    assert all(kind.motifs and kind.figures["stability"] > 0.9 for kind in model.kinds)
+    assert all(kind.motifs and kind.figures.stability > 0.9 for kind in model.kinds)
 
 
 @pytest.mark.parametrize("cases", [[150], [80, 50, 30], [20, 20, 20]], ids=str)
@@ -41,8 +39,9 @@ def test_shuffled_labels_have_no_kind(cases):
 
 
 @pytest.mark.parametrize("cohort", ["x0 > 1e9", "x0 > -1e9"])
-def test_an_empty_or_total_cohort_has_no_kind(planted, cohort):
-    assert not find_kinds(planted[0].fitted, planted[1], Brief(DiscoverySettings(cohort=cohort), 0)).kinds
+def test_an_empty_or_total_cohort_has_no_kind(cohort):
+    frame, kind = shifted([100], 0)
+    assert quick_classifier(frame, kind >= 0, discovery={"cohort": cohort}).modules_.empty
 
 
 def test_with_no_risk_score_a_cohort_gets_a_gate_of_its_own():

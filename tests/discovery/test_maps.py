@@ -8,20 +8,20 @@ from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
 from hhsae_lightning.analysis import maps
-from hhsae_lightning.analysis.maps import sketch
+from hhsae_lightning.analysis.maps import quick_layout
 
 
 def test_the_map_keeps_groups_apart_and_is_the_same_for_a_seed():
     vectors, group = make_blobs(200, 30, centers=12, random_state=0)
-    points = sketch(vectors, seed=0)
+    points = quick_layout(vectors, seed=0)
     nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
     assert (group[nearest] == group).mean() > 0.97
-    assert np.array_equal(points, sketch(vectors, seed=0))
+    assert np.array_equal(points, quick_layout(vectors, seed=0))
 
 
 @pytest.mark.parametrize("width", [1, 5])
 def test_equal_rows_get_places_of_their_own(width):
-    points = sketch(np.zeros((20, width)), seed=0)
+    points = quick_layout(np.zeros((20, width)), seed=0)
     assert np.isfinite(points).all()
     assert len(np.unique(points, axis=0)) == 20
 

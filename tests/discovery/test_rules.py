@@ -6,7 +6,8 @@ from support import FORMULA, SCRIPT, claims
 
 from hhsae_lightning.conditions.rules import canonical_sql, holds
 from hhsae_lightning.data.domains.table import TableDataModule
-from hhsae_lightning.discovery.cases import Pool
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.discovery.method import cohort_rows
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.errors import UserError
 
@@ -75,8 +76,8 @@ def test_a_typed_rule_takes_the_models_spelling(train):
 )
 def test_the_search_finds_a_planted_rule_in_round_numbers(train, conditions):
     member = holds(" AND ".join(conditions), train.preprocessor, train.cells)
-    pool, columns = Pool(train.x, train.cells, member, train.weights, train.groups), train.preprocessor.columns
-    found = RuleSearch.of(train.preprocessor, pool, member, 0).rule(member)
+    source, columns = Rows(train.x, member.astype(int), cells=train.cells), train.preprocessor.columns
+    found = RuleSearch.of(train.preprocessor, source, member, 0).rule(member)
     inside = holds(rule_sql(found, columns), train.preprocessor, train.cells)
     assert len(found) == len(conditions)
     assert (inside & member).sum() / (inside | member).sum() > 0.95
@@ -92,9 +93,9 @@ def test_a_rule_of_a_very_rare_kind_is_tried_on_the_near_misses():
     rows = pd.DataFrame(random.random((300_000, 3)), columns=["a", "b", "c"])
     rows[:300] = 0.96 + 0.04 * rows[:300]
     data = TableDataModule(frame=rows.assign(label=rows.index < 300), label="label").prepare()
-    pool = Pool.of(data.train, None)
-    search = RuleSearch.of(data.preprocessor, pool, pool.cases, 0, np.sort(pool.cells, axis=1)[:, 1])
-    near = (pool.cells > 0.96).sum(1) >= 2
+    source = cohort_rows(data.train, None)
+    search = RuleSearch.of(data.preprocessor, source, source.cases, 0, np.sort(source.cells, axis=1)[:, 1])
+    near = (source.cells > 0.96).sum(1) >= 2
     assert near[search.rows].sum() == near.sum() == search.weights[near[search.rows]].sum()
-    assert search.weights.sum() == pytest.approx(len(pool))
-    assert sorted(condition.place for condition in search.rule(pool.cases)) == [0, 1, 2]
+    assert search.weights.sum() == pytest.approx(len(source))
+    assert sorted(condition.place for condition in search.rule(source.cases)) == [0, 1, 2]

@@ -15,8 +15,8 @@ from hhsae_lightning.analysis.truth import score_kinds
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.words import describe
-from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.confirm import Assignment
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.reading.cells import fold

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import special
 
 from hhsae_lightning.discovery.confirm import Assignment, confirm, weighted_interval
-from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
 
@@ -42,10 +41,14 @@ def share(name: str, hits: np.ndarray, assignment: Assignment) -> dict[str, floa
         return with_ends(name, np.nan, np.nan, np.nan)
     weights, cases = assignment.weights, assignment.cases
     tilt = weights[cases].mean() / weights[~cases].mean() if 0 < cases.sum() < len(cases) else 1.0
-    return with_ends(name, np.average(hits, weights=weights), *weighted_interval(hits, weights, assignment.groups, tilt))
+    return with_ends(
+        name, np.average(hits, weights=weights), *weighted_interval(hits, weights, assignment.groups, tilt)
+    )
 
 
-def expected_cases(y: np.ndarray, risk: np.ndarray, assignment: Assignment, calibrating_cases: float) -> dict[str, float]:
+def expected_cases(
+    y: np.ndarray, risk: np.ndarray, assignment: Assignment, calibrating_cases: float
+) -> dict[str, float]:
     """The sum of the risks, and the range that holds the count of cases 19 times in 20 if nothing has changed.
 
     The range allows for chance, for rows of one group that go together, for weights, and for the error of
@@ -80,7 +83,12 @@ def ranking(y: np.ndarray, logit: np.ndarray, assignment: Assignment) -> dict[st
 def main_figures(scored: Scored, calibrating_cases: float) -> dict[str, float]:
     """`rows`, `cases` and `unexplained` are counted as they stand. All else is weighted, `seen` included."""
     y, logit, assignment = scored.y, scored.logit, scored.assignment
-    figures = {"rows": len(y), "cases": int(y.sum()), "seen": float(assignment.weights @ y), **share("rate", y == 1, assignment)}
+    figures = {
+        "rows": len(y),
+        "cases": int(y.sum()),
+        "seen": float(assignment.weights @ y),
+        **share("rate", y == 1, assignment),
+    }
     if logit is not None:
         risk = special.expit(logit.astype(float))
         figures |= expected_cases(y, risk, assignment, calibrating_cases) | ranking(y, logit, assignment)

@@ -16,15 +16,15 @@ from hhsae_lightning.check.groups import POOLED, group_rows, in_small_group, per
 from hhsae_lightning.check.verdicts import FAILS, judge
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.discovery.kinds import Kinds, figure_table
-from hhsae_lightning.discovery.membership import NONE
-from hhsae_lightning.discovery.sketch import FEWEST_COMPARED, are_unseen, short_hashes
 from hhsae_lightning.discovery.confirm import Assignment
+from hhsae_lightning.discovery.kinds import Kinds, figure_table
+from hhsae_lightning.discovery.sketch import FEWEST_COMPARED, are_unseen, short_hashes
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.evaluation.metrics import calibration_bins
 from hhsae_lightning.pipeline.labelled import PLAIN, frame_part
 from hhsae_lightning.pipeline.model import Model
+
 
 @dataclass(frozen=True)
 class Check:

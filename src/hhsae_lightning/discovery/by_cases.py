@@ -1,15 +1,14 @@
 """The default way to find kinds: cut on the risk, cluster the cases that can be explained, and learn to sort rows."""
 
 import warnings
-from dataclasses import replace
 from inspect import isclass
 
 import numpy as np
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
+from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
 from hhsae_lightning.discovery.cases import Cases, Finder, Whitening
 from hhsae_lightning.discovery.examples import example_names, follow_examples
@@ -19,7 +18,6 @@ from hhsae_lightning.discovery.lineage import Earlier, follow_earlier
 from hhsae_lightning.discovery.membership import NONE, ByDirection, ByGate, Membership, Sorter
 from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, raised
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.parts import bind
@@ -168,17 +166,25 @@ class ByCases(Method):
 
     def resample(self) -> list[Resample]:
         rows, found = self.rows, []
-        passes = None if self.logits is None else self.gate.logit(rows.x) > self.gate.cut
+        passes = self.logits is not None and self.gate.logit(rows.x) > self.gate.cut
         for seed in range(self.seed, self.seed + ROUNDS):
             folds = folds_of(rows.y, rows.groups, seed)
             for seen in (folds != fold for fold in range(FOLDS)):
-                if (sorter := self.sorter(seen)) is None:
+                if self.logits is None or (sorter := self.sorter(seen)) is None:
                     found.append(Resample(seen, *np.full((2, len(rows)), NONE)))
                 else:
                     clusters = sorter.groups(rows.x)
-                    found.append(Resample(seen, np.where(passes, clusters, NONE), np.where(self.logits > self.gate.cut, clusters, NONE)))
+                    found.append(
+                        Resample(
+                            seen,
+                            np.where(passes, clusters, NONE),
+                            np.where(self.logits > self.gate.cut, clusters, NONE),
+                        )
+                    )
         return found
 
     def confirming_rows(self) -> tuple[str, Part]:
         test = self.data.test
-        return "test" if in_cohort(test, self.settings.cohort, "discovery.cohort").sum() >= TEST_CASES else "cross_fit", test
+        return "test" if in_cohort(
+            test, self.settings.cohort, "discovery.cohort"
+        ).sum() >= TEST_CASES else "cross_fit", test

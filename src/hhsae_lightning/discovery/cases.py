@@ -70,5 +70,3 @@ class Whitening:
         """Linear maps (n, n_features) of whitened rows -> the same maps of features, and their offsets (n,)."""
         on_features = weights.astype(float) @ self.matrix.T
         return on_features, -on_features @ self.centre
-
-

@@ -48,7 +48,7 @@ class Assignment:
 
     @property
     def in_no_kind(self) -> np.ndarray:
-        return ~self.in_kind.any(1)
+        return self.in_kind.sum(1) == 0
 
     @property
     def unexplained(self) -> int:

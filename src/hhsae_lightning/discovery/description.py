@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.words import leading_features, strongest
 from hhsae_lightning.discovery.kinds import Kind
-from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.method import column_means
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.fitted import Fitted
@@ -18,8 +18,6 @@ MOTIFS = 4
 SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
 NAME_CONDITIONS = 3
 SAMPLED_ROWS = 10_000
-
-
 
 
 def clear_mean(rows: np.ndarray) -> np.ndarray:
@@ -53,7 +51,7 @@ class Describer:
     def push(self, cases: np.ndarray) -> np.ndarray:
         """The mean of the rows marked in `cases`, in the context and in the residual, without what is noise."""
         away, (encoder, decoder) = self.rows.x[cases] - self.background, self.fitted.context_path
-        return clear_mean(rows @ encoder.T) @ decoder + clear_mean(self.fitted.residual(away))
+        return clear_mean(away @ encoder.T) @ decoder + clear_mean(self.fitted.residual(away))
 
     def own_motifs(self, own: np.ndarray) -> list[int]:
         """The motifs that are strong in its cases, and seldom in other cases."""

@@ -10,11 +10,11 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from hhsae_lightning.discovery.confirm import one_per_group
-from hhsae_lightning.discovery.membership import Gate, likeness
-from hhsae_lightning.discovery.cases import Whitening
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
+from hhsae_lightning.discovery.cases import Whitening
+from hhsae_lightning.discovery.confirm import one_per_group
+from hhsae_lightning.discovery.membership import Gate, likeness
 from hhsae_lightning.discovery.method import raised, unit
 from hhsae_lightning.risk.score import RiskScore
 

@@ -128,8 +128,6 @@ class ByGate(Membership):
         return groups
 
 
-
-
 def membership_from_stored(record: dict[str, Any]) -> Membership:
     if "directions" in record:
         return ByDirection([Direction(**direction) for direction in record["directions"]], numbers=record["numbers"])

@@ -96,7 +96,9 @@ class Edits:
         for name in (*self.rename.values(), *self.add):
             if names[fold(name)] > 1:
                 raise UserError(f"Two kinds would be called {name!r}. Merge them, or choose another name.")
-        numbers = {number: merging[0] for merging in self.merge for number in merging} | dict.fromkeys(self.drop, DROPPED)
+        numbers = {number: merging[0] for merging in self.merge for number in merging} | dict.fromkeys(
+            self.drop, DROPPED
+        )
         return replace(
             kinds,
             listed=list(by_number.values()),

@@ -1,4 +1,4 @@
-"""The discovery stage: find the kinds by some method, describe them, and measure them on rows that had no part in it."""
+"""The discovery stage: find the kinds by a method, describe them, and measure them on rows that had no part in it."""
 
 from dataclasses import dataclass, replace
 
@@ -61,7 +61,11 @@ def cross_fitted(method: Method, kinds: Kinds, member: np.ndarray, search: RuleS
 
 
 def discover(
-    method: Method, settings: DiscoverySettings, seed: int, earlier: Earlier | None = None, refits: tuple[Method, ...] = ()
+    method: Method,
+    settings: DiscoverySettings,
+    seed: int,
+    earlier: Earlier | None = None,
+    refits: tuple[Method, ...] = (),
 ) -> Discovery:
     """`earlier` holds kinds to keep. `refits` are the same method on networks of other seeds, to measure stability."""
     kinds, fitted, rows = number_kinds(method), method.fitted, method.rows

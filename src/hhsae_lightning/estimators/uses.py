@@ -12,9 +12,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hhsae_lightning.check.stage import Check, check_frame
-from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
+from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_settings
 from hhsae_lightning.evaluation.drift import Census, measure_drift

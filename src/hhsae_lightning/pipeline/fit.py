@@ -15,13 +15,12 @@ from hhsae_lightning.analysis.risk import RiskResults, run_risk
 from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.by_cases import ByCases, own_finder
+from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finders.cofiring import ByCofiring
+from hhsae_lightning.discovery.lineage import Earlier
 from hhsae_lightning.discovery.method import Method
 from hhsae_lightning.discovery.profiles import motif_profiles
-from hhsae_lightning.risk.score import RiskScore
-from hhsae_lightning.discovery.lineage import Earlier
 from hhsae_lightning.discovery.stage import discover
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
@@ -34,6 +33,7 @@ from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.relations import check_settings
@@ -115,7 +115,13 @@ def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
 
 
 def discovery_method(
-    fitted: Fitted, data: Dataset, recipe: Recipe, seed: int, risk: RiskScore | None, earlier: Earlier | None, boosted: np.ndarray | None = None
+    fitted: Fitted,
+    data: Dataset,
+    recipe: Recipe,
+    seed: int,
+    risk: RiskScore | None,
+    earlier: Earlier | None,
+    boosted: np.ndarray | None = None,
 ) -> Method:
     if recipe.discovery.chosen_method == "cases":
         return ByCases(fitted, data, recipe.discovery, seed, risk, recipe.risk, earlier, boosted)
@@ -154,18 +160,26 @@ def fit(
         with watcher.stage("discovery"):
             kept = earlier_kinds(earlier, data)
             method = discovery_method(fitted, data, recipe, seed, model.risk, kept, boosters.out_of_fold)
-            refits = tuple(discovery_method(f, data, recipe, s, model.risk, kept) for s, f in refit_networks(data, recipe).items())
+            refits = tuple(
+                discovery_method(f, data, recipe, s, model.risk, kept) for s, f in refit_networks(data, recipe).items()
+            )
             discovery = discover(method, recipe.discovery, seed, kept, refits)
             members = list_members(fitted, discovery.kinds, model.risk, data) if recipe.report.rows else None
         with watcher.timing("blueprint"):
             blueprint = Blueprint.fit(fitted, data, discovery.kinds, recipe.synthesis, seed)
-            figures = replace(model.figures, cases=int(discovery.held_out.cases.sum()), unexplained=discovery.held_out.unexplained)
+            figures = replace(
+                model.figures, cases=int(discovery.held_out.cases.sum()), unexplained=discovery.held_out.unexplained
+            )
             model = replace(model, kinds=discovery.kinds, blueprint=blueprint, figures=figures)
             watcher.grown(model)
 
     if recipe.wants("probes"):
         with watcher.stage("probes"):
-            guided = None if discovery is None else np.unique(motif_profiles(fitted, discovery.kinds.motifs)["atom"]).astype(int)
+            guided = (
+                None
+                if discovery is None
+                else np.unique(motif_profiles(fitted, discovery.kinds.motifs)["atom"]).astype(int)
+            )
             probes = run_probes(fitted, data, guided, recipe.probes, seed, risk.baselines if risk else None)
             invisible = None if discovery is None else invisible_cohort(fitted, probes)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from hhsae_lightning.analysis.cards import affinity_graph, typical_values
 from hhsae_lightning.analysis.invisible import Invisible
 from hhsae_lightning.analysis.probes import Key, Probes, score_name
 from hhsae_lightning.analysis.risk import RiskResults
 from hhsae_lightning.analysis.subtypes import Subtypes
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.inspection import describe_columns
-from hhsae_lightning.analysis.cards import affinity_graph, typical_values
 from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.discovery.profiles import motif_profiles
 from hhsae_lightning.discovery.stage import Discovery
@@ -77,7 +77,10 @@ class Results:
             metrics |= risk.metrics
         if found := self.discovery:
             metrics |= {"modules/found": len(found.kinds), "modules/cohort_rows": int(found.rows.cases.sum())}
-            metrics |= {"modules/cases": int(found.held_out.cases.sum()), "modules/unexplained": found.held_out.unexplained}
+            metrics |= {
+                "modules/cases": int(found.held_out.cases.sum()),
+                "modules/unexplained": found.held_out.unexplained,
+            }
             metrics["modules/confirmed"] = sum(bool(kind.figures.confirmed) for kind in found.kinds)
         if probes := self.probes:
             metrics |= probe_metrics(probes, self.recipe.probes.kinds[0], self.recipe.probes.fit_on[0])

@@ -6,13 +6,13 @@ import numpy as np
 
 from hhsae_lightning.conditions.rules import canonical_sql, holds
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.confirm import Assignment, confirm
 from hhsae_lightning.discovery.description import Describer
-from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.membership import ByGate
-from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.method import cohort_rows
+from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.rules import RuleSearch
 from hhsae_lightning.discovery.sketch import are_unseen
 from hhsae_lightning.errors import UserError
@@ -53,7 +53,9 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0) -> Model:
     unseen = are_unseen(rows.cells[rows.cases], kinds.sketch)
     assignment = Assignment.of(fitted, replace(kinds, listed=described), part)
     figures = confirm(assignment).assign(held_out=unseen).to_dict("records")
-    measured = [kind.measured(own) if kind.number in stale else kind for kind, own in zip(described, figures, strict=True)]
+    measured = [
+        kind.measured(own) if kind.number in stale else kind for kind, own in zip(described, figures, strict=True)
+    ]
     kinds = replace(kinds, listed=sorted(measured, key=lambda kind: -kind.share))
 
     changed = [number for number in kinds.numbers if number in moved]

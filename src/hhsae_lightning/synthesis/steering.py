@@ -94,7 +94,7 @@ class Steering:
         motifs = np.zeros((len(self.modules) + 1, fitted.network.shape.n_motifs))
         for place, kind in enumerate(self.modules):
             motifs[place, kind.motifs] = kind.beta
-        innovation = (motifs @ fitted.motif_atoms @ fitted.atom_directions)[self.modules.places(member)]
+        innovation = self.modules.by_row(member, motifs @ fitted.motif_atoms @ fitted.atom_directions)
         x = fitted.background(noise * spread) + innovation * alpha[:, None]
         cells = fitted.preprocessor.snap(x, random)
         kept = self.keeper.mend(cells, random)

@@ -8,12 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from hhsae_lightning import __version__
-from hhsae_lightning.check.stage import KIND_THEN, RISK_THEN, check
+from hhsae_lightning.check.stage import check
 from hhsae_lightning.check.verdicts import FAILS, WARNING
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.discovery.kinds import KindFigures
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import drift_warning
-from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.report import check_tables
 from hhsae_lightning.report.check_page import render_check
@@ -31,7 +32,7 @@ NOT_NEW = "Many of these cases equal ones that the model was trained on, which f
 def with_run_figures(model: Model, folder: Path) -> Model:
     """A model of format 1 holds no figures, but the run folder that it lies in does."""
     kinds = model.kinds
-    if model.figures or any(kind.figures for kind in kinds or ()) or folder.name != runs.MODEL:
+    if model.figures != ModelFigures() or any(kind.is_measured for kind in kinds or ()) or folder.name != runs.MODEL:
         return model
     try:
         run = runs.Run.read(folder.parent)
@@ -43,15 +44,15 @@ def with_run_figures(model: Model, folder: Path) -> Model:
     cases = data["positives"]["test"]
     figures = {"rate": cases / data["rows"]["test"], "calibrating_cases": data["positives"]["val"]}
     for ours in run.table("risk").head(1).to_dict("records"):
-        figures |= {name: ours[name] for name in RISK_THEN if name in ours}
+        figures |= {name: ours[name] for name in vars(ModelFigures()) if name in ours and name != "cases"}
     if kinds is not None:
         for line in lines:
             held = line["test_positives"]
             line |= {"precision": held / (line["test_rows"] or float("nan")), "coverage": held / cases}
-        known = [{name: line[name] for name in KIND_THEN if name in line} for line in lines]
+        known = [{name: line[name] for name in vars(KindFigures()) if name in line} for line in lines]
         kinds = replace(kinds, listed=[kind.measured(own) for kind, own in zip(kinds, known, strict=True)])
         figures |= {"cases": cases, "unexplained": cases - sum(line["test_positives"] for line in lines)}
-    return replace(model, kinds=kinds, figures=figures)
+    return replace(model, kinds=kinds, figures=ModelFigures(**figures))
 
 
 def read_with_doubts(model: Model, config: Config) -> tuple[Part, list[str]]:

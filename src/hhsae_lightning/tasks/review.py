@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.kinds import summarize
+from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import edited_kinds, review

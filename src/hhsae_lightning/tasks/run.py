@@ -16,8 +16,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model.training import Trained
+from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
 from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
-from hhsae_lightning.pipeline.boosters import Groundwork, laying_groundwork
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.report import figures, findings, tables
@@ -65,14 +65,14 @@ def train(job: Job, parts: Parts, logger: Logger | None) -> Trained:
 
 
 def analyse(
-    job: Job, parts: Parts, trained: Trained, groundwork: Groundwork, logger: Logger | None, seconds: dict[str, float]
+    job: Job, parts: Parts, trained: Trained, boosters: Boosters, logger: Logger | None, seconds: dict[str, float]
 ) -> runs.Run:
     """Run the stages, and only then replace whatever run the folder held."""
     config = job.config
     runs.discard_unfinished(job.folder)
     progress = Progress(job.folder)
     try:
-        found = fit(parts.data, config, trained, progress, parts.earlier, groundwork)
+        found = fit(parts.data, config, trained, progress, parts.earlier, boosters)
         models.save(found.model, progress.model_folder)
         seconds |= progress.seconds
         run = runs.Run(job.folder, describe_run(job, found, seconds), found.tables(), found.test_scores())
@@ -112,12 +112,12 @@ def attempt(job: Job) -> dict[str, Any]:
     with ExitStack() as stack:
         with timed(seconds, "logging"):
             logger = stack.enter_context(open_logger(job, data))
-        with timed(seconds, "train"), laying_groundwork(data, config) as groundwork:
+        with timed(seconds, "train"), fitting_boosters(data, config) as boosters:
             trained = train(job, parts, logger)
         if trained.reason:
             print(f"Training took the plain step, because {trained.reason}.")
         seconds |= {"compile": trained.compile_seconds, "train": seconds["train"] - trained.compile_seconds}
-        return analyse(job, parts, trained, groundwork, logger, seconds).results["metrics"]
+        return analyse(job, parts, trained, boosters, logger, seconds).results["metrics"]
 
 
 def is_done(job: Job, data: Dataset) -> bool:

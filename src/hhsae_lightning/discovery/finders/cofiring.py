@@ -2,18 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from hhsae_lightning.discovery.finders.communities import communities
-from hhsae_lightning.discovery.membership import ByDirection, Direction, strengths, strongest_direction, tally, winners
-from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, column_means, raised, unit
-from hhsae_lightning.discovery.membership import NONE, Membership
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
+from hhsae_lightning.discovery.finders.communities import communities
+from hhsae_lightning.discovery.membership import (
+    NONE,
+    ByDirection,
+    Direction,
+    Membership,
+    strengths,
+    strongest_direction,
+    tally,
+    winners,
+)
+from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, column_means, raised, unit
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.fitted import Fitted
 
@@ -102,7 +109,9 @@ class ModuleBuilder:
     def aimed(self, motif_sets: list[list[int]], directions: np.ndarray) -> list[Direction]:
         """Modules that measure a row's residual along unit `directions` (n_modules, n_features)."""
         templates = self.fitted.through_residual(directions)
-        return [Direction(g, t.tolist(), -float(self.background @ t)) for g, t in zip(motif_sets, templates, strict=True)]
+        return [
+            Direction(g, t.tolist(), -float(self.background @ t)) for g, t in zip(motif_sets, templates, strict=True)
+        ]
 
     def shape(self, motif_sets: list[list[int]]) -> tuple[list[Direction], np.ndarray, np.ndarray]:
         """Modules for sets of motifs, their directions, and the strengths (cases, n_modules) of the cohort's rows."""
@@ -112,7 +121,9 @@ class ModuleBuilder:
         modules = self.aimed(motif_sets, directions) if by_direction else [Direction(group) for group in motif_sets]
         strength = strengths(x, motifs, modules)
         for _ in range(REFINEMENTS if by_direction else 0):
-            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(len(motif_sets))
+            inside = winners(strength[cohort], choose_thresholds(strength, cohort, lift))[:, None] == range(
+                len(motif_sets)
+            )
             sums = inside.T @ self.cases
             directions = unit(sums)
             modules = self.aimed(motif_sets, directions)
@@ -150,7 +161,9 @@ class ModuleBuilder:
         return []
 
 
-def adopt_motifs(motifs: sparse.csr_matrix, cohort: np.ndarray, member: np.ndarray, modules: list[Direction]) -> list[Direction]:
+def adopt_motifs(
+    motifs: sparse.csr_matrix, cohort: np.ndarray, member: np.ndarray, modules: list[Direction]
+) -> list[Direction]:
     """A motif in no module joins the one whose rows hold most of its activation over the cohort."""
     total = motifs[cohort].sum(0)
     taken = {motif for module in modules for motif in module.motifs}
