@@ -40,6 +40,7 @@ probes:
 discovery:
   cohort: null  # a condition on columns, such as "Age > 65"; by default the positives
   method: auto  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
+  finder: null  # your own way to cluster the cases, as a `_target_`; by default a graph of neighbours
   min_share: 0.03  # of the cohort's training rows, in a module
   min_lift: null  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
   examples: null  # a column that names the kind of a few cases; never a feature

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hhsae_lightning.conditions.rules import holds, quoted_level, quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.kinds import Kind, Kinds
+from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Fitted
@@ -103,7 +103,7 @@ def with_rules(model, rules):
     """A kind for each rule, numbered 1, 4, 7 and so on, and tried from the last to the first."""
     push = [0.0] * len(model.fitted.preprocessor.features)
     kinds = [
-        Kind(3 * place + 1, [], TEXTS[place % len(TEXTS)], rule, push=push, figures={"rule_precision": place / 100})
+        Kind(3 * place + 1, TEXTS[place % len(TEXTS)], rule, push=push, figures=KindFigures(rule_precision=place / 100))
         for place, rule in enumerate(rules)
     ]
     return replace(model, kinds=Kinds(kinds))

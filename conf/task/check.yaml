@@ -4,6 +4,6 @@ task: check
 # From here on, `make conf` copies the defaults of Config.
 model_dir: null
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
-allow_import: false  # let a saved model import the class of its own activation
+allow_import: false  # let a saved model import the classes of its own activation and network
 by: []  # task=check: columns whose groups each get the main figures
 strict: false  # task=check: exit with an error when something no longer holds

@@ -5,6 +5,6 @@ hydra: {run: {dir: .}}  # it has no run folder
 # From here on, `make conf` copies the defaults of Config.
 model_dir: null
 output: null
-allow_import: false  # let a saved model import the class of its own activation
+allow_import: false  # let a saved model import the classes of its own activation and network
 dialect: duckdb  # task=export: of the SQL
 table: input  # task=export: what the SQL selects from

@@ -7,4 +7,4 @@ model_dir: null
 edits: null  # task=review: a YAML file
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 output: null
-allow_import: false  # let a saved model import the class of its own activation
+allow_import: false  # let a saved model import the classes of its own activation and network

@@ -5,7 +5,7 @@ hydra: {run: {dir: .}}  # it has no run folder
 # From here on, `make conf` copies the defaults of Config.
 model_dir: null
 output: null
-allow_import: false  # let a saved model import the class of its own activation
+allow_import: false  # let a saved model import the classes of its own activation and network
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 rows: 1000
 module: null

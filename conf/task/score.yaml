@@ -6,5 +6,5 @@ hydra: {run: {dir: .}}  # it has no run folder
 model_dir: null
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 output: null
-allow_import: false  # let a saved model import the class of its own activation
+allow_import: false  # let a saved model import the classes of its own activation and network
 budget: null  # task=score: how many rows can be looked at, as 200 or 1%

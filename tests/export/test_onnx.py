@@ -15,7 +15,7 @@ from support import claims, cli
 
 from experiments.export import feed, roughen
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.membership import ByDirection, ByGate, Direction, Gate, Sorter, strengths
+from hhsae_lightning.discovery.membership import DROPPED, ByDirection, ByGate, Direction, Gate, Sorter, strengths
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.model.activations import TopK
@@ -57,8 +57,7 @@ def some_score(model, k=8, seed=0):
 def with_kinds(model, membership):
     """Kinds 1, 4 and 7: one of group 2, one merged of groups 0 and 3, and one with no group. Group 1 was dropped."""
     kinds = with_rules(model, [None] * 3).kinds
-    listed = [replace(kind, groups=groups) for kind, groups in zip(kinds, ([2], [0, 3], []), strict=True)]
-    return replace(model, kinds=Kinds(listed, membership))
+    return replace(model, kinds=Kinds(kinds.listed, replace(membership, numbers=[4, DROPPED, 1, 4])))
 
 
 def check(model, rows, folder, modules=(-1, 1, 4)):

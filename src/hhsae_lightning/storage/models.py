@@ -13,18 +13,20 @@ from safetensors import numpy as safetensors
 
 from hhsae_lightning import __version__
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
+from hhsae_lightning.discovery.membership import membership_from_stored
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Shape, build_network, check_subclass, spec_of
-from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.risk import score
+from hhsae_lightning.storage.migrations import from_format_1, from_format_2, section
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.writing import replacing, write_text
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "model.json"
 WEIGHTS = f"weights-{'?' * 16}.safetensors"
 PARTS = ("census", "risk", "kinds", "blueprint")
@@ -74,7 +76,7 @@ def save(model: Model, folder: Path) -> None:
         "shape": asdict(model.fitted.network.shape),
         "network": spec_of(model.fitted.network),
         "columns": model.fitted.preprocessor.to_json(),
-        "figures": model.figures,
+        "figures": asdict(model.figures),
         **records,
     }
     with replacing(weights) as scratch:
@@ -129,25 +131,19 @@ def load(folder: Path, allow_import: bool = False) -> Model:
         ) from error
 
 
-def section(arrays: dict[str, np.ndarray], part: str) -> dict[str, np.ndarray]:
-    return {name.split(".", 1)[1]: array for name, array in arrays.items() if name.startswith(f"{part}.")}
-
-
-def from_format_1(index: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Its parts were bare arrays, which the index did not name."""
-    density = section(arrays, "density")
-    return index | {
-        "figures": {},
-        "census": section(arrays, "census"),
-        "risk": section(arrays, "risk") or None,
-        "kinds": index["modules"],
-        "blueprint": {"density": density} if density else None,
-    }
+def kinds_from(record: dict[str, Any]) -> Kinds:
+    parts: dict[str, Any] = {"membership": membership_from_stored(record["membership"])}
+    for key in ("listed", "gone"):
+        parts[key] = [Kind(**kind | {"figures": KindFigures(**kind["figures"])}) for kind in record[key]]
+    return Kinds(**record | parts)
 
 
 def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import: bool) -> Model:
+    index = restore_arrays(index, arrays)
     index = from_format_1(index, arrays) if index["format"] == 1 else index
-    census, risk, kinds, blueprint = (restore_arrays(index[name], arrays) for name in PARTS)
+    if index["format"] < 3:
+        from_format_2(index)
+    census, risk, kinds, blueprint = (index[name] for name in PARTS)
     network = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
     network.eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
@@ -158,9 +154,9 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
         id=index["id"],
         simulated=index["simulated"],
         risk=None if risk is None else score.from_stored(risk),
-        kinds=None if kinds is None else Kinds.from_stored(kinds),
+        kinds=None if kinds is None else kinds_from(kinds),
         blueprint=None if blueprint is None else Blueprint.from_stored(blueprint),
-        figures=index["figures"],
+        figures=ModelFigures(**index["figures"]),
         estimator=index["estimator"],
         group=index.get("group"),
         time=index.get("time"),

@@ -1,6 +1,7 @@
 """`Kinds.assign`. A group or a kind's number is (rows, 1) in int64."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -55,14 +56,14 @@ IN_ONNX: Operations = {
 
 def assign(kinds: Kinds, fitted: Fitted, cells: Cells, x: Value, risk_logit: Value | None) -> Value:
     member = x.graph.op("Expand", NONE, x.take([0]).op("Shape"))
-    if any(kind.groups for kind in kinds):
-        if isinstance(kinds.membership, ByGate):
-            groups = by_gate(kinds.membership, x, risk_logit)
+    membership: Any = kinds.membership
+    if max(membership.numbers, default=NONE) > NONE:
+        if isinstance(membership, ByGate):
+            strongest = by_gate(membership, x, risk_logit)
         else:
-            groups = by_direction(kinds.membership.directions, fitted, x)
-        for kind in kinds:
-            for group in kind.groups:
-                member = groups.op("Equal", group).pick(kind.number, member)
+            strongest = by_direction(membership.directions, fitted, x)
+        for detector, number in enumerate(membership.numbers):
+            member = strongest.op("Equal", detector).pick(max(number, NONE), member)
     for rule, kind in kinds.overriding_rules:
         truth = evaluate(parse_rule(rule, fitted.preprocessor)[0], lambda place: cells.take([place]), IN_ONNX)
         member = (truth > UNKNOWN).pick(kind.number, member)
