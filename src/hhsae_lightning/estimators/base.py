@@ -19,7 +19,7 @@ from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings
+from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored
 from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.model import Model
@@ -85,7 +85,7 @@ class Base(Uses):
         return Recipe(
             seed,
             ["discovery", "risk"] if self._learns_risk or self.risk is not None else ["discovery"],
-            model=as_settings(ModelSettings, "model", self.model),
+            model=ModelSettings.from_keys(self.model or {}),
             trainer=TrainerSettings(self.accelerator, progress_bar=self.verbose),
             discovery=as_settings(DiscoverySettings, "discovery", self.discovery),
             risk=as_settings(RiskSettings, "risk", self.risk),
@@ -125,12 +125,10 @@ class Base(Uses):
         return fit(data, recipe, trained, earlier=None if keep is None else models.load(Path(keep))).model
 
     def _stored_params(self, seed: int, model: Model) -> dict[str, Any]:
-        params = self.get_params() | {"random_state": seed}
+        params = self.get_params() | {"random_state": None if self.random_state is None else seed}
         if self.positive is not None:
             params["positive"] = model.label.positive
-        if self.discovery and self.discovery.get("keep") is not None:
-            params["discovery"] = self.discovery | {"keep": str(self.discovery["keep"])}
-        return params
+        return as_stored(params)
 
     def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
         """`X` is a data frame as it is, or an array. The others have a value per row.
@@ -166,7 +164,7 @@ class Base(Uses):
     def load(cls, folder: str | PathLike[str], allow_import: bool = False) -> Self:
         """Open a model folder, whether `save` or the command line wrote it.
 
-        A model with an activation of your own names its class, which is imported only with `allow_import`.
+        A model with an activation or a network of your own names its class, which is imported only with `allow_import`.
         """
         return cls._around(models.load(Path(folder), allow_import))
 

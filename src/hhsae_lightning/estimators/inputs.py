@@ -1,7 +1,10 @@
 """What scikit-learn users pass -> the table that the stages take."""
 
+import json
 import warnings
+from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass
+from os import PathLike, fspath
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, validate_data
 
 from hhsae_lightning.errors import UserError, check_choice, listing
+from hhsae_lightning.model.parts import as_spec, plain
 from hhsae_lightning.reading.frames import as_pandas, batch_rows, unique_names
 from hhsae_lightning.reading.labels import Label, label_key
 
@@ -72,4 +76,23 @@ def as_settings(kind: type[Settings], name: str, changes: dict[str, Any] | None)
     assert is_dataclass(kind)
     for key in changes or {}:
         check_choice(f"A key of `{name}`", key, [field.name for field in fields(kind)])
-    return kind(**(changes or {}))
+    arrays = np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray
+    return kind(**{k: v.tolist() if isinstance(v, arrays) else plain(v) for k, v in (changes or {}).items()})
+
+
+def as_stored(params: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's parameters as JSON holds them. A class leaves its name, and a lambda or an instance None."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, PathLike):
+            return fspath(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if isinstance(value, Collection) and not callable(value):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        spec = as_spec(value, "A parameter") if callable(value) else None
+        if not isinstance(spec, dict):
+            return None
+        return spec if len(spec) > 1 else spec["_target_"]
+
+    return json.loads(json.dumps(params, default=convert))
