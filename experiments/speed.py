@@ -28,7 +28,7 @@ from torch import Tensor
 
 from experiments.dense_twin import dense_terms
 from hhsae_lightning import HHSAEModule, PlantedDataModule
-from hhsae_lightning.data.batches import Rows
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.network import Network, Shape
@@ -38,6 +38,7 @@ from hhsae_lightning.model.training import quiet_lightning, train
 PAPER = {
     "context_rank": 32, "n_atoms": 2048, "k_atoms": 12, "n_motifs": 128, "k_motifs": 4, "context": "trained",
     "bridge_weight": 1.0, "weighted_l1": False, "gate_l1": 0.0, "lr": 3e-4, "weight_decay": 1e-5,
+    "nonnegative_motifs": False,
 }  # fmt: skip
 ROWS, STEPS = 25_265, 100
 Step = Callable[[Tensor, Tensor], None]
@@ -67,7 +68,7 @@ def now() -> float:
 
 def random_rows(rows: int, width: int) -> Rows:
     torch.manual_seed(0)
-    return Rows(torch.randn(rows, width), (torch.rand(rows) < 0.01).long())
+    return Rows(torch.randn(rows, width), (torch.rand(rows) < 0.01).long().numpy())
 
 
 def descend(optimizer: torch.optim.Optimizer, objective: Callable, after: Callable[[], None]) -> Step:
@@ -114,7 +115,8 @@ def sparsify(network: Network) -> Step:
 def rival_seconds(make: Callable[[Network], Step], options: TrainerSettings, width: int, count: int = STEPS) -> float:
     """Of one step, in a bare loop with no Lightning and no diagnostics."""
     device = choose_accelerator(options)
-    x, y = (part.to(device) for part in random_rows(ROWS, width)[:2])
+    rows = random_rows(ROWS, width)
+    x, y = rows.x.to(device), torch.as_tensor(rows.y).to(device)
     step, marks = make(Network(Shape(width, *list(PAPER.values())[:5])).to(device)), []
     for steps_now in (3, count):  # the first few warm up
         for batch in torch.randint(ROWS, (steps_now, 256), device=device):

@@ -9,6 +9,7 @@ k_motifs: null
 context: principal  # principal (of the negatives, fixed), trained, or none
 gated: true  # False turns the gated top-k into the plain one
 top_down: 0.0  # share of the denoised atoms in the reconstruction
+nonnegative_motifs: true  # in their decoder, since atoms are never negative
 one_hot: true  # else categories are label-encoded
 missing_flags: true
 rare_weight: null  # of a positive row, in the atoms' terms

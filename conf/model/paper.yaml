@@ -8,6 +8,7 @@ k_atoms: 12
 n_motifs: 128
 k_motifs: 4
 context: trained
+nonnegative_motifs: false
 one_hot: false
 missing_flags: false
 bridge_weight: 1.0

@@ -9,7 +9,7 @@ from lightning import Callback
 from torch.testing import assert_close
 
 from experiments.dense_twin import dense_terms
-from hhsae_lightning.data.batches import Rows
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
@@ -74,7 +74,7 @@ def test_no_step_waits_for_the_gpu():
             step, batch = module.stepper.step, next(iter(trainer.train_dataloader))
             torch.cuda.set_sync_debug_mode("error")
             try:
-                step(iter([batch]))
+                step(*batch)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
 

@@ -21,9 +21,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import hhsae_lightning
 from hhsae_lightning import HHSAE, DataModule, HHSAEModule, PlantedDataModule, TableDataModule
-from hhsae_lightning.data.batches import Rows, ShuffledBatches
+from hhsae_lightning.data.batches import ShuffledBatches
 from hhsae_lightning.data.domains.planted import PlantedSettings
 from hhsae_lightning.data.module import dataset_of
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import loss
 
@@ -153,14 +154,14 @@ def test_wrong_keywords_are_named():
         TableDataModule(lable="y")
 
 
-@pytest.mark.parametrize(("fused", "stop"), [(True, 10), (False, 10), (False, 14)])
+@pytest.mark.parametrize(("fused", "stop"), [(True, 10), (True, 14), (False, 10), (False, 14)])
 def test_a_resumed_training_ends_where_an_unbroken_one_does(data, fused, stop):
     saver = ModelCheckpoint(".", "{step}", save_top_k=-1, every_n_train_steps=None if stop == 10 else stop)
     whole, resumed = small(fused=fused), small(fused=fused)
     trainer(max_epochs=3, callbacks=[saver]).fit(whole, datamodule=data)
     trainer(max_epochs=3).fit(resumed, datamodule=data, ckpt_path=f"step={stop}.ckpt", weights_only=True)
     assert torch.equal(weights(whole), weights(resumed))
-    assert resumed.history == whole.history
+    assert (resumed.history, whole.step_path == "fused") == (whole.history, fused)
 
 
 def test_a_training_resumes_on_another_step(data):

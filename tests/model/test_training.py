@@ -15,7 +15,8 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch.testing import assert_close
 
 from experiments.planted import atoms_recovered
-from hhsae_lightning.data.batches import Rows, ShuffledBatches
+from hhsae_lightning.data.batches import ShuffledBatches
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import devices
 from hhsae_lightning.model.fast import compiling, kernels, vectors
@@ -125,7 +126,7 @@ def test_a_gpu_that_is_listed_but_cannot_run_is_passed_over(monkeypatch):
 def test_the_step_and_the_table_are_freed_without_the_garbage_collector():
     class Watch(Callback):
         def on_train_end(self, trainer, module):
-            held.extend([weakref.ref(module.stepper.step), weakref.ref(trainer.train_dataloader.rows.x)])
+            held.extend([weakref.ref(module.stepper.step), weakref.ref(trainer.train_dataloader.x)])
 
     held = []
     gc.disable()
@@ -167,14 +168,14 @@ def test_kernels_that_were_compiled_are_found_on_disk():
     train(SETTINGS, CPU, ROWS, ROWS, 0)
     for kernel in (kernels.forward_backward, vectors.adam):
         assert len(kernel.alone.signatures) == 1  # training asked for no other types
-        assert compiling.is_at_hand(vectors.entry(kernel.alone.py_func, False))  # as a new process finds it
-    assert not compiling.is_at_hand(vectors.entry(vectors.rescale.py_func, False))
+        assert compiling.is_cached(vectors.entry(kernel.alone.py_func, False))  # as a new process finds it
+    assert not compiling.is_cached(vectors.entry(vectors.rescale.py_func, False))
 
 
 def test_the_process_that_compiles_ahead_needs_no_torch_and_ends_with_its_parent(tmp_path):
     code = "import os, sys\nfrom hhsae_lightning.model.fast import compiling\n"
     code += "with compiling.compiling_ahead():\n"
-    code += "    print(compiling.helpers[0].pid, 'torch' in sys.modules, flush=True)\n    os._exit(0)"
+    code += "    print(compiling.compilers[0].pid, 'torch' in sys.modules, flush=True)\n    os._exit(0)"
     cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     pid, has_torch = subprocess.check_output([sys.executable, "-c", code], env=cold, text=True).split()
     while subprocess.run(["ps", "-o", "state=", "-p", pid], capture_output=True).stdout.strip() not in (b"", b"Z"):
@@ -186,9 +187,9 @@ def test_the_process_that_compiles_ahead_needs_no_torch_and_ends_with_its_parent
 def test_compiling_ahead_stops_with_a_run_that_fails(monkeypatch):
     monkeypatch.setattr(compiling, "is_compiled", lambda threads: False)
     with pytest.raises(KeyboardInterrupt), compiling.compiling_ahead():
-        (helper,) = compiling.helpers
+        (compiler,) = compiling.compilers
         raise KeyboardInterrupt
-    assert helper.returncode and not compiling.helpers
+    assert compiler.returncode and not compiling.compilers
 
 
 def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):

@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 
 ORDERED_BATCH = 512
-
-
-class Rows(NamedTuple):
-    x: Tensor  # (rows, n_features), float32
-    y: Tensor  # (rows,), int64; 1 is the rare class
-    weights: np.ndarray | None = None  # (rows,): how many rows each one stands for
 
 
 def as_batch(batch: Any) -> tuple[Tensor, Tensor]:
@@ -46,10 +41,10 @@ def collect(loader: Iterable, most: float = math.inf) -> Rows:
                 break
     if not count:
         raise UserError("The DataLoader gave no rows. Check its data set, and its drop_last.")
-    return Rows(torch.cat(xs), torch.cat(ys))
+    return Rows(torch.cat(xs).numpy(), torch.cat(ys).numpy())
 
 
-def place() -> tuple[int, int]:
+def rank_and_world_size() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -59,10 +54,15 @@ def place() -> tuple[int, int]:
 class Batches:
     def __init__(self, rows: Rows, batch_size: int) -> None:
         self.rows, self.batch_size = rows, batch_size
+        self.x, self.y = torch.as_tensor(rows.x), torch.from_numpy(np.asarray(rows.y).astype(np.int64))
 
     def move(self, device: torch.device) -> None:
         """Keep the rows on `device`, so that no batch has to be copied there."""
-        self.rows = Rows(self.rows.x.to(device), self.rows.y.to(device), self.rows.weights)
+        self.x, self.y = self.x.to(device), self.y.to(device)
+
+    def release(self) -> None:
+        """Let go of the rows. Lightning's objects refer to each other, so they keep a loader long after training."""
+        del self.rows, self.x, self.y
 
 
 class OrderedBatches(Batches):
@@ -72,12 +72,12 @@ class OrderedBatches(Batches):
         super().__init__(rows, batch_size)
 
     def __len__(self) -> int:
-        return math.ceil(len(self.rows.y) / (self.batch_size * place()[1]))
+        return math.ceil(len(self.y) / (self.batch_size * rank_and_world_size()[1]))
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        rank, processes = place()
+        rank, processes = rank_and_world_size()
         if len(self):
-            x, y = (part[rank::processes].tensor_split(len(self)) for part in (self.rows.x, self.rows.y))
+            x, y = (part[rank::processes].tensor_split(len(self)) for part in (self.x, self.y))
             yield from zip(x, y, strict=True)
 
 
@@ -90,7 +90,7 @@ class ShuffledBatches(Batches):
     def __init__(self, rows: Rows, batch_size: int, steps: int | None, seed: int) -> None:
         super().__init__(rows, batch_size)
         self.steps, self.seed = steps or math.ceil(len(rows.y) / batch_size), seed
-        self.chances = chances(rows)
+        self.probabilities = draw_probabilities(rows)
         self.epoch, self.done, self.resumed = 0, 0, (0, 0)
 
     def __len__(self) -> int:
@@ -116,16 +116,16 @@ class ShuffledBatches(Batches):
         size = min(self.batch_size, n_rows)
         size = max(size - size % processes, processes)
         needed = self.steps * size
-        if self.chances is not None:
-            drawn = random.choice(n_rows, needed, p=self.chances)
+        if self.probabilities is not None:
+            drawn = random.choice(n_rows, needed, p=self.probabilities)
         else:
             passes = range(math.ceil(needed / n_rows))
             drawn = np.concatenate([random.choice(n_rows, min(needed, n_rows), replace=False) for _ in passes])
         return drawn[:needed].reshape(self.steps, size)[:, rank::processes]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        x, y, _ = self.rows
-        order = torch.from_numpy(self.order(*place()).copy()).to(x.device)
+        x, y = self.x, self.y
+        order = torch.from_numpy(self.order(*rank_and_world_size()).copy()).to(x.device)
         (epoch, done), self.resumed = self.resumed, (0, 0)
         self.done = done if epoch == self.epoch else 0
         for batch, labels in zip(order[self.done :], y.take(order[self.done :]), strict=True):
@@ -133,10 +133,8 @@ class ShuffledBatches(Batches):
             yield x.index_select(0, batch), labels
 
 
-def chances(rows: Rows) -> np.ndarray | None:
+def draw_probabilities(rows: Rows) -> np.ndarray | None:
     """Each row's chance of a draw (rows,): by its weight within its class. None where all are equal."""
-    if rows.weights is None:
-        return None
-    y = rows.y.cpu().numpy()
+    y = np.asarray(rows.y)
     relative = rows.weights * np.bincount(y)[y] / np.bincount(y, rows.weights)[y]
     return None if np.allclose(relative, 1) else relative / relative.sum()

@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
 from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from hhsae_lightning.data.batches import OrderedBatches, Rows, ShuffledBatches, collect
+from hhsae_lightning.data.batches import OrderedBatches, ShuffledBatches, collect
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.splits import Split, split_rows, thin
 from hhsae_lightning.data.table import Table, digest
@@ -27,7 +27,7 @@ UNATTACHED = {"one_hot": True, "missing_flags": True, "batch_size": 256, "epoch_
 
 
 def rows_of(part: Part) -> Rows:
-    return Rows(torch.from_numpy(part.x), torch.tensor(part.y), part.weights)
+    return Rows(part.x, part.y, part.weights)
 
 
 class DataModule(LightningDataModule, ABC):
@@ -89,8 +89,11 @@ class DataModule(LightningDataModule, ABC):
         return self.prepare() if self._prepared is None else self._prepared[1]
 
     def of_model(self, name: str) -> Any:
-        settings = getattr(self.trainer and self.trainer.lightning_module, "settings", None)
-        return getattr(settings, name, UNATTACHED[name])
+        """A setting of the module that is being trained."""
+        module = self.trainer and self.trainer.lightning_module
+        if name == "batch_size" and name in getattr(module, "hparams", ()):
+            return module.hparams[name]  # type: ignore[union-attr]  # where Lightning's Tuner leaves its choice
+        return getattr(getattr(module, "settings", None), name, UNATTACHED[name])
 
     def setup(self, one_hot: bool | str = True, missing_flags: bool = True, stage: str | None = None) -> Dataset:  # type: ignore[override]
         """`setup(stage)` is Lightning's hook, and `setup(one_hot, missing_flags)` is `prepare`."""
@@ -133,8 +136,8 @@ def dataset_of(
     if is_overridden("test_dataloader", data):
         data.setup("test")
         parts.append(collect(data.test_dataloader()))
-    features = pd.DataFrame(torch.cat([part.x for part in parts]).double().numpy()).add_prefix("x")
-    y = torch.cat([part.y for part in parts]).numpy()
+    features = pd.DataFrame(np.concatenate([part.x for part in parts], dtype=float)).add_prefix("x")
+    y = np.concatenate([part.y for part in parts])
     part_of = np.repeat(range(len(parts)), [len(part.y) for part in parts])
     # A shuffled loader gives another order each time, and one seed must give one result.
     order = np.lexsort((y, pd.util.hash_pandas_object(features, index=False), part_of))

@@ -1,7 +1,7 @@
 """How a tier turns its gates into sparse activations. Each tier has an instance of its own."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,21 @@ from torch.nn import functional as F
 from hhsae_lightning.model.parts import DEFINED, name_of
 from hhsae_lightning.model.sparse import SparseCode, take
 
-if TYPE_CHECKING:
-    from hhsae_lightning.model.tiers import Tier
+
+class Units(Protocol):
+    """What an activation reads from its tier. A unit's *drive* is its encoder output, before any bias."""
+
+    gate_bias: nn.Parameter
+    log_scale: nn.Parameter
+    magnitude_bias: nn.Parameter
+
+    def every_drive(self, inputs: Any) -> Tensor: ...
+
+    def strongest(self, inputs: Any) -> tuple[Tensor, Tensor]: ...
 
 
 class Firing(NamedTuple):
-    """A tier's answer. `slots` is k for the top-k activations, and every unit for the others."""
+    """A tier's activations. `slots` is k for the top-k activations, and every unit for the others."""
 
     values: Tensor  # (batch, slots)
     indices: Tensor  # (batch, slots)
@@ -45,7 +54,7 @@ class Activation(nn.Module):
         """A scalar to add to the loss, if the activation needs one."""
         return None
 
-    def fire(self, tier: "Tier", inputs: Any) -> Firing:
+    def fire(self, tier: Units, inputs: Any) -> Firing:
         gates = tier.every_drive(inputs) + tier.gate_bias
         values, indices = self(gates), torch.arange(self.n_units, device=gates.device)
         return Firing(values, indices.expand_as(values), values, self.penalty(gates))
@@ -57,20 +66,20 @@ class TopK(Activation):
     def forward(self, gates: Tensor) -> Tensor:
         return F.relu(gates)
 
-    def fire(self, tier: "Tier", inputs: Any) -> Firing:
+    def fire(self, tier: Units, inputs: Any) -> Firing:
         drive, indices = tier.strongest(inputs)
         gates = drive + take(tier.gate_bias, indices)
         opened = self(gates)
         return Firing(self.size(tier, drive, indices, opened), indices, opened, self.penalty(gates))
 
-    def size(self, tier: "Tier", drive: Tensor, indices: Tensor, opened: Tensor) -> Tensor:
+    def size(self, tier: Units, drive: Tensor, indices: Tensor, opened: Tensor) -> Tensor:
         return opened
 
 
 class GatedTopK(TopK):
     """The paper's: the gates choose the units, and a rescaled copy of the encoder says how strongly each fires."""
 
-    def size(self, tier: "Tier", drive: Tensor, indices: Tensor, opened: Tensor) -> Tensor:
+    def size(self, tier: Units, drive: Tensor, indices: Tensor, opened: Tensor) -> Tensor:
         size = torch.addcmul(take(tier.magnitude_bias, indices), take(tier.log_scale, indices).exp(), drive)
         return F.relu(size) * (opened > 0)
 

@@ -14,7 +14,8 @@ BF16_FROM = 128
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).major >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    # An older torch cannot say, and then the gates are ranked in float32.
+    return device.type == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
 
 
 def gpu_fault() -> str | None:

@@ -3,6 +3,7 @@
 Every step yields the same per-row, unweighted `TERMS`. `coefficients` is the one place that weights them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -37,16 +38,15 @@ EPS = 1e-6  # under the roots of the norms, so that a row with no active unit ha
 
 
 class Outcome(NamedTuple):
+    """What a step computes for a batch: each row's unweighted terms, and its codes."""
+
     terms: Tensor  # (batch, len(TERMS))
     atoms: SparseCode
     motifs: SparseCode
 
 
-@torch.no_grad()
-def joined(outcomes: list[Outcome]) -> Outcome:
+def concatenate(outcomes: Sequence[Outcome]) -> Outcome:
     """Several batches as one."""
-    if len(outcomes) == 1:
-        return outcomes[0]
     terms, *tiers = zip(*outcomes, strict=True)
     return Outcome(torch.cat(terms), *(SparseCode(*map(torch.cat, zip(*codes, strict=True))) for codes in tiers))
 
@@ -69,6 +69,7 @@ def total(terms: Tensor, y: Tensor, weights: Tensor) -> Tensor:
 
 
 def squared(rows: Tensor) -> Tensor:
+    """Each row's squared length -> (batch,)."""
     return rows.square().sum(1)
 
 
@@ -79,7 +80,7 @@ def evaluate(network: Network, x: Tensor, top_down: float = 0.0, dead: Tensor | 
 
 
 def row_terms(network: Network, x: Tensor, out: Output, dead: Tensor | None = None) -> Tensor:
-    """-> (batch, len(TERMS)). `dead` (n_atoms,) marks the atoms to revive."""
+    """Each row's unweighted terms -> (batch, len(TERMS)). `dead` (n_atoms,) marks the atoms to revive."""
     terms = dict.fromkeys(TERMS, x.new_zeros(len(x)))
     error = x - out.reconstruction
     by_gates = combine(SparseCode(out.atoms.gates, out.atoms.indices), network.atoms.decoder.detach())
@@ -98,7 +99,7 @@ def row_terms(network: Network, x: Tensor, out: Output, dead: Tensor | None = No
 
 
 def inner_products(table: Tensor, indices: Tensor) -> Tensor:
-    """Among the rows `indices` (batch, k) of `table` (n, width) -> (batch, k, k)."""
+    """The inner products among the rows `indices` (batch, k) of `table` (n, width) -> (batch, k, k)."""
     if len(table) <= 2 * len(indices):  # one small product is cheaper than gathering long rows
         return take((table @ table.T).flatten(), indices.unsqueeze(2) * len(table) + indices.unsqueeze(1))
     rows = take(table, indices)

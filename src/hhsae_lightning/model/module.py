@@ -3,32 +3,47 @@
 import inspect
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from hhsae_lightning.data.batches import Batches, as_batch, collect
 from hhsae_lightning.errors import UserError, check_choice
-from hhsae_lightning.model import diagnostics, loss, parts, sizing
+from hhsae_lightning.model import loss, metrics, parts, sizing
 from hhsae_lightning.model.devices import BF16_FROM, has_fast_bf16
-from hhsae_lightning.model.diagnostics import Diagnostics
-from hhsae_lightning.model.epochs import EpochReports
 from hhsae_lightning.model.fast.stepper import Stepper
+from hhsae_lightning.model.metrics import Diagnostics, MetricsModule
 from hhsae_lightning.model.network import Network, Output, Shape, spec_of
 from hhsae_lightning.model.optimizers import make_optimizer, make_scheduler
 from hhsae_lightning.model.settings import KEYS, PARTS, ModelSettings
 
-SURVEYED_ROWS = 200_000  # of a DataLoader, to size the network by
+SIZING_ROWS = 200_000  # of a DataLoader, to size the network by
 SIZES = [field.name for field in fields(Shape)][:6]
 
 
-class HHSAEModule(EpochReports):
+class SizeFirst(Callback):
+    """Builds the network ahead of the other callbacks' `setup`, in which they may copy it or freeze parts of it."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        pl_module.size_from_trainer(stage)  # type: ignore[operator]
+        trainer.callbacks = [other for other in trainer.callbacks if other is not self]  # type: ignore[attr-defined]
+
+
+def refresh_sizes(module: "HHSAEModule", *_: Any) -> None:
+    """Weight averaging also averages buffers, and may round these integers down."""
+    if hasattr(module, "network"):
+        module.sizes = module.sizes.new_tensor(astuple(module.shape)[: len(SIZES)])
+
+
+class HHSAEModule(MetricsModule):
     """The HH-SAE and its four-part loss. A batch is `(x, y)`: scaled rows, and 1 for the rare event.
 
     The keywords are the `model.*` settings. Sizes that are left out follow the training rows, so `network` exists
@@ -39,7 +54,6 @@ class HHSAEModule(EpochReports):
 
     sizes: Tensor  # the network's SIZES, so that a state dict is enough to rebuild it
     class_weights: Tensor  # (2,): of a positive row for the atoms and the motifs; zero until rows have been seen
-    weights: Tensor  # (2, len(TERMS)): the loss's coefficients
 
     def __init__(
         self, n_features: int | None = None, *, seed: int | None = None, fused: bool | None = None, **settings: Any
@@ -49,7 +63,7 @@ class HHSAEModule(EpochReports):
             check_choice("A keyword of HHSAEModule", name, KEYS)
         self.settings = ModelSettings(**settings)
         self.settings.check_parts()
-        if taken := diagnostics.NAMES & set(self.settings.terms):
+        if taken := metrics.NAMES & set(self.settings.terms):
             raise UserError(f"model.terms.{min(taken)} has the name of a metric that is already logged. Rename it.")
         n_features, fused = parts.plain([n_features, fused])
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
@@ -64,15 +78,17 @@ class HHSAEModule(EpochReports):
         # Left to find the frame itself, Lightning makes a cycle that keeps every caller's locals alive.
         self.save_hyperparameters(kept, frame=inspect.currentframe())
 
-        self.stepper = Stepper(fused)
-        self.counting: Diagnostics | None = None  # where `loss` leaves its parts
+        self.stepper = Stepper(fused, HHSAEModule)
+        self.recording: Diagnostics | None = None  # where `loss` leaves its parts
+        self.own_batches = False  # they come from one of our loaders, and need no check
+        self.register_state_dict_pre_hook(refresh_sizes)
         self.register_buffer("class_weights", torch.zeros(2))
         if n_features is not None:
             self.build(sizing.choose_shape(self.settings, n_features))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets the first some fifty times a step, and torch's checks on that add a twentieth to a small one.
-        if name in ("_current_fx_name", "counting"):
+        # Lightning sets such an attribute dozens of times a step, and torch's search for a layer of that name is slow.
+        if (value is None or type(value) is str) and name in vars(self):
             vars(self)[name] = value
         else:
             super().__setattr__(name, value)
@@ -106,37 +122,46 @@ class HHSAEModule(EpochReports):
                 raise UserError(f"model.terms.{name} must return a tensor with no axes. Take the mean over the rows.")
         if penalties := [tier.penalty for tier in (output.atoms, output.motifs) if tier.penalty is not None]:
             extra["activation"] = sum(penalties)
-        if self.counting is not None:
-            self.counting.add_terms(terms, y)
+        if self.recording is not None:
+            self.recording.add_terms(terms, y)
             for name, value in extra.items():
-                self.counting.add_mean(name, value, len(y))
+                self.recording.add_mean(name, value, len(y))
         return sum(extra.values(), loss.total(terms, y, self.weights))
 
     def dead_atoms(self) -> Tensor | None:
         """(n_atoms,): those that `model.revival` works on."""
         return self.idle[: self.network.shape.n_atoms] >= self.settings.dead_epochs if self.settings.revival else None
 
+    def constrain(self) -> None:
+        """What follows each step of the optimiser."""
+        if self.settings.nonnegative_motifs:
+            self.network.clamp_motifs()
+        self.network.normalize()
+
     def features(self, x: Tensor) -> Tensor:
+        """Rows `x` in the network's dtype, once their width has been checked."""
         if x.shape[-1] != self.shape.n_features:
             raise UserError(f"The rows have {x.shape[-1]} features, but the network takes {self.shape.n_features}.")
         return x.to(self.network.atoms.decoder.dtype)
 
     def measured_loss(self, batch: Any, split: str) -> Tensor:
+        """The loss of a batch, whose parts are also added to the metrics of `split`."""
         x, y = as_batch(batch)
-        x, self.counting = self.features(x), self.diagnostics[split]
+        x, self.recording = self.features(x), self.diagnostics[split]
         output = self(x)
         value = self.loss(x, y, output)
-        self.counting.add_rows(y, output.atoms.code, output.motifs.code)
-        self.counting.add_mean("loss", value, len(y))
-        self.counting = None
+        self.recording.add_rows(y, output.atoms.code, output.motifs.code)
+        self.recording.add_mean("loss", value, len(y))
+        self.recording = None
         return value
 
     # The steps
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         if self.stepper.is_fast(self):
-            x, y = as_batch(batch)
-            return self.stepper.run(self, self.features(x), y)
+            x, y = batch if self.own_batches else as_batch(batch)
+            if (value := self.stepper.run(self.features(x), y)) is not None:
+                return value
         return self.measured_loss(batch, "train")
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
@@ -153,10 +178,29 @@ class HHSAEModule(EpochReports):
         optimizer = make_optimizer(settings, [w for w in self.parameters() if w.requires_grad], self.trainer)
         return {"optimizer": optimizer, "lr_scheduler": make_scheduler(settings, optimizer, self.trainer)}
 
-    def optimizer_step(self, *args: Any, **keywords: Any) -> None:
-        super().optimizer_step(*args, **keywords)
-        if self.step_path == "sparse":  # the fast steps do it themselves
-            self.network.normalize()
+    # A fast step has done the work of the next three hooks within `training_step`.
+
+    def optimizer_zero_grad(self, *args: Any, **keywords: Any) -> None:
+        if self.stepper.step is None:
+            super().optimizer_zero_grad(*args, **keywords)
+
+    def backward(self, *args: Any, **keywords: Any) -> None:
+        if self.stepper.step is None:
+            super().backward(*args, **keywords)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Callable[[], Any] | None = None
+    ) -> None:
+        """`optimizer_closure` runs `training_step` and `backward`."""
+        if self.stepper.step is not None and optimizer_closure is not None:
+            optimizer_closure()
+            if self.stepper.step is not None and batch_idx:
+                return
+            optimizer.optimizer.step()  # a scheduler warns if that was never called; with no gradients it does nothing
+        else:
+            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+        if self.stepper.step is None:
+            self.constrain()
 
     # Building the network
 
@@ -172,17 +216,19 @@ class HHSAEModule(EpochReports):
         rare, bridge = self.settings.rare_weight or rare, self.settings.bridge_weight or bridge
         weights = loss.coefficients(self.settings, rare, bridge, self.network.atoms.gated)
         self.register_buffer("weights", weights, persistent=False)
-        self.register_buffer("sizes", torch.tensor(astuple(self.network.shape)[: len(SIZES)]))
+        self.register_buffer("sizes", torch.tensor(astuple(self.shape)[: len(SIZES)]))
         self.to(self.class_weights.device, self.class_weights.dtype)
 
-    def adapt(self, survey: sizing.Survey) -> None:
+    def size_from(self, loader: Iterable, broadcast: Callable[[Any], Any] = lambda value: value) -> None:
         """Take the sizes, the context and the class weights from the training rows."""
+        rows = collect(loader, SIZING_ROWS)
+        chosen = broadcast(sizing.from_rows(self.settings, torch.as_tensor(rows.x), torch.tensor(np.asarray(rows.y))))
         if not hasattr(self, "network"):
-            self.build(survey.shape)
+            self.build(chosen.shape)
         network = self.network
-        if survey.shape.n_features != network.shape.n_features:
-            raise UserError(f"n_features is {network.shape.n_features}, but the rows have {survey.shape.n_features}.")
-        shape = replace(network.shape, context_rank=survey.shape.context_rank)
+        if chosen.shape.n_features != network.shape.n_features:
+            raise UserError(f"n_features is {network.shape.n_features}, but the rows have {chosen.shape.n_features}.")
+        shape = replace(network.shape, context_rank=chosen.shape.context_rank)
         builds_subclass = self.settings.network or type(self).build is not HHSAEModule.build
         if shape != network.shape and type(network) is not Network and builds_subclass:
             self.build(shape)  # any of its layers may depend on the rank
@@ -190,17 +236,26 @@ class HHSAEModule(EpochReports):
             network.shape, fresh = shape, sizing.new_network(self.settings, shape, self.seed)
             network.context_encoder, network.context_decoder = fresh.context_encoder, fresh.context_decoder
         if self.settings.context != "trained":
-            self.network.fix_context(survey.axes)
-        self.class_weights.copy_(torch.tensor(survey.class_weights))
+            self.network.fix_context(chosen.axes)
+        self.class_weights.copy_(torch.tensor(chosen.class_weights))
         self.describe()
 
+    def size_from_trainer(self, stage: str) -> None:
+        """`size_from` the trainer's training rows, unless that has been done."""
+        trainer, data = self.trainer, self.trainer.datamodule  # type: ignore[attr-defined]
+        ours = hasattr(data, "encoded")  # such a data module has training rows at every stage
+        if not self.class_weights.any() and (stage == "fit" or ours):
+            # For a loader that was passed to `fit`, Lightning has no public way that does not also start it.
+            loader = data.train_dataloader() if ours else trainer.fit_loop._data_source.dataloader()
+            self.size_from(loader, trainer.strategy.broadcast)
+
+    def configure_callbacks(self) -> list[Callback]:
+        if not is_overridden("train_dataloader", self, LightningModule):  # which may need the module's own `setup`
+            self.trainer.callbacks.insert(0, SizeFirst())  # type: ignore[attr-defined]
+        return []  # Lightning would put these last
+
     def setup(self, stage: str) -> None:
-        trainer = self.trainer
-        ours = hasattr(trainer.datamodule, "encoded")  # type: ignore[attr-defined]
-        if not self.class_weights.any() and (stage == "fit" or ours):  # ours has training rows at every stage
-            # Lightning has no public way to the training loader before the optimiser is made.
-            x, y, _ = collect(trainer.fit_loop._data_source.dataloader(), SURVEYED_ROWS)
-            self.adapt(trainer.strategy.broadcast(sizing.survey(self.settings, x, y)))
+        self.size_from_trainer(stage)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         if "sizes" in state_dict:
@@ -240,10 +295,10 @@ class HHSAEModule(EpochReports):
             warnings.warn(f"epochs={self.asked_epochs} has no effect: the Trainer's max_epochs decides.", stacklevel=1)
         wide = network.shape.n_features >= BF16_FROM and trainer.precision == "32-true"
         network.atoms.bf16 = wide and has_fast_bf16(self.device)
-        if isinstance(trainer.train_dataloader, Batches):
+        self.own_batches = isinstance(trainer.train_dataloader, Batches)
+        if self.own_batches:
             trainer.train_dataloader.move(self.device)
         self.stepper.start(self)
-        rank_zero_info(self.stepper.sentence)
 
     def on_train_epoch_start(self) -> None:
         self.stepper.checked = False  # a callback may have changed something

@@ -115,7 +115,15 @@ class Network(nn.Module):
         return [self.atoms.decoder, self.motifs.decoder]
 
     @torch.no_grad()
+    def clamp_motifs(self) -> None:
+        """Set the negative weights of the motifs' decoder to zero. A motif with none left gets equal weights."""
+        decoder = self.motifs.decoder
+        if decoder.requires_grad:
+            decoder.clamp_(min=0).add_(decoder.sum(1, keepdim=True) == 0)
+
+    @torch.no_grad()
     def normalize(self) -> None:
+        """Rescale the decoders' rows to unit norm."""
         for decoder in self.decoders():
             if decoder.requires_grad:
                 decoder.div_(decoder.norm(dim=1, keepdim=True))

@@ -22,6 +22,7 @@ class ModelSettings:
     context: str = "principal"  # principal (of the negatives, fixed), trained, or none
     gated: bool = True  # False turns the gated top-k into the plain one
     top_down: float = 0.0  # share of the denoised atoms in the reconstruction
+    nonnegative_motifs: bool = field(default=True, kw_only=True)  # in their decoder, since atoms are never negative
     one_hot: bool = True  # else categories are label-encoded
     missing_flags: bool = True
 

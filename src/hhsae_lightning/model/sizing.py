@@ -12,7 +12,7 @@ from hhsae_lightning.model.network import Network, Shape, build_network
 from hhsae_lightning.model.settings import ModelSettings
 
 PRINCIPAL_ROWS = 50_000
-CLIFF = 1.6  # an eigenvalue this many times the next marks the end of a background
+SHARP_DROP = 1.6  # an eigenvalue this many times the next marks the end of a background
 
 
 def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,11 +24,11 @@ def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def background_rank(variances: Tensor) -> int:
-    """The last cliff among the large eigenvalues. With none, a rank so low that it hides little."""
+    """The rank at the last sharp drop among the large eigenvalues. With none, a rank so low that it hides little."""
     head = variances[: len(variances) // 3 + 1]
-    cliffs = (head[:-1] > CLIFF * head[1:]) & (head[:-1] > variances.mean() / 2)
+    drops = (head[:-1] > SHARP_DROP * head[1:]) & (head[:-1] > variances.mean() / 2)
     floor = 2 if len(variances) >= 8 else 1
-    return max(int(cliffs.nonzero().max()) + 1 if cliffs.any() else 0, floor)
+    return max(int(drops.nonzero().max()) + 1 if drops.any() else 0, floor)
 
 
 def class_weights(settings: ModelSettings, y: Tensor) -> tuple[float, float]:
@@ -54,7 +54,7 @@ def choose_shape(settings: ModelSettings, width: int, rank: int = 1, n_rows: int
     return Shape(width, rank, n_atoms, k_atoms, n_motifs, k_motifs, settings.gated, settings.activation)
 
 
-class Survey(NamedTuple):
+class Sizing(NamedTuple):
     """What a new network takes from its training rows."""
 
     shape: Shape
@@ -62,14 +62,14 @@ class Survey(NamedTuple):
     class_weights: tuple[float, float]
 
 
-def survey(settings: ModelSettings, x: Tensor, y: Tensor) -> Survey:
-    """Of training rows `x` (rows, n_features) with labels `y` (rows,)."""
+def from_rows(settings: ModelSettings, x: Tensor, y: Tensor) -> Sizing:
+    """The sizes, context and class weights for training rows `x` (rows, n_features) with labels `y` (rows,)."""
     negatives = (y == 0).nonzero()[:, 0]
     if not len(negatives):
         raise UserError("No training row has the label 0. The rare event is 1, and every other row must be 0.")
     variances, axes = principal_axes(x[negatives[:: math.ceil(len(negatives) / PRINCIPAL_ROWS)]].cpu())
     shape = choose_shape(settings, x.shape[1], background_rank(variances), len(x))
-    return Survey(shape, axes[: shape.context_rank].contiguous(), class_weights(settings, y))
+    return Sizing(shape, axes[: shape.context_rank].contiguous(), class_weights(settings, y))
 
 
 def new_network(settings: ModelSettings, shape: Shape, seed: int, axes: Tensor | None = None) -> Network:

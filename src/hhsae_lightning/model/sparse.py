@@ -27,7 +27,7 @@ def is_small(table: Tensor) -> bool:
 
 
 def to_dense(code: SparseCode, n_units: int) -> Tensor:
-    """-> (batch, n_units)"""
+    """The code with its zeros written out -> (batch, n_units)."""
     return code.values.new_zeros(len(code.values), n_units).scatter_add_(1, code.indices, code.values)
 
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +23,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm import tqdm
 
-from hhsae_lightning.data.batches import Batches, OrderedBatches, Rows, ShuffledBatches
+from hhsae_lightning.data.batches import Batches, OrderedBatches, ShuffledBatches
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
@@ -36,6 +38,8 @@ Loggers = Logger | Sequence[Logger] | None
 
 @dataclass(frozen=True)
 class Trained:
+    """What a training gives the later stages."""
+
     network: Network  # on the CPU, and frozen
     history: list[dict[str, float]]  # a record per epoch
     path: str  # which step ran
@@ -52,11 +56,14 @@ class Trained:
         return cls(network, history, module.step_path, module.stepper.compile_seconds, module.step_reason)
 
 
-class CheckNetwork(Callback):
-    """Refuses a network that could not be saved, before it is trained."""
+class KeepSigtermHandler(Callback):
+    """Gives SIGTERM back to the handler that the program had. submitit's ignores it, and then requeues the job."""
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        check_subclass(pl_module.network)  # type: ignore[arg-type]
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        signal.signal(signal.SIGTERM, self.handler)
 
 
 class EpochBar(Callback):
@@ -183,10 +190,17 @@ def fit(
     checkpoint: Path | None = None,
     resume: bool = False,
 ) -> None:
+    """Train `module` under a Trainer made from `options`. After a SIGTERM, exit with the status that reports it."""
     alone, accelerator = options.processes == 1, choose_accelerator(options)
-    callbacks = [CheckNetwork(), *callbacks, *([EpochBar()] if options.progress_bar else [])]
+    callbacks = [*callbacks, *([EpochBar()] if options.progress_bar else [])]
     if checkpoint is not None:
         callbacks.append(Resumable(checkpoint, options.checkpoint_seconds))
+    handles_sigterm = signal.getsignal(signal.SIGTERM) not in (None, signal.SIG_DFL)
+    if handles_sigterm and threading.current_thread() is threading.main_thread():
+        callbacks.insert(0, KeepSigtermHandler())
+    root = Path.cwd() if checkpoint is None else checkpoint.parent
+    if any(root.glob("*hpc_ckpt_*")):  # under Slurm, Lightning would resume from it, whoever wrote it
+        root /= "lightning"
     with quiet_lightning(), plain_interrupt(), nullcontext() if alone else own_process_group():
         trainer = Trainer(
             accelerator=accelerator,
@@ -204,7 +218,7 @@ def fit(
             num_sanity_val_steps=0,
             logger=logger or False,
             callbacks=callbacks,
-            default_root_dir=checkpoint and checkpoint.parent,
+            default_root_dir=root,
             enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
             enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
             enable_model_summary=False,
@@ -256,11 +270,12 @@ def train(
         own.append(train_rows := ShuffledBatches(train_rows, settings.batch_size, settings.epoch_steps, seed))
     val = OrderedBatches(val_rows)
     try:
-        enough = len(val_rows.y) >= options.processes
+        module.size_from(train_rows)
+        check_subclass(module.network)
+        enough = len(val_rows) >= options.processes
         fit(module, options, train_rows, val if enough else None, logger, callbacks, checkpoint, earlier is not None)
         return Trained.of(module)
     finally:
-        # Lightning's objects refer to each other, so they linger. They must not keep the table or a CUDA graph.
         module.stepper.stop()
         for loader in (*own, val):
-            del loader.rows
+            loader.release()

@@ -19,10 +19,10 @@ from numba import typeof
 from hhsae_lightning.model.fast.kernels import Weights, Work, forward_backward
 from hhsae_lightning.model.fast.vectors import adam
 
-helpers: list[subprocess.Popen] = []
+compilers: list[subprocess.Popen] = []
 
 
-def is_at_hand(kernel: Any) -> bool:
+def is_cached(kernel: Any) -> bool:
     """In memory, or on disk and current. numba has no public way to ask without compiling."""
     return bool(kernel.signatures or (kernel.stats.cache_path and kernel._cache._cache_file._load_index()))
 
@@ -30,19 +30,19 @@ def is_at_hand(kernel: Any) -> bool:
 @cache
 def is_compiled(threads: int = 1) -> bool:
     """Remembered, so that another process cannot change the step between two trainings of this one."""
-    return is_at_hand(forward_backward.on(threads)) and is_at_hand(adam.on(threads))
+    return is_cached(forward_backward.on(threads)) and is_cached(adam.on(threads))
 
 
 def compile_kernels(threads: int = 1) -> None:
     """Compile them for the types that `fused.py` passes, or load them from disk."""
-    for helper in helpers if threads == 1 else ():
-        helper.wait()
+    for compiler in compilers if threads == 1 else ():
+        compiler.wait()
     matrix, vector, labels = np.empty((2, 2), np.float32), np.empty(2, np.float32), np.empty(2, np.int64)
     weights = Weights(matrix, matrix, vector, vector, vector)
     tier = (weights, weights, Work(np.empty((2, 2), np.int64), *[matrix] * 6))
     for kernel, arguments in (
         (forward_backward, (*tier, *tier, *[matrix] * 3, labels, *[matrix] * 3, threads)),
-        (adam, (*[matrix] * 4, True, vector, threads)),
+        (adam, (*[matrix] * 4, True, True, vector, threads)),
     ):
         kernel.on(threads).compile(tuple(map(typeof, arguments)))
     is_compiled.cache_clear()
@@ -57,13 +57,13 @@ def compiling_ahead() -> Iterator[None]:
     quiet = subprocess.DEVNULL  # if it fails, `compile_kernels` meets the same fault and shows it
     with subprocess.Popen(
         [sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
-    ) as helper:
-        helpers.append(helper)
+    ) as compiler:
+        compilers.append(compiler)
         try:
             yield
         finally:
-            helpers.remove(helper)
-            helper.kill()
+            compilers.remove(compiler)
+            compiler.kill()
 
 
 def end_with_parent() -> None:

@@ -1,8 +1,6 @@
-"""The seam between PyTorch and the numba kernels: one call for the gradients, and one for Adam."""
+"""The fused step, which calls the numba kernels on torch's own memory: once for the gradients, and once for Adam."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
@@ -12,12 +10,10 @@ from torch import Tensor
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.fast import kernels, vectors
 from hhsae_lightning.model.loss import TERMS, Outcome
+from hhsae_lightning.model.metrics import MetricsModule
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.sparse import SparseCode
 from hhsae_lightning.model.tiers import Tier
-
-if TYPE_CHECKING:
-    from hhsae_lightning.model.module import HHSAEModule
 
 TRIAL_ROWS = 32
 
@@ -76,7 +72,10 @@ class FusedGradients:
 class FusedAdam:
     """Steps a torch Adam on its own state. In the same sweep it clears `grads` and rescales the decoders' rows."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, network: Network, grads: dict) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, network: Network, grads: dict, nonnegative: bool = False
+    ) -> None:
+        """`nonnegative` is `model.nonnegative_motifs`."""
         self.optimizer, self.threads = optimizer, share_threads()
         self.arrays: list[tuple] = []
         decoders, weights = set(network.decoders()), optimizer.param_groups[0]["params"]
@@ -88,12 +87,15 @@ class FusedAdam:
             # Long rows vectorise best, and only a decoder cares where its rows end.
             rows = len(weight) if weight in decoders else math.gcd(weight.numel(), 32)
             tensors = (weight.detach(), grads[weight], state["exp_avg"], state["exp_avg_sq"])
-            self.arrays.append((*(tensor.view(rows, -1).numpy() for tensor in tensors), weight in decoders))
-        self.counts = [optimizer.state[weight]["step"] for weight in weights]
+            limits = (weight in decoders, nonnegative and weight is network.motifs.decoder)
+            self.arrays.append((*(tensor.view(rows, -1).numpy() for tensor in tensors), *limits))
+        self.counts = [optimizer.state[weight]["step"].numpy() for weight in weights]
         self.count = int(self.counts[0])
 
     def step(self) -> None:
         self.count += 1
+        for count in self.counts:
+            count.fill(self.count)
         group = self.optimizer.param_groups[0]
         beta1, beta2 = group["betas"]
         corrected = [group["lr"] / (1 - beta1**self.count), (1 - beta2**self.count) ** -0.5]
@@ -101,42 +103,32 @@ class FusedAdam:
         for arrays in self.arrays:
             vectors.adam(*arrays, rates, self.threads)
 
-    def write_count(self) -> None:
-        for count in self.counts:
-            count.fill_(self.count)
-
 
 class FusedStep:
-    def __init__(self, module: "HHSAEModule") -> None:
-        self.weights, self.diagnostics = module.weights, module.diagnostics["train"]
-        self.gradients = FusedGradients(module.network, module.weights)
-        self.adam = FusedAdam(module.trainer.optimizers[0], module.network, self.gradients.grads)
+    def __init__(self, module: MetricsModule) -> None:
+        network, optimizer = module.network, module.trainer.optimizers[0]
+        self.diagnostics, self.gradients = module.diagnostics["train"], FusedGradients(network, module.weights)
+        self.adam = FusedAdam(optimizer, network, self.gradients.grads, module.settings.nonnegative_motifs)
 
-    def __call__(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
-        """A step for each batch. Returns their mean loss."""
-        outcomes, labels = [], []
-        for x, y in batches:
-            outcomes.append(self.gradients(x, y))
-            labels.append(y)
-            self.adam.step()
-        self.adam.write_count()
-        outcome, y = loss.joined(outcomes), torch.cat(labels)
-        value = loss.total(outcome.terms, y, self.weights)
-        self.diagnostics.add(outcome, y, value)
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        """Train on a batch, and return its loss."""
+        outcome = self.gradients(x, y)
+        self.adam.step()
+        # `loss.total`, in NumPy because its calls cost less.
+        value = torch.scalar_tensor(np.vdot(outcome.terms.numpy(), self.gradients.weights.take(y.numpy(), 0)) / len(y))
+        self.diagnostics.add_later(outcome, y.clone())  # a loader may reuse its memory
+        self.diagnostics.add_mean("loss", value, len(y))
         return value
 
 
-def agrees_with_plain_step(module: "HHSAEModule") -> bool:
+def agrees_with_plain_step(module: MetricsModule) -> bool:
     """Compares the loss and its gradients on random rows, so that an edit to the plain code is never ignored."""
     network = module.network
     x = torch.randn(TRIAL_ROWS, network.shape.n_features, generator=torch.Generator().manual_seed(0))
     y = torch.arange(TRIAL_ROWS) % 2
     # Rounding may swap two nearly equal gates. Such a row says nothing about the code.
-    fast, plain, same = (
-        FusedGradients(network, module.weights)(x, y),
-        module(x),
-        torch.ones(TRIAL_ROWS, dtype=torch.bool),
-    )
+    fast, plain = FusedGradients(network, module.weights)(x, y), module(x)
+    same = torch.ones(TRIAL_ROWS, dtype=torch.bool)
     for ours, theirs in ((fast.atoms, plain.atoms), (fast.motifs, plain.motifs)):
         if ours.indices.shape != theirs.indices.shape:
             return False

@@ -1,83 +1,139 @@
 """Replay a whole training step as one CUDA graph: at these sizes a GPU waits on launches, not on sums."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
 from hhsae_lightning.model import loss
+from hhsae_lightning.model.metrics import MetricsModule
 
-if TYPE_CHECKING:
-    from hhsae_lightning.model.module import HHSAEModule
+CHECKED_STEPS = 3
+TOLERANCE = 0.1  # of a step's length; rounding can flip Adam's move of a weight whose gradient is near zero
+FIXED_OPTIONS = ("betas", "eps", "weight_decay")  # of Adam: a graph holds them as constants
 
 
-def capturable_twin(optimizer: torch.optim.Optimizer, device: torch.device) -> torch.optim.Adam:
-    """An Adam that a graph can hold, on the state of `optimizer`. Checkpoints stay the same for every step."""
+class GraphError(Exception):
+    """The graph cannot be used. The message is the reason for taking the plain step."""
+
+
+class Graph(NamedTuple):
+    replay: Callable[[], None]
+    x: Tensor  # the batch that `replay` reads
+    y: Tensor
+    loss: Tensor  # what it writes
+
+
+def capture(step: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Graph:
+    """Record `step` on batches like this one. The warm-up runs it three times."""
+    x, y, stream, graph = x.clone(), y.clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):  # which also restores the current stream after a capture that fails
+        for _ in range(3):
+            step(x, y)
+        # The default mode would also forbid CUDA calls in a DataLoader's pinning thread.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            value = step(x, y)
+    torch.cuda.current_stream().wait_stream(stream)
+    return Graph(graph.replay, x, y, value)
+
+
+def capturable_adam(optimizer: torch.optim.Optimizer, device: torch.device) -> torch.optim.Adam:
+    """An Adam that a graph can hold, on the state of `optimizer`. So checkpoints are the same for every step."""
     group = optimizer.param_groups[0]
-    rate = torch.tensor(float(group["lr"]), device=device)
-    options = {name: group[name] for name in ("betas", "eps", "weight_decay")}
-    twin = torch.optim.Adam(group["params"], rate, fused=True, capturable=True, **options)
-    twin.state = optimizer.state
-    for state in twin.state.values():
+    rate, options = torch.tensor(float(group["lr"]), device=device), {name: group[name] for name in FIXED_OPTIONS}
+    adam = torch.optim.Adam(group["params"], rate, fused=True, capturable=True, **options)
+    adam.state = optimizer.state
+    for state in adam.state.values():
         state["step"] = state["step"].to(device, torch.float32)
-    return twin
+    return adam
 
 
 class GraphedStep:
-    """Captures a step for each shape of batch that it meets."""
+    """Captures a graph for each size of batch that it meets, and checks its first steps against the plain ones."""
 
-    def __init__(self, module: "HHSAEModule", compiled: bool) -> None:
-        self.network, self.weights, self.diagnostics = module.network, module.weights, module.diagnostics["train"]
-        self.settings, self.idle = module.settings, module.idle
+    def __init__(self, module: MetricsModule, compiled: bool) -> None:
+        self.module, self.diagnostics = module, module.diagnostics["train"]
         self.optimizer = module.trainer.optimizers[0]
-        self.adam = capturable_twin(self.optimizer, module.device)
+        self.adam = capturable_adam(self.optimizer, module.device)
         self.evaluate = torch.compile(loss.evaluate, dynamic=False) if compiled else loss.evaluate
-        self.graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor, Tensor]] = {}  # with x, y and the loss
+        self.graphs: dict[int, Graph] = {}  # by the size of the batch
+        self.checks_left = CHECKED_STEPS
 
-    def learn(self, x: Tensor, y: Tensor) -> Tensor:
-        """One step, which never waits for the device and changes its state in place."""
+    def step(self, x: Tensor, y: Tensor) -> Tensor:
+        """What the graph holds. It never waits for the device, and changes the state in place."""
+        module = self.module
         self.adam.zero_grad()
-        dead = self.idle[: self.network.shape.n_atoms] >= self.settings.dead_epochs if self.settings.revival else None
-        outcome = self.evaluate(self.network, x, self.settings.top_down, dead)
-        value = loss.total(outcome.terms, y, self.weights)
+        outcome = self.evaluate(module.network, x, module.settings.top_down, module.dead_atoms())
+        value = loss.total(outcome.terms, y, module.weights)
         value.backward()
         self.adam.step()
-        self.network.normalize()
-        self.diagnostics.add(outcome, y, value)
+        module.constrain()
+        self.diagnostics.add(outcome, y)
+        self.diagnostics.add_mean("loss", value, len(y))
         return value.detach()
 
     def state(self) -> Iterator[Tensor]:
-        yield from self.network.parameters()
+        yield from self.module.network.parameters()
         yield from self.diagnostics.sums.values()
         for moments in self.adam.state.values():
             yield from moments.values()
 
-    def capture(self, x: Tensor, y: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor, Tensor]:
-        """The warm-up leaves no trace in `state()`."""
-        x, y = x.clone(), y.clone()
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """Put the weights, the metrics and the optimiser's state back afterwards. What is new starts at zero."""
         before = {id(tensor): tensor.detach().clone() for tensor in self.state()}
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                self.learn(x, y)
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, stream=stream):
-            value = self.learn(x, y)
-        for tensor in self.state():  # the optimizer's state is new after a fresh start, and starts at zero
-            tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
-        return graph, x, y, value
+        try:
+            yield
+        finally:
+            self.adam.zero_grad()  # a graph keeps its own gradients
+            for tensor in self.state():
+                tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
 
-    def __call__(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
-        """A step for each batch. Returns the last one's loss."""
-        self.adam.param_groups[0]["lr"].fill_(self.optimizer.param_groups[0]["lr"])
-        for x, y in batches:
-            if len(y) not in self.graphs:
-                self.graphs[len(y)] = self.capture(x, y)
-            graph, its_x, its_y, value = self.graphs[len(y)]
-            its_x.copy_(x)
-            its_y.copy_(y)
-            graph.replay()
-        self.adam.zero_grad()  # the graph keeps its own; Lightning's step must find none
-        return value.clone()
+    def replay(self, x: Tensor, y: Tensor) -> Tensor:
+        graph = self.graphs[len(y)]
+        graph.x.copy_(x)
+        graph.y.copy_(y)
+        graph.replay()
+        return graph.loss.clone()
+
+    @torch.no_grad()
+    def flat_weights(self) -> Tensor:
+        return parameters_to_vector(self.module.network.parameters())
+
+    def check(self, x: Tensor, y: Tensor) -> None:
+        """Take the plain step and the graphed one from the same state, and compare their losses and weights."""
+        module, start = self.module, self.flat_weights()
+        with self.undone():
+            plain_loss = module.loss(x, y, module(x))
+            plain_loss.backward()
+            self.adam.step()
+            module.constrain()
+            plain = self.flat_weights()
+        with self.undone():
+            graphed_loss, graphed = self.replay(x, y), self.flat_weights()
+        same_weights = (graphed - plain).norm() <= TOLERANCE * (plain - start).norm()
+        if not (same_weights and torch.isclose(graphed_loss, plain_loss.detach(), rtol=0.01)):
+            raise GraphError("the CUDA graph's step differed from the plain one")
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        """Train on a batch, and return its loss."""
+        wanted, held = self.optimizer.param_groups[0], self.adam.param_groups[0]
+        if any(wanted[name] != held[name] for name in FIXED_OPTIONS):  # a scheduler has changed the momentum
+            held.update({name: wanted[name] for name in FIXED_OPTIONS})
+            self.graphs.clear()
+        held["lr"].fill_(wanted["lr"])
+        if len(y) not in self.graphs:
+            with self.undone():
+                try:
+                    self.graphs[len(y)] = capture(self.step, x, y)
+                except RuntimeError as error:
+                    cause = str(error).strip().partition("\n")[0]
+                    raise GraphError(f"the CUDA graph could not be captured ({cause})") from error
+        if self.checks_left:
+            self.checks_left -= 1
+            self.check(x, y)
+        return self.replay(x, y)

@@ -170,12 +170,26 @@ def adam_span(weight: Array, grad: Array, mean: Array, square: Array, rates: Arr
         grad[i] = 0
 
 
+@serial
+def clamp_row(row: Array) -> None:
+    """As `Network.clamp_motifs`."""
+    for i in range(len(row)):
+        row[i] = f32(0) if row[i] < 0 else row[i]
+    if total(row) == 0:
+        row[:] = 1
+
+
 @Threaded
-def adam(weight: Array, grad: Array, mean: Array, square: Array, unit_rows: bool, rates: Array, threads: int) -> None:
-    """Update a 2-D `weight` and clear `grad` in one sweep. With `unit_rows`, rows are rescaled to norm 1."""
+def adam(
+    weight: Array, grad: Array, mean: Array, square: Array, unit_rows: bool, nonnegative: bool, rates: Array,
+    threads: int,
+) -> None:  # fmt: skip
+    """Update a 2-D `weight` and clear `grad` in one sweep. Rows may then be clamped at 0, and rescaled to norm 1."""
     for thread in prange(threads):
         t = np.int64(thread)
         for row in range(t * len(weight) // threads, (t + 1) * len(weight) // threads):
             adam_span(weight[row], grad[row], mean[row], square[row], rates)
+            if nonnegative:
+                clamp_row(weight[row])
             if unit_rows:
                 rescale(weight[row], f32(1) / np.sqrt(dot(weight[row], weight[row])))
