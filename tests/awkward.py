@@ -31,6 +31,10 @@ RULES = [
     "narrow > 0.1 OR narrow < -0.1",
     "two = 0.5773502691896258",
     "code = -999.9",
+    "narrow = 0.2 OR narrow >= -0.1 AND narrow < 0",
+    "amount > 3 * age",
+    "NOT (ABS(age - hour) / hour <= 2) AND 1 < 2",
+    "day <= seen + INTERVAL 30 DAY AND code < age",
     "serial > 1152921504606847100",
     "shop IS NULL",
     "shop IS NOT NULL AND shop <> 'south'",
@@ -138,3 +142,11 @@ def same_lines(theirs, ours):
             np.testing.assert_allclose(theirs[name].astype(float), ours[name].astype(float), rtol=1e-9, err_msg=name)
         else:
             assert theirs[name].fillna("").tolist() == ours[name].fillna("").tolist(), name
+
+
+def same_scores(theirs, ours):
+    """An export's columns against the lines of `task=score`."""
+    assert list(theirs.columns) == ["risk"] * ("risk" in ours) + ["module", "module_name"]
+    same_lines(theirs[["module", "module_name"]], ours[["module", "module_name"]])
+    if "risk" in ours:
+        np.testing.assert_allclose(theirs["risk"].astype(float), ours["risk"], atol=1e-6, rtol=0)

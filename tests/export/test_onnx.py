@@ -5,12 +5,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from awkward import RULES, table, untrained, with_rules
+from awkward import RULES, same_scores, table, untrained, with_rules
 from support import claims, cli
 
 from experiments.export import feed, roughen
@@ -61,6 +62,7 @@ def with_kinds(model, membership):
 
 
 def check(model, rows, folder, modules=(-1, 1, 4)):
+    """ONNX and the query on DuckDB, each against the package."""
     export_model(model, folder / "model.onnx")
     session, preprocessor = runtime.InferenceSession(folder / "model.onnx"), model.fitted.preprocessor
     names, given = [output.name for output in session.get_outputs()], feed(preprocessor, rows)
@@ -72,6 +74,9 @@ def check(model, rows, folder, modules=(-1, 1, 4)):
     assert set(found["module_"]) == set(modules)
     if model.risk is not None:
         np.testing.assert_allclose(found["risk"], ours["risk"], atol=1e-6)
+    export_model(model, folder / "model.sql", form="model")
+    theirs = duckdb.connect().register("input", rows).sql((folder / "model.sql").read_text(encoding="utf-8")).df()
+    same_scores(theirs.drop(columns=rows.columns).rename(columns={"module_": "module"}), ours)
     for count in (0, 1):
         few = session.run(None, {name: values[:count] for name, values in given.items()})
         np.testing.assert_array_equal(few[-1], found["module_"][:count])
@@ -128,7 +133,7 @@ def test_an_activation_of_ones_own_is_refused(rows, tmp_path):
 def test_added_rules_come_before_groups_and_the_lowest_number_first(rows, tmp_path):
     model = by_activation(untrained(), rows)
     first, second, third = model.kinds
-    for start in range(0, 24, 3):
+    for start in range(0, 30, 3):
         one, *others = RULES[start : start + 3]
         listed = [replace(third, added_rules=others), replace(first, added_rules=[f"({one}) AND hour < 9"]), second]
         ruled = replace(model, kinds=replace(model.kinds, listed=listed))

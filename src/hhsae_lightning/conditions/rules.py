@@ -3,7 +3,8 @@
 Only the grammar below is accepted, and no database ever sees the text, so a condition can read no file and run nothing.
 """
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,24 @@ import sqlglot
 from sqlglot import exp
 
 from hhsae_lightning.conditions.tree import COMPARE, TRUE, Call, Variable, call, on_cells, places_in, walk
-from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.reading.files import find_column
 from hhsae_lightning.reading.settings import ReadSettings
 
 LONGEST = 4000  # characters
-GRAMMAR = "A rule compares columns with values, and may use IN, IS NULL, AND, OR and NOT."
+GRAMMAR = "A rule may use comparisons, + - * /, ABS, BETWEEN, IN, IS NULL, AND, OR and NOT."
 COMPARISONS: dict[type, str] = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
 OPERATORS: dict[Any, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Pow: "^"}
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
-IN_RULES = {*COMPARE, "IS NULL", "AND", "BETWEEN", "OR", "NOT"}  # what every export can hold
+NOT_IN_RULES = {
+    "^": "^",
+    "ROUND": "ROUND",
+    "AGREE": "Comparing two conditions",
+    "RECODE": "Comparing two columns of levels",
+}
+ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
 def quoted_name(name: str) -> str:
@@ -63,25 +70,33 @@ def literal_value(node: exp.Expr) -> Any:
 
 
 def literal_cell(node: exp.Expr, column: Column) -> float:
+    """A value, read as a cell of the column is."""
     value = literal_value(node)
     if isinstance(column, CategoryColumn):
-        cell = column.read(pd.Series([str(value)], name=column.name), ReadSettings())[0]
+        word = node.sql("duckdb", comments=False) if node.is_number else str(value)  # 1.10 is another code than 1.1
+        cell = column.read(pd.Series([word], name=column.name), ReadSettings())[0]
         if not cell < len(column.levels):
-            raise UserError(f"The model knows no level {value!r} of {column.name!r}. It has {listing(column.levels)}.")
+            raise UserError(f"The model knows no level {word!r} of {column.name!r}. It has {listing(column.levels)}.")
         return float(cell)
     try:
         if column.kind == "number":
             typed = pd.to_numeric(value) * 1
         elif isinstance(value, str):
-            typed = {"date": pd.Timestamp, "duration": pd.Timedelta, "time": str}[column.kind](value)
+            typed = pd.Timedelta(value) if column.kind == "duration" else value
         else:
             raise ValueError
-        cell = column.read(pd.Series([typed], name=column.name), ReadSettings())[0]
+        cell = replace(column, lenient=False).read(pd.Series([typed], name=column.name), ReadSettings())[0]
     except (ValueError, OverflowError):
         cell = np.nan
     if np.isnan(cell):
-        raise UserError(f"The column {column.name!r} holds a {column.kind}, and {value!r} is not one.")
+        advice = ", or can be read two ways. Write a date as '2024-12-31'" if column.kind == "date" else ""
+        raise UserError(f"The column {column.name!r} holds a {column.kind}, and {value!r} is not one{advice}.")
     return float(cell)
+
+
+def in_32_bits(number: float) -> float:
+    """What a 32-bit column holds for a short fraction, such as 0.699999988 for 0.7. Any other number stays."""
+    return float(np.float32(number)) if number % 1 and float(f"{number:.7g}") == number else number
 
 
 def constant(node: exp.Expr) -> float:
@@ -92,9 +107,12 @@ def constant(node: exp.Expr) -> float:
     try:
         if isinstance(node, exp.Interval):
             return pd.Timedelta(value) / pd.Timedelta(days=1)
-        return pd.Timestamp(value).timestamp() / 86_400 if isinstance(value, str) else float(value)
+        is_date = isinstance(value, str) and re.match(ISO_DATE, value)
+        return pd.Timestamp(value).timestamp() / 86_400 if is_date else float(value)
     except (ValueError, OverflowError):
-        raise UserError(f"{node.sql('duckdb')} is no number, date, or interval of days or less.") from None
+        raise UserError(
+            f"{node.sql('duckdb')} is no number, date such as '2024-12-31', or interval of days or less."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -102,6 +120,7 @@ class Parser:
     """From sqlglot's nodes to ours. On its way it spells the columns and levels in those as the model has them."""
 
     columns: tuple[Column, ...]
+    is_new: bool = False  # the text has just been typed, and is not that of a stored model
 
     def column(self, node: exp.Expr) -> tuple[Variable, Column]:
         if not isinstance(node, exp.Column) or node.table:
@@ -144,6 +163,21 @@ class Parser:
             raise UserError(f"{column.name!r} holds levels and {other.name!r} does not, so they cannot be compared.")
         return call("RECODE", variable, (*(column.place_of(str(level)) for level in other.levels), len(column.levels)))
 
+    def value(self, node: exp.Expr, column: NumberColumn) -> float:
+        """As a cell of `column`. A date is spelled anew, so that a database reads the day that we do."""
+        if column.kind != "date":
+            return literal_cell(node, column)
+        text = str(literal_value(node))
+        try:
+            cell = literal_cell(node, column)
+        except UserError:
+            if self.is_new or pd.isna(moment := pd.to_datetime(text, errors="coerce")):
+                raise
+            cell = literal_cell(exp.Literal.string(moment.isoformat()), column)  # as release 0.2.0 read it
+        if column.zone or not re.match(ISO_DATE, text):
+            node.replace(parse_sql(column.literal(cell)))
+        return cell
+
     def comparison(self, left: exp.Expr, sign: str, right: exp.Expr) -> Call:
         """A lone column goes on the left, and the other side is then in its cells."""
         left, right = left.unnest(), right.unnest()
@@ -157,8 +191,10 @@ class Parser:
                 raise UserError(f"The column {column.name!r} holds levels, which have no order. Use =, <> or IN.")
             return call(sign, variable, self.level(right, column))
         if not right.find(exp.Column, *OPERATORS):
-            return call(sign, variable, literal_cell(right, column))
+            return call(sign, variable, self.value(right, column))
         formula = self.number(right)
+        if isinstance(formula, Variable) and self.is_new and (other := self.columns[formula.place]).kind != column.kind:
+            raise UserError(f"{column.name!r} holds a {column.kind} and {other.name!r} a {other.kind}.")
         return call(sign, variable, call("-", formula, float(column.origin)) if column.origin else formula)
 
     def condition(self, node: exp.Expr) -> Call:
@@ -196,24 +232,39 @@ class Parser:
             raise UserError("It is too deep.") from None
 
 
-def parse_rule(text: str, preprocessor: Preprocessor) -> tuple[Call, str]:
+class RuleParser(Parser):
+    def comparison(self, left: exp.Expr, sign: str, right: exp.Expr) -> Call:
+        """A 32-bit cell that stands for the rule's number is on the same side as that number."""
+        exact = super().comparison(left, sign, right)
+        variable, number = exact.arguments
+        if (
+            isinstance(variable, Variable)
+            and isinstance(number, float)
+            and self.columns[variable.place].kind == "number"
+        ):
+            compare, narrow = COMPARE[exact.operation], in_32_bits(number)
+            if compare(number, number) and not compare(narrow, number):
+                return call("OR", exact, call("=", variable, narrow))
+            if compare(narrow, number) and not compare(number, number):
+                return call("AND", exact, call("<>", variable, narrow))
+        return exact
+
+
+def parse_rule(text: str, preprocessor: Preprocessor, is_new: bool = False) -> tuple[Call, str]:
     """As `Parser.parse`, for what every export can hold."""
     try:
-        tree, spelled = Parser(preprocessor.columns).parse(text)
+        tree, spelled = RuleParser(preprocessor.columns, is_new).parse(text)
         for node in walk(tree):
-            is_call = isinstance(node, Call)
-            if is_call and (
-                node.operation not in IN_RULES or isinstance(node.arguments[1:] and node.arguments[1], Variable)
-            ):
-                raise UserError("Computing with columns is not allowed.")
+            if isinstance(node, Call) and node.operation in NOT_IN_RULES:
+                raise UserError(f"{NOT_IN_RULES[node.operation]} is not allowed.")
     except UserError as error:
         raise UserError(f"In the rule {str(text)[:200]!r}: {error} {GRAMMAR}") from None
     return tree, spelled
 
 
 def canonical_sql(text: str, preprocessor: Preprocessor) -> str:
-    """A checked rule with no comment, and with each column and level spelled as the model has it."""
-    return parse_rule(text, preprocessor)[1]
+    """A checked rule with no comment, and with each column, level and date spelled as the model has it."""
+    return parse_rule(text, preprocessor, is_new=True)[1]
 
 
 def holds(text: str, preprocessor: Preprocessor, cells: np.ndarray) -> np.ndarray:

@@ -47,11 +47,16 @@ def places_in(node: Any) -> list[int]:
     return list(dict.fromkeys(part.place for part in walk(node) if isinstance(part, Variable)))
 
 
-def evaluate(node: Any, column: Callable[[int], Any], operations: Operations) -> Any:
+def evaluate(
+    node: Any,
+    column: Callable[[int], Any],
+    operations: Operations,
+    constant: Callable[[Any], Any] = lambda value: value,
+) -> Any:
     """The value of `node`, where `column(place)` is that of a variable."""
     if isinstance(node, Call):
-        return operations[node.operation](*(evaluate(part, column, operations) for part in node.arguments))
-    return column(node.place) if isinstance(node, Variable) else node
+        return operations[node.operation](*(evaluate(part, column, operations, constant) for part in node.arguments))
+    return column(node.place) if isinstance(node, Variable) else constant(node)
 
 
 def comparing(sign: str) -> Callable[..., np.ndarray]:

@@ -1,11 +1,11 @@
 """Find a short SQL rule that picks out a kind's rows: a beam search for the best F-score, then round thresholds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hhsae_lightning.conditions.rules import quoted_level, quoted_name
+from hhsae_lightning.conditions.rules import in_32_bits, quoted_level, quoted_name
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
@@ -211,7 +211,11 @@ class RuleSearch:
         scores = f_score(hits, rows, wanted.sum())[:-1]  # of a cut just above each value
         worse = np.r_[-1, np.flatnonzero(scores < scores.max() - SLACK), len(scores)]
         after = np.searchsorted(worse, scores.argmax())
-        return condition._replace(cells=(roundest(values[worse[after - 1] + 1], values[worse[after]], column),))
+        cut = roundest(values[worse[after - 1] + 1], values[worse[after]], column)
+        if (narrow := in_32_bits(cut)) > cut and narrow in values[:-1]:
+            # In 32 bits 2.2 is 2.20000005, and databases differ on which side of a cut at 2.2 that is.
+            cut = roundest(narrow, values[values > narrow][0], replace(column, decimals=None))
+        return condition._replace(cells=(cut,))
 
     def rule(self, member: np.ndarray) -> tuple[Condition, ...]:
         """For the kind whose rows `member` (all rows,) marks.

@@ -5,31 +5,38 @@ from os import PathLike
 from pathlib import Path
 
 from hhsae_lightning.errors import UserError, check_choice
-from hhsae_lightning.export.sql import DIALECTS, to_sql
+from hhsae_lightning.export.dialects import DIALECTS
+from hhsae_lightning.export.sql import FORMS, to_sql
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.writing import replacing
 
 
-def export_model(model: Model, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
+def export_model(
+    model: Model, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input", form: str = "rules"
+) -> list[str]:
     """The ending of `path` picks the format. Returns what the file's caller must know, such as the columns to cast."""
     path = Path(path).expanduser()
     ending = path.suffix.lower()
     if ending not in (".sql", ".onnx") or path.is_dir():
-        raise UserError(
-            f"output={path} must be a file whose name ends in .sql, for the rules, or .onnx, for the model."
-        )
+        raise UserError(f"output={path} must be a file whose name ends in .sql, for a query, or .onnx.")
     check_choice("dialect", dialect, DIALECTS)
+    check_choice("form", form, FORMS)
     if ending == ".sql":
-        query, notes = to_sql(model, dialect, table)
+        query, notes = to_sql(model, dialect, table, form)
         content = query.encode()
     else:
         if find_spec("onnx") is None:
             raise UserError("Writing ONNX needs the onnx extra: pip install 'hhsae-lightning[onnx]'")
-        from hhsae_lightning.export.onnx.model import to_onnx
+        from hhsae_lightning.export.onnx import to_onnx
 
         content, notes = to_onnx(model)
         if (dialect, table) != ("duckdb", "input"):
             notes.append("dialect and table are ignored: they are for .sql.")
+    if ending == ".onnx" or form == "model":
+        if model.risk is None:
+            notes.append("This model has no risk score, so the export gives only the module.")
+        if not model.kinds:
+            notes.append("This model has no kinds, so no row gets a module.")
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return notes

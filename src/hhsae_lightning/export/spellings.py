@@ -1,28 +1,49 @@
-"""SQL and ONNX cannot run our reader, so they get a list of the words that stand for each level, and for a gap."""
+"""SQL and ONNX cannot run our reader, so they get the words that stand for each level, and the ranges of numbers.
+
+They match a word in any letter case, with any spacing, and with either apostrophe.
+"""
+
+import re
+import sys
+import unicodedata
 
 import pandas as pd
 
-from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.data.columns import CategoryColumn, NumberColumn
 from hhsae_lightning.reading.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
 from hhsae_lightning.reading.settings import ReadSettings
 
+FINITE = (-sys.float_info.max, sys.float_info.max)  # to us, NaN and the infinities are gaps
+
+
+def plainly(word: str) -> str:
+    """With plain spaces and apostrophes. Only ASCII is lowered, since a database's locale may lower no more."""
+    return " ".join(word.replace("\u2019", "'").split()).encode().lower().decode()
+
+
+def variants(level: object) -> list[str]:
+    """A code may have passed through a column of numbers, so 007 is also 7 and 7.0."""
+    word, code = spell(level), code_key(level)
+    found = [word, level_key(word), f"'{word}", word.upper(), unicodedata.normalize("NFD", word)]
+    if number := re.fullmatch(r"(-?\d+)\.?(\d*)", code):
+        whole, fraction = number.groups()
+        found += [code, *(f"{whole}.{fraction:0<{digits}}" for digits in (1, 2))]
+    return found
+
 
 def spellings(column: CategoryColumn) -> dict[str, float]:
-    """The cell of each likely word, as the column itself reads it. No two differ only in letter case.
-
-    A code may have passed through a column of numbers, so 007 is also 7 and 7.0.
-    """
-    codes = [code for level in column.levels if (code := code_key(level)).removeprefix("-").replace(".", "").isdigit()]
-    likely = [*map(spell, column.levels), *map(level_key, column.levels), *codes, *(f"{code}.0" for code in codes)]
-    words: dict[str, str] = {}
-    for word in [*likely, *TRUTHS, *GAPS, *NO_VALUE]:
-        words.setdefault(word.lower(), word)
-    cells = column.read(pd.Series(list(words.values()), name=column.name), ReadSettings())
-    return {word: cell for word, cell in zip(words.values(), cells.tolist(), strict=True) if cell != len(column.levels)}
+    """The cell of each likely word, as the column itself reads it. "" stands for a gap."""
+    likely = [*map(spell, column.levels)]
+    likely += [*(word for level in column.levels for word in variants(level)), *TRUTHS, *GAPS, *NO_VALUE]
+    words: dict[str, str | None] = {"": None}
+    for word in likely:
+        words.setdefault(plainly(word), word)
+    cells = column.read(pd.Series(list(words.values()), name=column.name, dtype=object), ReadSettings())
+    return {word: cell for word, cell in zip(words, cells.tolist(), strict=True) if cell != len(column.levels)}
 
 
-def near_far(column: Column) -> dict[float, float]:
-    """How far from a point mass such as -999.9 a number may lie, as it does in 32 bits, and still be read as that."""
-    if isinstance(column, CategoryColumn) or column.kind != "number":
-        return {}
-    return {value: 1e-7 * abs(value) for value in column.far if value % 1}
+def far_ranges(column: NumberColumn) -> dict[float, tuple[float, float]]:
+    """For each point mass such as -999.9, the numbers that are read as it, as its 32-bit neighbour is."""
+    reach = 1e-7 if column.kind == "number" else 0.0
+    reaches = {value: reach * abs(value) if value % 1 else 0.0 for value in column.far}
+    return {value: (value - reach, value + reach) for value, reach in reaches.items()}

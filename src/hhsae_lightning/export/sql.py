@@ -1,33 +1,18 @@
-"""The kinds' rules as one query."""
-
-import csv
-
-from sqlglot import exp
+"""One query that adds to a table's columns: the kinds by their rules, or the model's own risk and kinds."""
 
 from hhsae_lightning.conditions.rules import parse_rule
 from hhsae_lightning.conditions.tree import places_in
 from hhsae_lightning.data.columns import Column, NumberColumn
+from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.export.conditions import Conditions, identifier, text
+from hhsae_lightning.export.conditions import Conditions
+from hhsae_lightning.export.dialects import DIALECTS, Dialect
 from hhsae_lightning.export.names import beside, renamed
+from hhsae_lightning.export.query import Query
+from hhsae_lightning.export.scoring import outputs
 from hhsae_lightning.pipeline.model import Model
 
-DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
-UNTESTED = ("bigquery", "snowflake")
 TYPES = {"number": "a number", "date": "a DATE or TIMESTAMP", "time": "a TIME", "duration": "an INTERVAL"}
-
-
-def table_sql(table: str, dialect: str) -> str:
-    """Dots divide the parts of the name, except between double quotes. Every part is quoted."""
-    parts = next(csv.reader([table], delimiter="."), []) if table.isprintable() else []
-    if not parts or not all(part.strip() for part in parts):
-        raise UserError(f"table={table!r} must be the name of a table or view, such as claims or fraud.claims.")
-    return ".".join(identifier(part, dialect).sql(dialect) for part in parts)
-
-
-def in_lines(condition: exp.Expr, dialect: str) -> str:
-    parts = condition.flatten(unnest=False) if isinstance(condition, exp.And) else [condition]
-    return "\n      AND ".join(part.sql(dialect) for part in parts)
 
 
 def as_typed(column: NumberColumn) -> str:
@@ -42,44 +27,80 @@ def as_typed(column: NumberColumn) -> str:
     return f"{column.name!r} (typed {said} in training)" if said else repr(column.name)
 
 
-def casts(columns: list[Column], dialect: str) -> list[str]:
-    types = TYPES | {"time": "text such as 05:30:00"} if dialect == "spark" else TYPES
-    names = {kind: [as_typed(c) for c in columns if isinstance(c, NumberColumn) and c.kind == kind] for kind in types}
-    return [
-        f"Cast to {types[kind]}, unless it is that already: {', '.join(names[kind])}." for kind in types if names[kind]
-    ]
+def casts(columns: list[Column], dialect: Dialect) -> list[str]:
+    names: dict[str, list[str]] = {}
+    types = TYPES | {"time": "text such as 05:30:00"} if dialect.name == "spark" else TYPES
+    for column in columns:
+        if isinstance(column, NumberColumn):
+            wanted = "a TIMESTAMP with a time zone" if column.zone else types[column.kind]
+            names.setdefault(wanted, []).append(as_typed(column))
+    return [f"Cast to {wanted}, unless it is that already: {', '.join(own)}." for wanted, own in names.items()]
 
 
-def to_sql(model: Model, dialect: str, table: str) -> tuple[str, list[str]]:
-    """The query, and what its caller must know."""
+def refuse_twins(used: list[Column], known: list[str], dialect: Dialect) -> None:
+    """An engine that ignores letter case would read one of two such columns for both."""
+    for column in used if dialect.ignores_case else ():
+        if len(twins := {name for name in known if name.lower() == column.name.lower()}) > 1:
+            raise UserError(
+                f"To {dialect.name}, the columns {listing(sorted(twins))} have one name, since it ignores letter case. "
+                "Rename one and train again, or export to .onnx."
+            )
+
+
+def rules_query(model: Model, dialect: Dialect, source: str, names: dict[str, str]) -> tuple[str, list[Column]]:
+    """The query, and the columns that it reads."""
     preprocessor = model.fitted.preprocessor
     if not model.kinds:
-        raise UserError("This model has no kinds, so it has no rules to write as SQL. Train with the discovery stage.")
-    rules = [
-        (kind, parse_rule(kind.rule, preprocessor)[0]) for kind in model.kinds.by_precedence if kind.rule is not None
-    ]
+        raise UserError(
+            "This model has no kinds, so it has no rules to write as SQL. "
+            "Train with the discovery stage, or export its risk with form=model."
+        )
+    rules = [(kind, parse_rule(kind.rule, preprocessor)[0]) for kind in model.kinds.by_precedence if kind.rule]
     if not rules:
         raise UserError(
             "This model's kinds have no rules, as in every model of format 1. "
-            "task=review with labelled rows finds them; then export the model that it writes. Or export to .onnx."
+            "task=review with labelled rows finds them; then export the model that it writes. Or give form=model."
         )
-    conditions = Conditions(preprocessor.columns, dialect)
-    tests = [in_lines(conditions.where(rule), dialect) for _, rule in rules]
+    tests = [Conditions(preprocessor.columns, dialect).where(rule, space="\n      ") for _, rule in rules]
 
     def case(values: list[str], name: str) -> str:
         lines = "".join(f"    WHEN {test}\n      THEN {value}\n" for test, value in zip(tests, values, strict=True))
         return f"  CASE\n{lines}  END AS {name}"
 
-    taken = [*(column.name for column in preprocessor.columns), model.label.name, model.id or ""]
-    names = {name: beside(name, taken) for name in ("module", "module_name")}
-    numbers = case([exp.Literal.number(int(kind.number)).sql(dialect) for kind, _ in rules], names["module"])
-    titles = case([text(str(kind.name), dialect).sql(dialect) for kind, _ in rules], names["module_name"])
-    query = f"SELECT\n  *,\n{numbers},\n{titles}\nFROM {table_sql(table, dialect)}\n"
+    numbers = case([str(int(kind.number)) for kind, _ in rules], names["module"])
+    titles = case([dialect.text(str(kind.name)) for kind, _ in rules], names["module_name"])
+    places = sorted({place for _, rule in rules for place in places_in(rule)})
+    return f"SELECT\n  *,\n{numbers},\n{titles}\nFROM {source}\n", [preprocessor.columns[place] for place in places]
 
-    places = sorted(set().union(*(places_in(rule) for _, rule in rules)))
-    notes = casts([preprocessor.columns[place] for place in places], dialect) + renamed(names)
-    if left_out := [kind.number for kind in model.kinds if kind.rule is None]:
+
+def model_query(model: Model, dialect: Dialect, source: str, names: dict[str, str]) -> tuple[str, list[Column]]:
+    """The query, and the columns that it may read."""
+    values, query = outputs(model), Query(model.fitted.preprocessor.columns, dialect)
+    lines = [f"{query.sql(values['risk'])} AS {names['risk']}"] if "risk" in values else []
+    member = f"CAST({query.sql(values['module'])} AS INTEGER)"
+    titles = "".join(f"    WHEN {int(kind.number)} THEN {dialect.text(str(kind.name))}\n" for kind in model.kinds or ())
+    title = f"CASE {member}\n{titles}  END" if titles else f"CAST(NULL AS {dialect.string})"
+    lines += [f"NULLIF({member}, {NONE}) AS {names['module']}", f"{title} AS {names['module_name']}"]
+    return query.text(source, list(values.values()), lines), [column for column in query.columns if column.features]
+
+
+FORMS = {"rules": rules_query, "model": model_query}
+
+
+def to_sql(model: Model, dialect: str, table: str, form: str = "rules") -> tuple[str, list[str]]:
+    """The query, and what its caller must know."""
+    engine = DIALECTS[dialect]
+    known = [column.name for column in model.fitted.preprocessor.columns]
+    known += filter(None, (model.label.name, model.id, model.group, model.time))
+    ours = ["risk"] * (form == "model" and model.risk is not None) + ["module", "module_name"]
+    names = {name: beside(name, known) for name in ours}
+    source = engine.table(table)  # what follows FROM: a name, or a query in brackets
+    query, used = FORMS[form](model, engine, source, names)
+    refuse_twins(used, known, engine)
+
+    notes = casts(used, engine) + renamed(names)
+    if form == "rules" and (left_out := [kind.number for kind in model.kinds or () if kind.rule is None]):
         notes.append(f"These modules have no rule, so the query never gives them: {listing(left_out)}.")
-    if dialect in UNTESTED:
+    if not engine.tested:
         notes.append(f"The {dialect} dialect is untested. Compare its rows with those of dialect=duckdb on a sample.")
     return query, notes

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 from sqlglot import exp
 
-from hhsae_lightning.conditions.rules import Parser
+from hhsae_lightning.conditions.rules import Parser, in_32_bits
 from hhsae_lightning.conditions.tree import COMPARE, FALSE, ON_CELLS, Call, Variable, call, on_cells, places_in
 from hhsae_lightning.data.columns import Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -31,7 +31,9 @@ class TolerantParser(Parser):
         first, second = exact.arguments
         is_lone = isinstance(left.unnest(), exp.Column) or isinstance(right.unnest(), exp.Column)
         column, slack = self.columns[first.place] if is_lone else None, 0.0
-        if isinstance(column, NumberColumn) and exact.operation in ("=", "<>") and not isinstance(second, float):
+        if isinstance(column, NumberColumn) and isinstance(second, float):
+            slack = abs(in_32_bits(second) - second) if column.kind == "number" else 0.0
+        elif isinstance(column, NumberColumn) and exact.operation in ("=", "<>"):
             slack = column.step / 2
         return call(exact.operation, first, call("NEAR", second, first, slack))
 
@@ -81,9 +83,10 @@ class Condition(Relation):
     @classmethod
     def parse(cls, text: str, preprocessor: Preprocessor) -> "Condition":
         try:
-            return cls("condition", places_in(parsed(text, preprocessor.columns)), text)
+            tree, _ = Parser(preprocessor.columns, is_new=True).parse(text)
         except UserError as error:
             raise UserError(f"synthesis.conditions has {text[:200]!r}. {error} {GRAMMAR}") from None
+        return cls("condition", places_in(tree), text)
 
     def broken(self, own: np.ndarray, columns: Sequence[Any]) -> np.ndarray:
         return is_false(parsed(self.text, tuple(columns)), own)

@@ -1,0 +1,196 @@
+"""Print the model's graph as ONNX: raw columns in, `risk` and `module` out."""
+
+import json
+import re
+from functools import partial, reduce
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from hhsae_lightning import __version__
+from hhsae_lightning.conditions.tree import FALSE, TRUE, UNKNOWN, Call, evaluate
+from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
+from hhsae_lightning.errors import listing
+from hhsae_lightning.export.graph import Value
+from hhsae_lightning.export.names import beside, renamed
+from hhsae_lightning.export.scoring import outputs
+from hhsae_lightning.export.spellings import FINITE, far_ranges, spellings
+from hhsae_lightning.pipeline.model import Model
+
+OPSET, IR_VERSION = 20, 9  # the oldest that have regular expressions
+INPUTS = {
+    "number": "float64 numbers, with NaN for a gap",
+    "date": "float64 days since 1970-01-01 (in UTC, if it has a time zone), with NaN for a gap",
+    "time": "float64 days since midnight, with NaN for a gap",
+    "duration": "float64 days, with NaN for a gap",
+    "category": 'strings, with "" for a gap',
+}
+SPACE = r"[\s\x0B\x1C-\x1F\x85\pZ]"
+COMPARISONS = {">": "Greater", ">=": "GreaterOrEqual", "<": "Less", "<=": "LessOrEqual", "=": "Equal", "<>": "Equal"}
+
+
+def pattern(words: list[str]) -> str:
+    """A regular expression for the words, in any letter case and spacing, and with either apostrophe."""
+    escaped = (re.sub(r"[^\w ']", lambda mark: f"\\x{{{ord(mark[0]):X}}}", word) for word in words)
+    either = "|".join(escaped).replace(" ", f"{SPACE}+").replace("'", r"['\x{2019}]")
+    return f"(?i){SPACE}*(?:{either}){SPACE}*"
+
+
+class Printer:
+    """Its methods add operators, and return the name of their result."""
+
+    def __init__(self, columns: tuple[Column, ...]) -> None:
+        self.columns = columns
+        self.prefix = next("_" * n for n in count(1) if not any(c.name.startswith("_" * n) for c in columns))
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.printed: dict[Value, str] = {}
+
+    def name(self, given: Any) -> str:
+        """Of a Value, or of a constant: int64 if it is of integers, and else float64."""
+        if isinstance(given, str):
+            return given
+        if isinstance(given, Value):
+            if given not in self.printed:
+                self.printed[given] = self.print(given)
+            return self.printed[given]
+        array, name = np.asarray(given), f"{self.prefix}c{len(self.constants)}"
+        self.constants.append(
+            numpy_helper.from_array(array.astype(np.int64 if array.dtype.kind == "i" else float), name)
+        )
+        return name
+
+    def op(self, kind: str, *inputs: Any, results: int = 1, **attributes: Any) -> str:
+        given = [self.name(one) for one in inputs]
+        names = [f"{self.prefix}{len(self.nodes)}.{result}" for result in range(results)]
+        self.nodes.append(helper.make_node(kind, given, names, **attributes))
+        return names[0]
+
+    def print(self, value: Value) -> str:
+        op, inputs, detail = self.op, value.inputs, value.detail
+        match value.operation:
+            case "Number":
+                given = op("Unsqueeze", detail.name, [1])
+                return op("Sub", given, float(detail.origin)) if detail.origin else given
+            case "Level":
+                return self.lookup(*detail)
+            case "Rule":
+                return op("Greater", self.truth(detail), UNKNOWN)
+            case "Named":
+                return self.name(inputs[0])
+            case "Between":
+                return self.between(*inputs)
+            case "Float32":
+                return op("Cast", op("Cast", *inputs, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+            case "Asinh":  # ONNX Runtime has it only for float32
+                size = op("Min", op("Abs", *inputs), 1e150)
+                root = op("Sqrt", op("Add", op("Mul", size, size), 1.0))
+                return op("Mul", op("Sign", *inputs), op("Log", op("Add", size, root)))
+            case "MatMul":
+                return op("MatMul", *inputs, detail)
+            case "Gather":
+                return op("Gather", *inputs, detail, axis=1)
+            case "Concat":
+                return op("Concat", *inputs, axis=1)
+            case "Largest":
+                return op("Gather", op("TopK", *inputs, [detail], results=2, axis=1), [detail - 1], axis=1)
+            case "AtLargest":
+                return op("Gather", detail, op("ArgMax", *inputs, axis=1))
+        return op(value.operation, *inputs)
+
+    def between(self, values: Any, low: Any, high: Any) -> str:
+        return self.op("And", self.op("GreaterOrEqual", values, low), self.op("LessOrEqual", values, high))
+
+    def lookup(self, column: CategoryColumn, table: dict[str, float], default: float) -> str:
+        """The number that `table` has for each row's word. One regular expression gives one bit of its place."""
+        numbers = np.unique([default, *table.values()], equal_nan=True)
+        numbers = np.r_[float(default), numbers[numbers != default]]
+        places = {word: int(np.isclose(numbers, number, equal_nan=True).argmax()) for word, number in table.items()}
+        bits = [1 << bit for bit in range(max(len(numbers) - 1, 1).bit_length())]
+        given, terms = self.op("Unsqueeze", column.name, [1]), []
+        for bit in bits:
+            words = [word for word, place in places.items() if place & bit]
+            terms.append(
+                self.op("Where", self.op("RegexFullMatch", given, pattern=pattern(words)), bit * bool(words), 0)
+            )
+        return self.op("Gather", np.resize(numbers, 2 * bits[-1]), reduce(partial(self.op, "Add"), terms))
+
+    def finite(self, values: str) -> str:
+        return self.op("Where", self.between(values, *FINITE), values, np.nan)
+
+    def cell(self, place: int) -> str:
+        """As `Preprocessor.read`, for a rule."""
+        if not isinstance(column := self.columns[place], NumberColumn):
+            return self.lookup(column, spellings(column), len(column.levels))
+        cells = self.finite(self.name(Value("Number", detail=column)))
+        for value, ends in far_ranges(column).items():
+            cells = self.op("Where", self.between(cells, *ends), float(value), cells)
+        return cells
+
+    def truth(self, rule: Call) -> str:
+        """As `tree.on_cells`."""
+        op = self.op
+
+        def compare(sign: str, left: Any, right: Any) -> str:
+            answers = (FALSE, TRUE) if sign == "<>" else (TRUE, FALSE)
+            known = op("Where", op(COMPARISONS[sign], left, right), *answers)
+            return op("Where", op("Or", op("IsNaN", left), op("IsNaN", right)), UNKNOWN, known)
+
+        def compute(kind: str, *numbers: Any) -> str:
+            return self.finite(op(kind, *numbers))
+
+        operations = {sign: partial(compare, sign) for sign in COMPARISONS}
+        operations |= {
+            sign: partial(compute, kind) for sign, kind in zip("+-*/", ("Add", "Sub", "Mul", "Div"), strict=True)
+        }
+        operations |= {
+            word: partial(op, kind)
+            for word, kind in (("AND", "Min"), ("BETWEEN", "Min"), ("OR", "Max"), ("ABS", "Abs"))
+        }
+        others = {
+            "NOT": partial(op, "Sub", TRUE),
+            "IS NULL": lambda cells: op("Where", op("IsNaN", cells), TRUE, FALSE),
+        }
+        return evaluate(rule, self.cell, operations | others)
+
+
+def feeding(columns: list[Column]) -> list[str]:
+    """What the caller must pass for each column."""
+    names = {kind: [column.name for column in columns if column.kind == kind] for kind in INPUTS}
+    notes = [f"Pass as {INPUTS[kind]}: {listing(names[kind])}." for kind in INPUTS if names[kind]]
+    typed = [c.name for c in columns if isinstance(c, NumberColumn) and (c.unit or c.decimal == "comma")]
+    if typed:
+        notes.append(f"Take off the units and decimal commas that these had in training: {listing(typed)}.")
+    return notes
+
+
+def to_onnx(model: Model) -> tuple[bytes, list[str]]:
+    """The file's content, and what its caller must know."""
+    values, printer = outputs(model), Printer(model.fitted.preprocessor.columns)
+    columns = [column for column in printer.columns if column.features]
+    names = {name: beside(name, [column.name for column in columns]) for name in values}
+    results = []
+    for name, value in values.items():
+        kind = TensorProto.INT64 if name == "module" else TensorProto.DOUBLE
+        flat = printer.op("Squeeze", value, [1])
+        printer.nodes.append(helper.make_node("Cast", [flat], [names[name]], to=kind))
+        results.append(helper.make_tensor_value_info(names[name], kind, ["rows"]))
+    inputs = [
+        helper.make_tensor_value_info(
+            c.name, TensorProto.STRING if c.kind == "category" else TensorProto.DOUBLE, ["rows"], INPUTS[c.kind]
+        )
+        for c in columns
+    ]
+    file = helper.make_model(
+        helper.make_graph(printer.nodes, "hhsae", inputs, results, printer.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="hhsae-lightning",
+        producer_version=__version__,
+    )
+    helper.set_model_props(file, {"module_names": json.dumps({kind.number: kind.name for kind in model.kinds or ()})})
+    onnx.checker.check_model(file, full_check=True)
+    return file.SerializeToString(), feeding(columns) + renamed(names)

@@ -1,0 +1,180 @@
+"""Print the model's graph as the steps of a query. Each step adds columns to the one before it.
+
+A column is printed when another asks for it, so whatever has no weight is left out.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.export.conditions import Conditions
+from hhsae_lightning.export.dialects import Dialect
+from hhsae_lightning.export.graph import Value
+from hhsae_lightning.export.spellings import FINITE
+
+OPERATIONS = {
+    "Add": "({} + {})",
+    "Sub": "({} - {})",
+    "Mul": "({} * {})",
+    "Div": "({} / {})",
+    "Reciprocal": "(1 / {})",
+    "Max": "GREATEST({}, {})",
+    "Min": "LEAST({}, {})",
+    "Exp": "EXP({})",
+    "Log": "LN({})",
+    "Asinh": "ASINH({})",
+    "Float32": "CAST(CAST({} AS FLOAT) AS DOUBLE)",
+    "Greater": "{} > {}",
+    "GreaterOrEqual": "{} >= {}",
+    "Between": "{} BETWEEN {} AND {}",
+    "Where": "CASE WHEN {} THEN {} ELSE {} END",
+}
+NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+TERMS_A_LINE = 3
+LONGEST_SUM = 30  # a longer one goes in brackets of so many terms, since engines limit the depth of a formula
+NEXT_LINE = "\n      "
+
+
+def total(terms: list[str]) -> str:
+    if len(terms) > LONGEST_SUM:
+        return total([total(terms[start : start + LONGEST_SUM]) for start in range(0, len(terms), LONGEST_SUM)])
+    lines = [" + ".join(terms[start : start + TERMS_A_LINE]) for start in range(0, len(terms), TERMS_A_LINE)]
+    return "(" + f"{NEXT_LINE}+ ".join(lines) + ")"
+
+
+def in_order(value: Any, found: dict[Value, None]) -> dict[Value, None]:
+    """`found`, with `value` added after all that it is worked out from."""
+    if isinstance(value, Value) and value not in found:
+        for one in value.inputs:
+            in_order(one, found)
+        found[value] = None
+    return found
+
+
+@dataclass
+class Query:
+    columns: tuple[Column, ...]
+    dialect: Dialect
+    first_step: list[str] = field(default_factory=list)  # alone it sees the user's columns
+    steps: dict[Value, dict[int, str]] = field(default_factory=dict)  # the columns of each Named value, by place
+    names: dict[tuple[Value, int], str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    characters: int = 0
+
+    def unique(self, *words: Any) -> str:
+        """A name that no engine needs quoted."""
+        stem = re.sub(r"[^a-z0-9]+", "_", " ".join(map(str, words)).lower())[:40].strip("_")
+        name, copies = stem, 1
+        while name in self.taken:
+            copies += 1
+            name = f"{stem}_{copies}"
+        self.taken.add(name)
+        return name
+
+    def define(self, formula: str, name: str) -> str:
+        """A line of a SELECT. A model that is too large is refused as soon as that shows."""
+        self.characters += len(formula) + len(name) + 10
+        dialect = self.dialect
+        users = len(self.columns) if dialect.keep_row.endswith("*") else 1
+        if len(self.taken) + users > dialect.most_columns or self.characters > dialect.most_characters:
+            raise UserError(
+                f"This model is too large for a query in {dialect.name}, where the limits are "
+                f"{dialect.most_columns:,} columns of working and {dialect.most_characters:,} characters. "
+                "Export it as .onnx, export its rules with form=rules, or train on fewer columns."
+            )
+        return f"{formula} AS {name}"
+
+    def from_source(self, formula: str, *words: Any) -> str:
+        self.first_step.append(self.define(formula, name := self.unique(*words)))
+        return name
+
+    def sql(self, value: Any, place: int = 0) -> str:
+        """The formula for one column of a Value or a constant."""
+        if not isinstance(value, Value):
+            return self.dialect.numeral(value[place % len(value)])
+        place %= value.width
+        if value.operation not in ("Named", "Number", "Level", "Rule"):
+            return self.formula(value, place)
+        if (value, place) not in self.names:
+            self.names[value, place] = self.stored(value, place)
+        return self.names[value, place]
+
+    def stored(self, value: Value, place: int) -> str:
+        """What is worked out once, in a column of a step."""
+        match value.operation:
+            case "Number":
+                return self.from_source(self.dialect.cell(value.detail), "cell", value.detail.name)
+            case "Level":
+                return self.lookup(*value.detail)
+            case "Rule":
+                return self.from_source(Conditions(self.columns, self.dialect).where(value.detail), "added rule")
+        formula, (step, labels) = self.sql(value.inputs[0], place), value.detail
+        if formula in self.taken:
+            return formula
+        name = self.unique(step, labels[place])
+        self.steps.setdefault(value, {})[place] = self.define(formula, name)
+        return name
+
+    def lookup(self, column: CategoryColumn, table: dict[str, int], default: int) -> str:
+        word, words = self.from_source(self.dialect.word(column), "word", column.name), {}
+        for spelling, number in table.items():
+            words.setdefault(number, []).append(spelling)
+        words.pop(default, None)
+        tests = [f"{NEXT_LINE}WHEN {word} IN ({self.dialect.words(own)}) THEN {n}" for n, own in sorted(words.items())]
+        return f"CASE{''.join(tests)}{NEXT_LINE}ELSE {default} END"
+
+    def formula(self, value: Value, place: int) -> str:
+        operation, inputs, detail, numeral = value.operation, value.inputs, value.detail, self.dialect.numeral
+        if operation == "Gather":
+            return self.sql(inputs[0], detail[place])
+        if operation == "Concat":
+            ends = np.cumsum([one.width for one in inputs])
+            part = np.searchsorted(ends, place, side="right")
+            return self.sql(inputs[part], place - ends[part] + inputs[part].width)
+        if operation == "MatMul":
+            weights = detail[:, place]
+            terms = [f"{numeral(weights[row])} * {self.sql(inputs[0], row)}" for row in np.flatnonzero(weights)]
+            return total(terms or [numeral(0)])
+        if operation in ("Largest", "AtLargest"):
+            return self.across(value, [self.sql(inputs[0], row) for row in range(inputs[0].width)])
+        constants = [one[place % len(one)] for one in inputs if not isinstance(one, Value)]
+        if operation in NEUTRAL and constants == [NEUTRAL[operation]]:
+            return self.sql(inputs[0], place)
+        if operation == "Between" and not constants[0] < constants[1]:
+            return "FALSE" if np.isnan(constants[0]) else f"{self.sql(inputs[0], place)} = {numeral(constants[0])}"
+        if operation == "Between" and tuple(constants) == FINITE:
+            return Conditions(self.columns, self.dialect).finite(self.sql(inputs[0], place))
+        first, *others = (self.sql(one, place) for one in inputs)
+        if operation == "Where" and first == "FALSE":
+            return others[1]
+        return self.dialect.operations.get(operation, OPERATIONS[operation]).format(first, *others)
+
+    def across(self, value: Value, parts: list[str]) -> str:
+        """An operation on all the columns of a row."""
+        listed = ", ".join(parts)
+        largest = f"GREATEST({listed})" if len(parts) > 1 else listed
+        if value.operation == "AtLargest":
+            labels = map(self.dialect.numeral, value.detail)
+            tests = [f"{NEXT_LINE}WHEN {part} THEN {label}" for part, label in zip(parts, labels, strict=True)]
+            return f"CASE {largest}{''.join(tests)} END"
+        rank = value.detail
+        return largest if rank == 1 else self.dialect.ranked.format(values=listed, rank=rank, skipped=rank - 1)
+
+    def text(self, source: str, results: list[Value], lines: list[str]) -> str:
+        """The whole query, which selects the user's columns from `source`, and then `lines` made from `results`."""
+        order: dict[Value, None] = {}
+        for value in results:
+            in_order(value, order)
+        steps = [("columns", [self.dialect.keep_row, *self.first_step])]
+        steps += [(v.detail[0], ["*", *dict(sorted(self.steps[v].items())).values()]) for v in order if v in self.steps]
+        clauses, previous = [], f"{source} AS source"
+        for number, (step, own) in enumerate(steps, start=1):
+            selected, name = ",\n    ".join(own), f"step_{number}_{step}"
+            clauses.append(f"{name} AS (\n  SELECT\n    {selected}\n  FROM {previous}{self.dialect.end_of_step}\n)")
+            previous = name
+        selected = ",\n  ".join([self.dialect.restore_row.format(ours=", ".join(sorted(self.taken))), *lines])
+        return "WITH " + ",\n".join(clauses) + f"\nSELECT\n  {selected}\nFROM {previous}\n"
