@@ -11,6 +11,7 @@ sheet: null  # of a workbook; the first by default
 date_format: null  # dayfirst, monthfirst, or a strptime format
 categorical: []
 numeric: []  # text in these columns counts as a gap
+as_written: []  # in these columns, a word such as NA is a level, not a gap
 kind: table  # the file in data/domains that reads it
 name: null  # for tables and reports; by default the file's or the domain's
 val_share: 0.2

@@ -183,7 +183,69 @@ def test_a_model_remembers_the_order_of_day_and_month():
     assert read(fit(["25/12/2022", "01/01/2022"]), ["01/08/2022"]) == CHRISTMAS[1]
     fitted = fit(["02/03/2022", "01/01/2022"], date_format="monthfirst")
     assert read(fitted, ["08/01/2022"]) == read(fitted, ["01/08/2022"], date_format="dayfirst") == CHRISTMAS[1]
-    assert_array_equal(read(fitted, ["25/12/2022", "01/08/2022"]), CHRISTMAS)
+    assert_array_equal(read(fitted, ["25/12/2022", "01/08/2022", "26/12/2022"])[:2], CHRISTMAS)
+
+
+DAY_FIRST, COMMAS = ["25/12/2022", "01/08/2022"], ["1,5", "1.234"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells", "settings", "odd"),
+    [
+        (DAY_FIRST, ["01/02/2024", "02/13/2024"], {}, "02/13/2024"),
+        (DAY_FIRST, ["01/02/2024", "02/13/2024"], {"date_format": "dayfirst"}, "02/13/2024"),
+        (DAY_FIRST, ["01/02/2024", "02/13/2024"], {"date_format": "%d/%m/%Y"}, "02/13/2024"),
+        (DAY_FIRST, ["01/02/2024", "02/13/2024", "02/14/2024", "20/02/2024"], {}, "20/02/2024"),
+        (DAY_FIRST, ["01/02/2024"] * 99 + ["02/13/2024", "02/14/2024"], {}, "02/13/2024"),
+        (COMMAS, ["1.234", "3.5"], {}, "3.5"),
+        (COMMAS, ["1.234", "3.5"], {"decimal": "comma"}, "3.5"),
+        (COMMAS, ["1.234", "3.5", "2,5", "7,25"], {}, "3.5"),
+        ([0.5, 1.5], ["1.234", "3,5"], {}, "3,5"),
+    ],
+)
+def test_an_odd_cell_is_named_and_does_not_move_its_neighbours(trained, cells, settings, odd):
+    fitted = fit(trained)
+    with pytest.raises(UserError, match=f"but (the same table has )?'{odd}'"):
+        read(fitted, cells, **settings)
+    assert read(fitted, cells, **settings, numeric=["v"])[0] == read(fitted, cells[:1], **settings)[0]
+    if settings:
+        with pytest.raises(UserError, match=odd):
+            typed(cells, **settings)
+
+
+@pytest.mark.parametrize(
+    ("trained", "shown", "ambiguous", "meant"),
+    [
+        (DAY_FIRST, ["02/13/2024", "02/14/2024"], "02/01/2024", days("2024-02-01")[0]),
+        (COMMAS, ["3.5", "2.25"], "1.234", 1.234),
+        ([0.5, 1.5], ["3,5", "2,25"], "1.234", 1234),
+    ],
+)
+def test_a_column_wholly_in_the_other_spelling_is_read_so_in_all_its_batches(trained, shown, ambiguous, meant):
+    fitted = fit(trained)
+
+    def last_of(*batches):
+        tallies = {}
+        frames = [pd.DataFrame({"v": pd.array(cells, "string")}) for cells in batches]
+        return [fitted.read(frame, tallies=tallies) for frame in frames][-1][-1, 0]
+
+    assert last_of([*shown, ambiguous]) == last_of(shown, [ambiguous] * 2) == meant
+    with pytest.raises(UserError, match=shown[0]):  # the first batch has been read the other way by then
+        last_of([ambiguous], shown)
+
+
+def test_a_late_ambiguous_cell_follows_the_other_columns_and_a_short_year_is_no_day():
+    rows = pd.DataFrame({"v": ["7"] * 200 + ["1.234"], "w": ["2,5", "3,5", "4"] * 67}, dtype="string")
+    assert fit({"v": [1.5, 2], "w": [1.5, 2]}).read(rows)[-1, 0] == 1234
+    with pytest.raises(UserError, match="year may be first or last"):
+        read(fit(["2022-08-25", "2021-12-13"]), ["22-08-25", "21-12-13"])
+
+
+def test_an_odd_cell_does_not_move_another_column():
+    fitted = fit({"v": COMMAS, "w": COMMAS})
+    with pytest.raises(UserError, match=r"Column 'v'.*'2\.5'"):
+        fitted.read(pd.DataFrame({"v": ["1.234", "5.678"], "w": ["2.5", "3"]}))
+    assert fitted.read(pd.DataFrame({"v": ["1.234", "5.678"], "w": ["2.5", "3.5"]}))[0, 0] == 1.234
 
 
 ANSWERS = [["true", "false"], ["1", "0"], ["Yes", "No"], ["Y", "N"], ["t", "f"], [True, False], [1.0, 0.0]]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from hhsae_lightning.reading.cells import NO_VALUE, TRUTHS, as_levels, code_key, level_key
+from hhsae_lightning.reading.cells import GAPS, NO_VALUE, TRUTHS, as_levels, code_key, level_key
 from hhsae_lightning.reading.scales import Scale
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.reading.values import Spelling, truth_cells
@@ -68,6 +68,7 @@ class CategoryColumn:
     shares: tuple[float, ...]  # of the training rows, per slot
     one_hot: bool
     distinct: int
+    as_written: tuple[str, ...] = ()  # the words for a gap, such as "na", that are levels here
 
     @classmethod
     def fit(cls, column: pd.Series, title: str, one_hot: bool) -> "CategoryColumn":
@@ -86,7 +87,13 @@ class CategoryColumn:
         gaps = int(column.isna().sum())
         slots = [*counts[:own], len(column) - sum(counts[:own]) - gaps, gaps]
         shares = tuple(count / len(column) for count in slots)
-        return cls(str(column.name), title, "category", levels, counts, own, shares, one_hot, len(found))
+        as_written = tuple(word for word in GAPS if word and word in found and found[word][1] > 1)
+        return cls(str(column.name), title, "category", levels, counts, own, shares, one_hot, len(found), as_written)
+
+    @property
+    def gap_words(self) -> list[str]:
+        """In lower case."""
+        return [word for word in GAPS if word not in self.as_written]
 
     @property
     def gaps(self) -> float:
@@ -134,7 +141,7 @@ class CategoryColumn:
         return self.code_places.get(code_key(key), len(self.levels))
 
     def read(self, column: pd.Series, settings: ReadSettings) -> np.ndarray:
-        codes, words = as_levels(column)
+        codes, words = as_levels(column, self.gap_words)
         # pandas reads the level "None" as a gap.
         gap = self.places["none"] if "None" in self.levels and not self.gaps else np.nan
         return np.array([*map(self.place_of, words), gap])[codes]

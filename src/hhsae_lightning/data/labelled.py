@@ -16,10 +16,10 @@ from hhsae_lightning.data.table import Provenance, Table
 from hhsae_lightning.data.transfer import domain_rows, listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import sampling
-from hhsae_lightning.reading.cells import as_levels, id_text
+from hhsae_lightning.reading.cells import BLANK, GAPS, as_levels, id_text
 from hhsae_lightning.reading.files import Batch, find_column, stated_rows
 from hhsae_lightning.reading.frames import unique_names
-from hhsae_lightning.reading.inference import read_weights
+from hhsae_lightning.reading.inference import read_weights, without_gap_words
 from hhsae_lightning.reading.labels import Label, label_key, rare_values, read_label, read_outcomes, totals_rows
 
 ROLES = ("id", "group", "time", "domain", "split", "weight")
@@ -31,7 +31,7 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
     for role in ("label", *ROLES):
         if (wanted := getattr(settings, role)) is not None:
             changes[role] = find_column(names, wanted, f"data.{role}")
-    for role in ("drop", "categorical", "numeric"):
+    for role in ("drop", "categorical", "numeric", "as_written"):
         changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
     for role in ROLES:
         if changes.get(role) == changes["label"]:
@@ -142,16 +142,28 @@ def label_rows(
     )  # fmt: skip
 
 
-def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()) -> Table:
+def with_types(table: Table, settings: TableSettings, hide: Collection[str] = (), is_text: bool = False) -> Table:
     """For training. Columns that have a role, are dropped or are in `hide` become hidden text, and the rest are typed.
 
-    `table.features` is emptied on the way, so that the table is not held twice.
+    `is_text` says that words such as NA stand for gaps. `table.features` is emptied on the way, so that the table is
+    not held twice.
     """
+
+    def as_hidden(column: pd.Series) -> pd.Series:
+        if column.name == settings.id and column.name != settings.group:
+            return id_text(column)
+        return id_text(column, GAPS if is_text and column.name not in settings.as_written else BLANK)
+
     raw = table.features
     aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *hide}
-    hidden = pd.DataFrame({name: id_text(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
+    hidden = pd.DataFrame({name: as_hidden(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
     typed = Table.from_cells(table.name, raw, table.y, table.label, hidden, settings)
+    warnings = [*table.warnings, *typed.warnings]
+    for name in typed.features.select_dtypes("category").columns.difference(settings.as_written, sort=False):
+        found = without_gap_words(typed.features[name], is_text)
+        typed.features[name] = found.values
+        warnings += filter(None, [found.warning])
     return replace(
         table, features=typed.features, hidden=hidden, spellings=typed.spellings,
-        notes=(*table.notes, *typed.notes), warnings=(*table.warnings, *typed.warnings),
+        notes=(*table.notes, *typed.notes), warnings=tuple(warnings),
     )  # fmt: skip

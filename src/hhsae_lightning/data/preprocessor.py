@@ -13,12 +13,13 @@ from scipy import sparse
 
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.reading.cells import as_levels, fold
+from hhsae_lightning.reading.cells import as_levels, fold, level_key
+from hhsae_lightning.reading.dates import order_of
 from hhsae_lightning.reading.files import LAYOUT_HINT
 from hhsae_lightning.reading.frames import named_frame
 from hhsae_lightning.reading.notices import DataWarning, quote
-from hhsae_lightning.reading.numerals import file_decimal
 from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.spellings import Tally, may_have_commas, settle
 from hhsae_lightning.reading.values import Spelling
 
 MAX_FEATURES = 4096
@@ -35,6 +36,10 @@ def warn_of_unseen(column: CategoryColumn, given: pd.Series, cells: np.ndarray) 
             f"{quote(as_levels(given[unseen])[1], 5)}. It knows {quote(column.levels, 5)}. Check their spelling."
         )
         warnings.warn(DataWarning(message, column.name), stacklevel=3)
+
+
+def holds_text(column: pd.Series) -> bool:
+    return types.is_string_dtype(column.dtype) or column.dtype == "category"
 
 
 @dataclass(frozen=True)
@@ -111,31 +116,63 @@ class Preprocessor:
             raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
 
-    def read(self, frame: Any, settings: ReadSettings = PLAIN, quiet: bool = False) -> np.ndarray:
+    def read(
+        self, frame: Any, settings: ReadSettings = PLAIN, quiet: bool = False, tallies: dict[int, Tally] | None = None
+    ) -> np.ndarray:
         """Raw rows, in pandas, Polars or Arrow -> cells (rows, n_columns). Each column's kind is the fitted one.
 
-        Unless `quiet`, a column whose levels are mostly unknown gives a `DataWarning`.
+        Unless `quiet`, a column whose levels are mostly unknown gives a `DataWarning`. The batches of one file share
+        `tallies`, an empty dict at first, so that all are read in one spelling.
         """
         frame = frame if isinstance(frame, pd.DataFrame) else named_frame(frame)
         found = zip(self.locate(frame), self.spans, strict=True)
         given = {place: frame[name] for place, (name, span) in enumerate(found) if span.stop > span.start}
-        settings = self.for_file(given, settings)
+        settled = self.settled(given, settings, {} if tallies is None else tallies)
         cells = np.empty((len(frame), len(self.columns)), order="F")
         for place, column in enumerate(self.columns):
-            cells[:, place] = column.read(given[place], settings) if place in given else column.usual
+            cells[:, place] = (
+                column.read(given[place], settled.get(place, settings)) if place in given else column.usual
+            )
             if not quiet and place in given and isinstance(column, CategoryColumn):
                 warn_of_unseen(column, given[place], cells[:, place])
         return cells
 
-    def for_file(self, given: dict[int, pd.Series], settings: ReadSettings) -> ReadSettings:
-        """The settings, with the file's decimal mark if it plainly has another than the training file had."""
-        typed = [
-            (text, column.decimal)
-            for place, text in given.items()
-            if isinstance(column := self.columns[place], NumberColumn) and column.kind == "number"
-        ]
-        mark = None if settings.decimal else file_decimal([text for text, _ in typed], [mark for _, mark in typed])
-        return replace(settings, decimal=mark) if mark else settings
+    def settled(
+        self, given: dict[int, pd.Series], settings: ReadSettings, tallies: dict[int, Tally]
+    ) -> dict[int, ReadSettings]:
+        """Settings of their own for the columns of text whose cells decide on a decimal mark or an order of dates."""
+        texts = {place: c for place, c in enumerate(self.columns) if isinstance(c, NumberColumn) and place in given}
+        texts = {place: column for place, column in texts.items() if holds_text(given[place])}
+        numbers = {place: column for place, column in texts.items() if column.kind == "number"}
+        expected = {place: settings.mark or column.decimal or "point" for place, column in numbers.items()}
+        has_commas = any(tally.counts["comma"] for tally in tallies.values()) or any(
+            expected[place] == "comma" or may_have_commas(given[place]) for place in numbers
+        )
+        for place, column in texts.items():
+            tally = tallies.setdefault(place, Tally())
+            if place in numbers and has_commas:
+                tally.count_numbers(given[place], column.unit)
+            elif place in numbers:
+                tally.glance(given[place])
+            elif column.kind == "date":
+                form = settings.date_format or column.date_format
+                tally.count_dates(given[place], year_is_last=form is not None)
+                if order := order_of(form) if form else tally.used or tally.shown():
+                    expected[place] = order
+
+        pooled = {spelling: Tally() for spelling in expected.values()}
+        for place, spelling in expected.items():
+            pooled[spelling].include(tallies[place])
+        settled, lenient = {}, set(map(level_key, settings.numeric))
+        for place, spelling in expected.items():
+            column, tally, key = texts[place], tallies[place], "decimal" if place in numbers else "date_format"
+            is_lenient = column.lenient or level_key(column.name) in lenient
+            # A setting may be meant for this column alone, so then its neighbours have no say.
+            alike = None if getattr(settings, key) else pooled[spelling]
+            found = settle(column.name, tally, spelling, is_lenient, alike, single_row=len(given[place]) == 1)
+            if found != spelling or (tally.shown() and not getattr(settings, key) and not getattr(column, key)):
+                settled[place] = replace(settings, **{key: found})
+        return settled
 
     def expand(self, cells: np.ndarray) -> np.ndarray:
         """Cells -> features (rows, n_features), float32."""

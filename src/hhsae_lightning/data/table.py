@@ -69,7 +69,7 @@ class Table:
     ) -> "Table":
         """Type the columns of `raw`, which is emptied on the way so that the table is not held twice."""
         names = [column for column in raw if column not in settings.categorical]
-        mark = settings.decimal or file_decimal([raw[column] for column in names], [None] * len(names))
+        mark = settings.decimal or file_decimal([raw[column] for column in names])
         typed = {column: infer(raw.pop(column), replace(settings, decimal=mark)) for column in list(raw)}
         features = pd.DataFrame({column: found.values for column, found in typed.items()}, raw.index, copy=False)
         return cls(

@@ -9,7 +9,7 @@ import pandas as pd
 from hhsae_lightning.data.settings import TransferSettings
 from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.reading.cells import as_levels, code_key, fold, level_key
+from hhsae_lightning.reading.cells import BLANK, GAPS, as_levels, code_key, fold, level_key
 from hhsae_lightning.reading.notices import quote
 
 MARKERS = {
@@ -31,7 +31,7 @@ def places_of(wanted: object, values: list[str]) -> list[int]:
 
 def domain_rows(domain: pd.Series, settings: TransferSettings) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row is in the source, and in the target: (rows,) each."""
-    codes, values = as_levels(domain)
+    codes, values = as_levels(domain, BLANK)
     source, target = (
         np.isin(codes, [place for value in listed(wanted) for place in places_of(value, values)])
         for wanted in (settings.source, settings.target)
@@ -41,11 +41,15 @@ def domain_rows(domain: pd.Series, settings: TransferSettings) -> tuple[np.ndarr
 
 def as_transfer(table: Table, domain: str, settings: TransferSettings) -> Table:
     """Keep the source and target rows, and mark the target's."""
-    values, sources, targets = as_levels(table.hidden[domain])[1], listed(settings.source), listed(settings.target)
+    values = as_levels(table.hidden[domain], BLANK)[1]
+    sources, targets = listed(settings.source), listed(settings.target)
     for setting, wanted in (("target", targets or [None]), ("source", sources)):
         for value in wanted:
             if value is None or not places_of(value, values):
-                raise UserError(f"data.{setting} is {value!r}. Set it to a value of {domain!r}: {quote(values, 12)}.")
+                hint = " A text file needs the column in data.as_written for that word." * (fold(value) in GAPS)
+                raise UserError(
+                    f"data.{setting} is {value!r}. Set it to a value of {domain!r}: {quote(values, 12)}.{hint}"
+                )
     source, target = domain_rows(table.hidden[domain], settings)
     if (source & target).any():
         raise UserError("data.source and data.target hold the same domain. Name different ones.")

@@ -13,7 +13,7 @@ from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.reading.cells import as_category, as_levels, fold, id_text
+from hhsae_lightning.reading.cells import GAPS, as_category, as_levels, fold, id_text
 from hhsae_lightning.reading.inference import infer
 from hhsae_lightning.reading.labels import label_key
 
@@ -32,7 +32,7 @@ def with_roles(model: Model, settings: TableSettings, names: list[str]) -> Table
     for role in ("label", "id", "group", "time", "weight"):
         trained = model.label.name if role == "label" else getattr(model, role, None)
         roles[role] = getattr(settings, role) or (trained if trained and fold(trained) in present else None)
-    exact = with_exact_names(replace(settings, **roles, drop=[], categorical=[], numeric=[]), names)
+    exact = with_exact_names(replace(settings, **roles, drop=[], categorical=[], numeric=[], as_written=[]), names)
     return replace(exact, numeric=settings.numeric)
 
 
@@ -40,8 +40,10 @@ def typed_features(model: Model, raw: pd.DataFrame, cells: np.ndarray) -> pd.Dat
     """The columns that the model uses, in the types that they had in training. Levels that it never met are kept."""
     preprocessor, typed = model.fitted.preprocessor, {}
     for column, name, own in zip(preprocessor.columns, preprocessor.locate(raw), cells.T, strict=True):
-        if column.features:
-            typed[column.name] = as_category(raw[name]) if isinstance(column, CategoryColumn) else column.write(own)
+        if column.features and isinstance(column, CategoryColumn):
+            typed[column.name] = as_category(raw[name], gaps=column.gap_words)
+        elif column.features:
+            typed[column.name] = column.write(own)
     return pd.DataFrame(typed, raw.index)
 
 
@@ -54,7 +56,7 @@ def as_trained(model: Model, table: Table, settings: TableSettings) -> Part:
     used = {name for name, c in zip(preprocessor.locate(raw), preprocessor.columns, strict=True) if c.features}
     hidden = raw.drop(columns=list(used - {settings.id, settings.group, settings.time}))
     for name in {settings.id, settings.group} - {None}:
-        hidden[name] = id_text(raw[name])
+        hidden[name] = id_text(raw[name], GAPS if name == settings.group else None)
     if (time := settings.time) is not None:
         is_read = time in features and features[time].dtype != "category"
         hidden[time] = features[time] if is_read else read_moments(raw[time], settings)

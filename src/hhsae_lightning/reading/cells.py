@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from pandas.api import types
 from hhsae_lightning.errors import UserError
 
 GAPS = ["", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "#div/0!", "#value!", "#ref!", "#num!", "#name?"]
+BLANK = ("",)
 # These are gaps among numbers and dates, and levels among words.
 NO_VALUE = [".", "-", "--", "\u2013", "\u2014", "none", "nat", "missing", "0000-00-00", "0000-00-00 00:00:00"]
 TRUTHS = {**dict.fromkeys(["1", "true", "yes", "t", "y"], 1), **dict.fromkeys(["0", "false", "no", "f", "n"], 0)}
@@ -38,31 +40,33 @@ def arrow_text(column: pd.Series) -> pa.Array | None:
     return to_arrow(column) if stored else None
 
 
-def without(text: pa.Array, gaps: list[str]) -> pa.Array:
+def without(text: pa.Array, gaps: Sequence[str]) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(gaps, text.type)), None, text)
 
 
 def distinct_text(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
-    """Codes (rows,), -1 at a null, and the trimmed text of each, null for one that spells a gap."""
+    """Codes (rows,), -1 at a null, and the text of each."""
     if (text := arrow_text(column)) is not None:
         encoded = text.dictionary_encode()
-        codes, words = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
-    else:
-        try:
-            codes, values = pd.factorize(column)
-        except (TypeError, pa.ArrowNotImplementedError) as error:
-            raise UserError(f"Column {column.name!r} holds lists or other objects. Drop or flatten it.") from error
-        is_whole = values.dtype.kind in "iu"  # such as a million ids, which Arrow spells far sooner
-        words = pa.array(np.asarray(values) if is_whole else [spell(value) for value in values]).cast(pa.string())
-    return codes, without(pc.utf8_trim_whitespace(words), GAPS)
+        return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
+    try:
+        codes, values = pd.factorize(column)
+    except (TypeError, pa.ArrowNotImplementedError) as error:
+        raise UserError(f"Column {column.name!r} holds lists or other objects. Drop or flatten it.") from error
+    is_whole = values.dtype.kind in "iu"  # such as a million ids, which Arrow spells far sooner
+    return codes, pa.array(np.asarray(values) if is_whole else [spell(value) for value in values]).cast(pa.string())
 
 
-def as_text(column: pd.Series) -> pa.Array:
-    """Trimmed text, null at every gap."""
+def exact_text(column: pd.Series) -> pa.Array:
     if (text := arrow_text(column)) is not None:
-        return without(pc.utf8_trim_whitespace(text), GAPS)
+        return text
     codes, words = distinct_text(column)
     return words.take(pa.array(codes, mask=codes < 0))
+
+
+def as_text(column: pd.Series, gaps: Sequence[str] = GAPS) -> pa.Array:
+    """Trimmed text, null at every gap."""
+    return without(pc.utf8_trim_whitespace(exact_text(column)), gaps)
 
 
 def measured_text(column: pd.Series) -> pa.Array:
@@ -70,9 +74,10 @@ def measured_text(column: pd.Series) -> pa.Array:
     return without(as_text(column), NO_VALUE)
 
 
-def id_text(column: pd.Series) -> pd.Series:
-    """Ids and groups as text, so that leading zeros and long numbers survive."""
-    return pd.Series(pd.arrays.ArrowExtensionArray(as_text(column)), index=column.index, name=column.name)
+def id_text(column: pd.Series, gaps: Sequence[str] | None = None) -> pd.Series:
+    """Ids and groups as text, so that leading zeros and long numbers survive. With no `gaps`, no cell changes."""
+    text = exact_text(column) if gaps is None else as_text(column, gaps)
+    return pd.Series(pd.arrays.ArrowExtensionArray(text), index=column.index, name=column.name)
 
 
 def gaps_in(column: pd.Series) -> np.ndarray:
@@ -115,21 +120,21 @@ def truth_of(value: object) -> int | None:
     return TRUTHS.get(level_key(value))
 
 
-def as_levels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+def as_levels(column: pd.Series, gaps: Sequence[str] = GAPS) -> tuple[np.ndarray, list[str]]:
     """Codes (rows,), -1 at a gap, and the spelling of each."""
     codes, words = distinct_text(column)
-    encoded = words.dictionary_encode()
+    encoded = without(pc.utf8_trim_whitespace(words), gaps).dictionary_encode()
     return np.append(encoded.indices.fill_null(-1).to_numpy(), -1)[codes], encoded.dictionary.to_pylist()
 
 
-def as_category(column: pd.Series, cause: str = "") -> pd.Series:
-    """`cause` says why the column is read as levels, should it have too many."""
+def as_category(column: pd.Series, cause: str = "", gaps: Sequence[str] = BLANK) -> pd.Series:
+    """Each level as it is spelled. `cause` says why the column is read as levels, should it have too many."""
     values_type = column.cat.categories.dtype if column.dtype == "category" else column.dtype
     if values_type.kind in "biuf":
         finite = column.mask(column.isin([np.inf, -np.inf])) if values_type.kind == "f" else column
         category = finite.astype("category")
     else:
-        codes, values = as_levels(column)
+        codes, values = as_levels(column, gaps)
         category = pd.Series(pd.Categorical.from_codes(codes, pd.Index(values, dtype=object)), index=column.index)
     if len(category.cat.categories) > MAX_LEVELS:
         raise UserError(

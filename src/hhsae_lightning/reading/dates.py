@@ -118,18 +118,23 @@ def in_order(words: pd.Series, known: np.ndarray, order: str) -> np.ndarray:
     return dates
 
 
+def order_of(form: str | None) -> str | None:
+    """Whether a `data.date_format` puts the day or the month first. None if it is the year, or neither."""
+    if form is None or form in ORDERS:
+        return form
+    day, month = form.find("%d"), form.find("%m")
+    return ORDERS[month < day] if min(day, month) >= 0 and not form.lower().startswith("%y") else None
+
+
 def parse_dates(spellings: list[str], name: object, preferred: str | None) -> Dates:
-    """Where the words show the order of day and month, that holds. `preferred` settles the rest, or is a format."""
+    """`preferred` is the order of day and month, or a format. If it gives no order, the words must show one."""
     words = pd.Series(spellings, dtype=object)
     words = words.where(matches(pa.array(spellings, pa.string()), r"\d"), "?")  # pandas would read "today"
     known = in_format(words, "ISO8601")
     if preferred is not None and preferred not in ORDERS and np.isnat(known).any():
         given = in_format(words, preferred)
         known = np.where(np.isnat(given), known, given)
-        day, month = preferred.find("%d"), preferred.find("%m")
-        order = ORDERS[month < day] if min(day, month) >= 0 and not preferred.lower().startswith("%y") else None
-    else:
-        order = preferred
+    order = order_of(preferred)
     if not np.isnat(known).any():
         return Dates(known, preferred)
     words = words.str.replace(r"(?i)(?<=\d)(st|nd|rd|th)\b|(?<=[a-z]{3})\.|(?<=sep)t\b\.?", "", regex=True)
@@ -137,7 +142,7 @@ def parse_dates(spellings: list[str], name: object, preferred: str | None) -> Da
     found = {one: in_order(words, known, one) for one in ORDERS}
     unread = {one: int(np.isnat(dates).sum()) for one, dates in found.items()}
     differs = found["dayfirst"].view(np.int64) != found["monthfirst"].view(np.int64)
-    if len(set(unread.values())) > 1:
+    if order is None and len(set(unread.values())) > 1:
         order = min(unread, key=unread.__getitem__)
     elif order is None and differs.any():
         raise UserError(

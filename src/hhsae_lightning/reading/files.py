@@ -22,7 +22,7 @@ from zstandard import ZstdError
 
 from hhsae_lightning.errors import UserError, listing, suggestion
 from hhsae_lightning.reading.cells import blank_rows, fold
-from hhsae_lightning.reading.formats import Source, open_parquet, open_text, opener_of
+from hhsae_lightning.reading.formats import Source, open_parquet, open_text, open_workbook, opener_of
 from hhsae_lightning.reading.frames import unique_names
 from hhsae_lightning.reading.labels import says_total
 from hhsae_lightning.reading.notices import DataWarning
@@ -37,6 +37,7 @@ DAMAGE = (ValueError, OSError, EOFError, struct.error, zlib.error, lzma.LZMAErro
 class Batch(NamedTuple):
     rows: pd.DataFrame  # the index is each row's line in its file, or its number from 1 in a format with no lines
     file: str = ""  # which part of the table, if it has several
+    is_text: bool = False  # the format has no gaps of its own, so words such as NA stand for them
 
 
 def find_column(names: Iterable[str], wanted: str, setting: str) -> str:
@@ -136,7 +137,8 @@ def read_parts(location: str | Path, settings: ReadSettings, expected: Sequence[
                 for rows in read_file(file, settings, expected):
                     if names is None:
                         names, first_file = list(rows.columns), file.name
-                    yield Batch(like_first(rows, names, file.name, first_file), file.name)
+                    is_text = opener_of(file.path) in (open_text, open_workbook)
+                    yield Batch(like_first(rows, names, file.name, first_file), file.name, is_text)
     if names is None:
         raise UserError(f"{path} has no rows. {LAYOUT_HINT}")
 
@@ -154,7 +156,7 @@ def stated_rows(location: str | Path) -> int:
 def read_batches(file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
     """As `read_parts`, with each batch's rows numbered from 0."""
     rows = pd.DataFrame()
-    for rows, _ in read_parts(file, settings, expected):
+    for rows, *_ in read_parts(file, settings, expected):
         yield rows.reset_index(drop=True)
     if len(rows) > 1 and says_total(rows.iloc[-1]) and not says_total(rows.iloc[-2]):
         message = f"The last row (line {rows.index[-1]}) looks like a row of totals. If it is, delete it."

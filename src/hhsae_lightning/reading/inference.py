@@ -12,11 +12,12 @@ from pandas.api.types import is_numeric_dtype
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import dates
-from hhsae_lightning.reading.cells import NUMBER, arrow_text, as_category, as_text, matches, measured_text
+from hhsae_lightning.reading.cells import GAPS, NUMBER, arrow_text, as_category, as_text, matches, measured_text
 from hhsae_lightning.reading.frames import EXACT
 from hhsae_lightning.reading.notices import Notice, notice, quote
 from hhsae_lightning.reading.numerals import Numbers, parse_numbers, plain_numbers, read_numbers
 from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.spellings import Tally, settle
 from hhsae_lightning.reading.values import Spelling, by_row, distinct_words, is_decimal, number_cells, unread
 
 PROBE = 1000  # cells that are looked at to choose a parser
@@ -129,6 +130,10 @@ def from_temporal_text(column: pd.Series, kind: str, spelling: Spelling) -> Type
     if kind == "span":
         found = dates.parse_spans(words)
     else:
+        if order := dates.order_of(spelling.date_format):
+            (tally := Tally()).count_dates(column)
+            if (found_order := settle(str(column.name), tally, order, spelling.lenient)) != order:
+                spelling = replace(spelling, date_format=found_order)
         read = dates.parse_dates(words, column.name, spelling.date_format)
         found, spelling = read.values, replace(spelling, date_format=read.order)
     strays, filled = unread(words, found, codes), int((codes >= 0).sum())
@@ -211,9 +216,30 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
         only_dashes = not len(filled) and len(as_text(column).drop_null())
         if not lenient and (len(numbers.strays) or only_dashes):
             return from_other_text(column, probe, numbers)
+        if spelling.decimal is not None:
+            (tally := Tally()).count_numbers(column, spelling.unit)
+            if (mark := settle(str(column.name), tally, spelling.decimal, lenient)) != spelling.decimal:
+                numbers = read_numbers(column, mark, spelling.unit)
     if lenient:
         return as_number_column(column, numbers, replace(spelling, date_format=None))
     return from_numbers(column, text, numbers)
+
+
+def without_gap_words(column: pd.Series, is_text: bool) -> Typed:
+    """A column of categories, in which words such as NA and ? are gaps if it is from a text file, or holds numbers."""
+    levels = column.cat.categories
+    if levels.dtype.kind in "biuf":
+        return Typed(column)
+    is_gap = np.isin([level.lower() for level in levels], GAPS)
+    words, others = levels[is_gap], pa.array(levels[~is_gap], pa.string())
+    if not len(words) or not (is_text or matches(others, NUMBER).all()):
+        return Typed(column)
+    # North America among EU and APAC, or sodium among Ca and Cl.
+    like = {"NA": r"^[A-Z]{2,5}$", "Na": r"^[A-Z][a-z]?$", "NAN": r"^[A-Z]{3}$"}
+    codes = [word for word in words if word in like and 2 * matches(others, like[word]).sum() > len(others)]
+    said = f"Column {column.name!r} has a word that is read as a gap, but looks like one of its codes"
+    warning = notice(column.name, said, codes, "If it is one, list the column in data.as_written.") if codes else None
+    return Typed(column.cat.remove_categories(words), warning=warning)
 
 
 def read_weights(column: pd.Series, settings: ReadSettings) -> np.ndarray:

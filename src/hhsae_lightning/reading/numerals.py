@@ -96,14 +96,14 @@ def readings(digits: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def parse_numbers(text: pa.Array, decimal: str | None) -> Numbers:
-    """Where the cells show their decimal mark, that holds. `decimal` settles the others."""
+    """A cell that shows its decimal mark is read by it. The others follow `decimal`, or else their neighbours."""
     text = text.cast(pa.string())
     encoded = text.dictionary_encode()
     words, rows = encoded.dictionary, encoded.indices
     digits, limits, currencies = undress(words)
     point, comma, telling = readings(digits)
     shown = [mark for mark, fits in (("point", point), ("comma", comma)) if (fits & telling).any()]
-    mark = shown[0] if len(shown) == 1 else decimal or ("point" if currencies in (["USD"], ["GBP"]) else None)
+    mark = decimal or (shown[0] if len(shown) == 1 else "point" if currencies in (["USD"], ["GBP"]) else None)
     # With nothing to go by, 1.234 is a decimal, unless it is money or its neighbours have decimal commas.
     doubtful = point & comma & matches(digits, "[.,]" if currencies or shown else ",")
     by_comma = comma & ~point if mark != "comma" else comma
@@ -141,42 +141,35 @@ def untouchable(cell: object) -> object:
     return f"{cell}e0" if fraction else cell
 
 
-def read_numbers(column: pd.Series, decimal: str | None, unit: str | None = None) -> Numbers:
-    """A column of text or of mixed objects. `unit` is cut from the end of each cell."""
-    if (numbers := plain_numbers(arrow_text(column), decimal)) is not None:
-        return numbers
+def number_text(column: pd.Series, unit: str | None) -> pa.Array:
+    """A column of text or of mixed objects, as text with `unit` cut from the end of each cell."""
     if column.dtype == object:
         column = pd.Series(map(untouchable, column), dtype=object, name=column.name)
     text = measured_text(column)
-    if unit is not None:
-        cut = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(unit)))
-        text = pc.if_else(pc.ends_with(text, unit, ignore_case=True), cut, text)
+    if unit is None:
+        return text
+    cut = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(text, 0, -len(unit)))
+    return pc.if_else(pc.ends_with(text, unit, ignore_case=True), cut, text)
+
+
+def read_numbers(column: pd.Series, decimal: str | None, unit: str | None = None) -> Numbers:
+    if (numbers := plain_numbers(arrow_text(column), decimal)) is not None:
+        return numbers
+    text = number_text(column, unit)
     return plain_numbers(text, decimal) or parse_numbers(text, decimal)
 
 
-def file_decimal(columns: Sequence[pd.Series], known: Sequence[str | None]) -> str | None:
-    """The decimal mark of a whole file, where its first rows show another than each column's `known` one.
+def file_decimal(columns: Sequence[pd.Series]) -> str | None:
+    """The word comma if the first rows of a training file show decimal commas, and none of its columns shows points.
 
-    One column's 12,5 then settles another's 23.530. A file whose columns disagree settles nothing.
+    One column's 12,5 then settles another's 23.530.
     """
-    heads = [
-        (column.iloc[:HEAD_ROWS], mark)
-        for column, mark in zip(columns, known, strict=True)
-        if column.dtype.kind in "OU"
-    ]
-    heads = [
-        (head, mark) for head, mark in heads if types.infer_dtype(head) == "string" or arrow_text(head) is not None
-    ]
-    texts = [to_arrow(head).cast(pa.string()) for head, _ in heads]
-    marks = np.array([mark or "point" for _, mark in heads])
-    if not texts or not len(texts[0]):
-        return None
-    cells = pa.concat_arrays(texts)
-    if "comma" not in marks and not matches(cells, r"\d,\d").any():
+    heads = [column.iloc[:HEAD_ROWS] for column in columns if column.dtype.kind in "OU"]
+    heads = [head for head in heads if types.infer_dtype(head) == "string" or arrow_text(head) is not None]
+    texts = [to_arrow(head).cast(pa.string()) for head in heads]
+    if not texts or not matches(cells := pa.concat_arrays(texts), r"\d,\d").any():
         return None
     cells = measured_text(pd.Series(pd.arrays.ArrowExtensionArray(cells))).fill_null("0")
     point, comma, telling = (found.reshape(len(texts), -1) for found in readings(undress(cells)[0]))
-    numeric = (point | comma).all(1)
-    shows = {"point": numeric & (point & telling).any(1), "comma": numeric & (comma & telling).any(1)}
-    shown = [mark for mark in shows if shows[mark].any()]
-    return shown[0] if len(shown) == 1 and (marks[shows[shown[0]]] != shown[0]).all() else None
+    telling &= (point | comma).all(1, keepdims=True)
+    return "comma" if (comma & telling).any() and not (point & telling).any() else None

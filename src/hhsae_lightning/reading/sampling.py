@@ -64,7 +64,7 @@ def collect(
     random, held = np.random.default_rng(0), []  # the same rows for every seed, so that runs can be compared
     seen, bars, start = np.zeros(STRATA, int), np.ones(STRATA), 0
     sampling, count = max_others is not None, 0
-    for cells, file in batches:
+    for cells, file, _ in batches:
         strata, places = strata_of(cells), np.arange(start, start + len(cells))
         keys = random.random(len(cells))
         seen += np.bincount(strata, minlength=STRATA)

@@ -23,6 +23,7 @@ class ReadSettings:
     date_format: str | None = None  # dayfirst, monthfirst, or a strptime format
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)  # text in these columns counts as a gap
+    as_written: list[str] = field(default_factory=list)  # in these columns, a word such as NA is a level, not a gap
 
     def __post_init__(self) -> None:
         check_choice("data.decimal", self.decimal, [None, *DECIMALS])

@@ -16,6 +16,7 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.reading.cells import fold, id_text
 from hhsae_lightning.reading.files import find_column, read_batches
+from hhsae_lightning.reading.spellings import Tally
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
@@ -37,8 +38,9 @@ def open_model(config: Config) -> tuple[Model, Path]:
 def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Batches of raw rows, and their cells."""
     preprocessor = model.fitted.preprocessor
+    tallies: dict[int, Tally] = {}
     for frame in read_batches(file, config.data, [column.name for column in preprocessor.columns]):
-        yield frame, preprocessor.read(frame, config.data)
+        yield frame, preprocessor.read(frame, config.data, tallies=tallies)
 
 
 def within_budget(batches: Iterator[pd.DataFrame], budget: Budget, folder: Path) -> Iterator[pd.DataFrame]:

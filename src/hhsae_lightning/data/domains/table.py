@@ -59,7 +59,7 @@ class TableDataModule(DataModule):
             check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
         table = read_rows(chain([first], second, batches), settings, edit=self.edit)
         times = None if settings.time is None else read_times(table.features[settings.time], settings)
-        table = replace(with_types(table, settings, self.derived), name=self.table_name())
+        table = replace(with_types(table, settings, self.derived, first.is_text), name=self.table_name())
         if times is not None:
             table.hidden[settings.time] = times.values
         if settings.domain is not None:
