@@ -33,4 +33,9 @@ test_from: null  # rows whose `time` is this or later are the test rows
 split: null  # a column that says train, val or test
 weight: null  # a column that says how many rows each one stands for
 max_others: null  # keep every case and this many other rows; None does so only for a huge table
+entities: []  # of a log, such as its customers: each gets history columns
+windows: []  # such as [1d,7d,30d]; by default they follow the log's span
+label_delay: null  # how old a row is when its label is known; None keeps labels out of the history
+tracked: []  # the columns whose history is made; by default all that vary
+tables: {}  # related tables by name, each with a path and a key
 root: null  # the folder; or give the file as `path`

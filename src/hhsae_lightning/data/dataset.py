@@ -61,7 +61,8 @@ class Part:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        return self.table.groups()[self.rows]
+        """(rows,): rows that share a number are held out together, and count once as evidence."""
+        return self.table.units[self.rows]
 
     @property
     def ids(self) -> np.ndarray:

@@ -5,6 +5,8 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.data.history.advice import log_warnings
+from hhsae_lightning.data.ids import looks_like_id
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
@@ -40,17 +42,6 @@ def describe_columns(preprocessor: Preprocessor, extremes: bool = True) -> pd.Da
     return pd.DataFrame([describe_column(column, extremes) for column in preprocessor.columns])
 
 
-def looks_like_id(column: pd.Series) -> bool:
-    values = column.dropna()
-    if (
-        len(values) < 30
-        or values.nunique() < 0.98 * len(values)
-        or not (values.dtype == "category" or values.dtype.kind in "iuf")
-    ):
-        return False
-    return values.dtype == "category" or bool((values % 1 == 0).all())
-
-
 def lone_auc(column: pd.Series, y: np.ndarray) -> float:
     """How well one column ranks the label: by its value, or by its bin's rate in the other half of the rows."""
 
@@ -70,7 +61,7 @@ def lone_auc(column: pd.Series, y: np.ndarray) -> float:
 
 def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
     """`hashes` (rows,) tell equal rows apart. Labels are read on training rows only."""
-    warnings = list(table.warnings)
+    warnings = [*table.warnings, *log_warnings(table, split.train)]
     rows = split.train[np.argsort(table.y[split.train], kind="stable")][::-1]
     rows = rows[:: len(rows) // CHECKED_ROWS + 1]
     for name, column in table.features.iloc[rows].items():

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Provenance, Table
 from hhsae_lightning.data.transfer import domain_rows, listed
@@ -19,10 +20,13 @@ from hhsae_lightning.reading import sampling
 from hhsae_lightning.reading.cells import BLANK, GAPS, as_levels, id_text
 from hhsae_lightning.reading.files import Batch, find_column, stated_rows
 from hhsae_lightning.reading.frames import unique_names
-from hhsae_lightning.reading.inference import read_weights, without_gap_words
+from hhsae_lightning.reading.inference import Typed, infer, read_weights, without_gap_words
 from hhsae_lightning.reading.labels import Label, label_key, rare_values, read_label, read_outcomes, totals_rows
+from hhsae_lightning.reading.notices import quote
+from hhsae_lightning.reading.values import Spelling
 
 ROLES = ("id", "group", "time", "domain", "split", "weight")
+LISTS = ("drop", "categorical", "numeric", "as_written")  # settings that name several columns
 
 
 def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings:
@@ -31,12 +35,29 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
     for role in ("label", *ROLES):
         if (wanted := getattr(settings, role)) is not None:
             changes[role] = find_column(names, wanted, f"data.{role}")
-    for role in ("drop", "categorical", "numeric", "as_written"):
+    for role in (*LISTS, "entities", "tracked"):
         changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
-    for role in ROLES:
-        if changes.get(role) == changes["label"]:
+    changes["entities"] = list(dict.fromkeys(changes["entities"]))
+    for role in (*ROLES, "entities", "tracked"):
+        if changes["label"] in listed(changes.get(role)):
             raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
     return replace(settings, **changes)
+
+
+def set_aside(settings: TableSettings, history: History | None) -> set[str | None]:
+    """The columns that are no features: those with a role, the dropped ones, and the ids of entities and keys."""
+    keys = [table.to.name for table in history.related] if history else []
+    return {*(getattr(settings, role) for role in ROLES), *settings.drop, *settings.entities, *keys}
+
+
+def read_times(column: pd.Series, settings: TableSettings) -> Typed:
+    times = infer(column, replace(settings, categorical=[], numeric=[column.name]))
+    if (unread := times.values.isna()).any():
+        raise UserError(
+            f"data.time={column.name} needs a date or a number in every row, but {unread.sum():,} rows "
+            f"have neither, such as {quote(column[unread].unique())}. Correct them, or split another way."
+        )
+    return times
 
 
 def with_arguments(
@@ -155,7 +176,8 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
         return id_text(column, GAPS if is_text and column.name not in settings.as_written else BLANK)
 
     raw = table.features
-    aside = {getattr(settings, role) for role in ROLES} | {*settings.drop, *hide}
+    aside = set_aside(settings, table.history) | set(hide)
+    times = None if settings.time is None else read_times(raw[settings.time], settings)
     hidden = pd.DataFrame({name: as_hidden(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
     typed = Table.from_cells(table.name, raw, table.y, table.label, hidden, settings)
     warnings = [*table.warnings, *typed.warnings]
@@ -163,7 +185,13 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
         found = without_gap_words(typed.features[name], is_text)
         typed.features[name] = found.values
         warnings += filter(None, [found.warning])
+    if times is not None:
+        hidden[settings.time] = times.values
+        typed.spellings[str(settings.time)] = times.spelling or Spelling()
+        if table.own_clock and settings.time not in settings.drop:
+            typed.features[settings.time] = times.values
     return replace(
-        table, features=typed.features, hidden=hidden, spellings=typed.spellings,
+        table, group=settings.group or (settings.entities[0] if table.own_clock else None),
+        features=typed.features, hidden=hidden, spellings=typed.spellings,
         notes=(*table.notes, *typed.notes), warnings=tuple(warnings),
     )  # fmt: skip

@@ -72,7 +72,9 @@ class DataModule(LightningDataModule, ABC):
             table = thin(table, self.settings, random)
             split = split_rows(table, self.settings, random)
             if shared := len(table.y) - sum(map(len, split)):
-                table = table.noted(f"{shared:,} rows are left out, because their group is also among the test rows.")
+                causes = ["their group is also among the test rows"] * (table.group is not None)
+                causes += ["their labels come after the test begins"] * bool(table.history and table.history.delay)
+                table = table.noted(f"{shared:,} rows are left out, because {' or '.join(causes)}.")
             table = self.after_split(table, split)
             for setting, column in asked[2].items():
                 table = table.hiding(column, setting)

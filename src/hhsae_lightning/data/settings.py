@@ -47,6 +47,11 @@ class TableSettings(TransferSettings):
     split: str | None = None  # a column that says train, val or test
     weight: str | None = None  # a column that says how many rows each one stands for
     max_others: int | None = None  # keep every case and this many other rows; None does so only for a huge table
+    entities: list[str] = field(default_factory=list)  # of a log, such as its customers: each gets history columns
+    windows: list[str] = field(default_factory=list)  # such as [1d,7d,30d]; by default they follow the log's span
+    label_delay: str | None = None  # how old a row is when its label is known; None keeps labels out of the history
+    tracked: list[str] = field(default_factory=list)  # the columns whose history is made; by default all that vary
+    tables: dict[str, Any] = field(default_factory=dict)  # related tables by name, each with a path and a key
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,6 +60,10 @@ class TableSettings(TransferSettings):
             raise UserError("data.source and data.target need data.domain=COLUMN, the column that holds them.")
         if self.test_from is not None and self.time is None:
             raise UserError("data.test_from needs data.time=COLUMN, the column that it cuts.")
+        if self.time is None and (self.entities or self.windows or self.label_delay is not None):
+            raise UserError("A history needs data.time=COLUMN, the column that puts the rows in order.")
+        if not self.entities and (self.tracked or self.label_delay is not None or (self.windows and not self.tables)):
+            raise UserError("A history needs data.entities=[COLUMN], the column that says whose row each one is.")
         chosen = [f"data.{name}" for name in ("domain", "test_from", "split") if getattr(self, name) is not None]
         if len(chosen) > 1:
             raise UserError(f"{' and '.join(chosen)} each choose the test rows. Keep one of them.")

@@ -8,6 +8,7 @@ import pandas as pd
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.scales import Scale
 
 FOLDS = 3
 FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
@@ -63,20 +64,39 @@ def timed_places(time: pd.Series, groups: np.ndarray, weights: np.ndarray) -> np
     return ((np.cumsum(sizes) - sizes / 2) / sizes.sum())[moments]
 
 
+def places_of(table: Table, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The places of some `rows`: in order of time, if the table has one that all its rows share."""
+    groups = table.groups()[rows]
+    if table.time is None or table.own_clock:
+        return stratified_places(table.y[rows], groups, random)
+    return timed_places(table.hidden[table.time].iloc[rows], groups, table.row_weights()[rows])
+
+
+def too_recent(table: Table, is_test: np.ndarray) -> np.ndarray:
+    """Which rows' labels would not yet be known when the test begins -> (rows,). None, unless it follows all others."""
+    history = table.history
+    if history is None or history.time is None or not history.delay or not is_test.any():
+        return np.zeros(len(is_test), bool)
+    times = table.hidden[table.time]
+    cells = Scale.of(times, "").read(times)
+    ahead = (cells[is_test].min() - cells) * history.time.steps
+    return (ahead < history.delay - 0.5) & (ahead[~is_test] > 0).all()
+
+
 def split_rows(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:
     groups, everything = table.groups(), np.arange(len(table.y))
     given = table.assigned if table.is_target is None else np.where(table.is_target, TEST, TRAIN)
+    if given is None and table.history is not None and table.history.delay and settings.test_share:
+        given = np.where(places_of(table, everything, random) >= 1 - settings.test_share, TEST, TRAIN)
     # A group with rows on both sides would leak.
     pool = everything if given is None else np.flatnonzero(~np.isin(groups, groups[given == TEST]))
+    if given is not None and getattr(settings, "split", None) is None:
+        pool = pool[~too_recent(table, given == TEST)[pool]]
     test_from = 1 - settings.test_share if given is None else 1
     if given is not None and (given == VAL).any():
         part = given[pool]
     else:
-        if table.time is None:
-            places = stratified_places(table.y[pool], groups[pool], random)
-        else:
-            places = timed_places(table.hidden[table.time].iloc[pool], groups[pool], table.row_weights()[pool])
-        part = np.digitize(places, [test_from - settings.val_share, test_from])
+        part = np.digitize(places_of(table, pool, random), [test_from - settings.val_share, test_from])
     test = pool[part == TEST] if given is None else np.flatnonzero(given == TEST)
     split = Split(pool[part == TRAIN], pool[part == VAL], test)
 

@@ -2,12 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.history.episodes import come_in_runs, episodes
+from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.reading.cells import fold, id_text
+from hhsae_lightning.reading.cells import as_levels, fold, id_text
 from hhsae_lightning.reading.files import find_column
 from hhsae_lightning.reading.inference import infer
 from hhsae_lightning.reading.labels import Label
@@ -62,6 +65,7 @@ class Table:
     provenance: Provenance | None = None  # None while each row is at its place in the source
     assigned: np.ndarray | None = None  # (rows,): the split that the user chose: TRAIN, VAL or TEST
     spellings: dict[str, Spelling] = field(default_factory=dict)  # how the file typed its numbers and dates
+    history: History | None = None  # how its joined and made columns came about
 
     @classmethod
     def from_cells(
@@ -122,6 +126,29 @@ class Table:
             return alone
         codes = pd.factorize(self.hidden[self.group])[0]
         return pd.factorize(np.where(codes < 0, len(codes) + alone, codes))[0]
+
+    @property
+    def own_clock(self) -> bool:
+        return self.history is not None and self.history.own_clock
+
+    @cached_property
+    def entities(self) -> dict[str, np.ndarray]:
+        """For each of a log's entities, a number (rows,) that says whose the row is; -1 at a gap."""
+        own = {fold(name): name for name in self.hidden}
+        names = [entity.name for entity in self.history.entities if fold(entity.name) in own] if self.history else []
+        return {name: as_levels(self.hidden[own[fold(name)]])[0] for name in names}
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number (rows,) that is shared by rows which are one piece of evidence: a group, or else an episode."""
+        groups = self.groups()
+        if self.time is None or len(self.y) == 0 or groups.max() + 1 < len(groups):
+            return groups
+        times, entities = pd.factorize(self.hidden[self.time], sort=True)[0], list(self.entities.values())
+        # A log with no entities may be that of one machine. Among tied times, the order of the rows shows nothing.
+        if not entities and times.max() > 0.9 * len(times) and come_in_runs(self.y[np.argsort(times)]):
+            entities = [np.zeros(len(times), int)]
+        return episodes(entities, times, self.y, self.row_weights()) if entities else groups
 
     def row_hashes(self) -> np.ndarray:
         return pd.util.hash_pandas_object(self.features, index=False).to_numpy()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.history.making import start_history
 from hhsae_lightning.data.labelled import read_rows, with_exact_names, with_types
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
@@ -16,28 +17,16 @@ from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.files import Batch, read_parts
 from hhsae_lightning.reading.frames import batch_rows, named_frame
-from hhsae_lightning.reading.inference import Typed, infer
 from hhsae_lightning.reading.labels import check_first_labels
-from hhsae_lightning.reading.notices import quote
 from hhsae_lightning.reading.scales import Scale
 from hhsae_lightning.reading.values import Spelling
 
 __all__ = ["TableDataModule", "TableSettings", "TransferSettings", "as_transfer"]
 
 
-def read_times(column: pd.Series, settings: TableSettings) -> Typed:
-    times = infer(column, replace(settings, categorical=[], numeric=[column.name]))
-    if (unread := times.values.isna()).any():
-        raise UserError(
-            f"data.time={column.name} needs a date or a number in every row, but {unread.sum():,} rows "
-            f"have neither, such as {quote(column[unread].unique())}. Correct them, or split another way."
-        )
-    return times
-
-
-def from_on(times: pd.Series, spelling: Spelling | None, test_from: object) -> np.ndarray:
+def from_on(times: pd.Series, spelling: Spelling, test_from: object) -> np.ndarray:
     """Which `times` are at or after `test_from` -> (rows,). It may be typed as in the file."""
-    scale = replace(Scale.of(times, ""), date_format=spelling.date_format if spelling else None)
+    scale = replace(Scale.of(times, ""), date_format=spelling.date_format)
     try:
         [start] = scale.read(pd.Series([test_from], dtype=object))
     except UserError:
@@ -52,20 +41,17 @@ class TableDataModule(DataModule):
     derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see
 
     def read(self) -> Table:
-        batches = self.batches()
-        first, *second = islice(batches, 2)
+        started = start_history(self.batches(), self.settings)
+        first, *second = islice(batches := started.batches, 2)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
         if second and type(self).edit is TableDataModule.edit:  # another `edit` may yet recode the label
             check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
-        table = read_rows(chain([first], second, batches), settings, edit=self.edit)
-        times = None if settings.time is None else read_times(table.features[settings.time], settings)
+        table = started.noted_in(read_rows(chain([first], second, batches), settings, edit=self.edit))
         table = replace(with_types(table, settings, self.derived, first.is_text), name=self.table_name())
-        if times is not None:
-            table.hidden[settings.time] = times.values
         if settings.domain is not None:
             return as_transfer(table, settings.domain, settings)
-        if times is not None and settings.test_from is not None:
-            late = from_on(table.hidden[settings.time], times.spelling, settings.test_from)
+        if settings.time is not None and settings.test_from is not None:
+            late = from_on(table.hidden[settings.time], table.spellings[settings.time], settings.test_from)
             return as_cut(table, late, settings.test_from)
         return table if settings.split is None else as_marked(table, settings.split)
 

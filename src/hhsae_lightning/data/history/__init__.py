@@ -1,0 +1,1 @@
+"""Columns made from a log's earlier rows and from related tables. `making.py` is the way in."""

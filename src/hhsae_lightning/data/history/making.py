@@ -1,0 +1,347 @@
+"""Rows in, and the same rows out with their made columns: `start_history` in training, `continue_history` after it."""
+
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path, PurePath
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sqlglot import exp
+
+from hhsae_lightning.data.history import columns, related, windows
+from hhsae_lightning.data.history.query import slot, steps_and_select, typed_name
+from hhsae_lightning.data.history.recipe import Field, History, Related
+from hhsae_lightning.data.history.store import Spool, load, named, read_field
+from hhsae_lightning.data.labelled import LISTS, set_aside, with_exact_names
+from hhsae_lightning.data.settings import TableSettings
+from hhsae_lightning.data.table import TEST, Table
+from hhsae_lightning.data.transfer import MARKERS, domain_rows, listed
+from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.reading.database import connect
+from hhsae_lightning.reading.files import Batch, explained, find_column
+from hhsae_lightning.reading.frames import unique_names
+from hhsae_lightning.reading.labels import Label, check_first_labels
+from hhsae_lightning.reading.notices import DataWarning
+
+GIGABYTES = 2  # DuckDB spills to disk beyond these
+MOST_UNMATCHED = 0.2  # of the rows; more are a warning, and fewer a note
+
+
+class Loaded:
+    """The `Printer` for tables that `load` has made."""
+
+    def name(self, name: str) -> str:
+        return exp.to_identifier(name, quoted=True).sql("duckdb")
+
+    def text(self, value: str) -> str:
+        return exp.Literal.string(value).sql("duckdb")
+
+    def double(self, value: str) -> str:
+        return f"CAST({value} AS DOUBLE)"
+
+    def read(self, field: Field) -> str:
+        return f"r.{slot(field)}"
+
+
+def with_paths(batch: Batch, wanted: Iterable[str], path: object) -> pd.DataFrame:
+    """The rows with the `wanted` columns: `file`, which is their file's name less its endings, and its `folder`."""
+    rows = batch.rows
+    for name in (name for name in wanted if named(rows, name) is None):
+        if path is None:
+            raise UserError(
+                f"The rows need a column {name!r}. Only rows that are read from files get it from their path."
+            )
+        codes, files = pd.factorize(np.broadcast_to(np.asarray(batch.file, object), len(rows)))
+        paths = [PurePath(file or PurePath(str(path)).name) for file in files]
+        stems = [own.with_suffix("") if own.suffix in (".gz", ".zst", ".bz2", ".xz") else own for own in paths]
+        words = [str(own.with_suffix("") if name == "file" else own.parent) for own in stems]
+        rows = rows.assign(**{name: pd.arrays.ArrowExtensionArray(pa.array(words, pa.string()).take(codes))})
+    return rows
+
+
+@dataclass
+class Work:
+    """One making of columns: its files, its database, and what it has to say."""
+
+    settings: TableSettings
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    sources: dict[str, tuple[related.Source, Spool]] = field(default_factory=dict)
+    lookups: list[related.Lookup] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self.scratch.name)
+        self.database = connect(GIGABYTES, self.folder / "spilled")
+
+    def close(self) -> None:
+        self.database.close()
+        self.scratch.cleanup()
+
+    def open(self, name: str, given: object) -> tuple[related.Source, Spool]:
+        source = related.Source.of(name, given, self.settings)
+        self.sources[name] = source, source.spool(self.folder / f"table{len(self.sources)}")
+        return self.sources[name]
+
+    def joined(self, batch: Batch, history: History, path: object) -> Batch:
+        rows = with_paths(batch, history.by_file, path)
+        for lookup in self.lookups:
+            rows = lookup.join(rows)
+        return batch._replace(rows=rows)
+
+    def spool(self, batches: Iterable[Batch], history: History) -> Spool:
+        """The main table, joined to the tables that have a row per key."""
+        for lookup in self.lookups:
+            lookup.rows = lookup.unmatched = 0
+        spool = Spool((self.joined(batch, history, self.settings.path) for batch in batches), self.folder / "rows")
+        for lookup in self.lookups:
+            self.warnings += lookup.duplicates
+            self.count_unmatched(lookup.table, lookup.unmatched, lookup.rows)
+        return spool
+
+    def count_unmatched(self, table: Related, unmatched: int, rows: int) -> None:
+        if unmatched:
+            said = self.warnings if unmatched > MOST_UNMATCHED * rows else self.notes
+            said.append(related.unmatched_words(table, unmatched, rows))
+
+    def run(self, history: History) -> None:
+        """Make the table `made` from `hhsae_rows` and `hhsae_log`, with a line for each of the former."""
+        for table in (table for table in history.related if not table.joined):
+            (source, spool), name = self.sources[table.name], typed_name(history, table)
+            load(self.database, name, spool, history.fields(table), source)
+            matched = f"COALESCE({slot(table.to)} IN (SELECT {slot(table.key)} FROM {name}), false)"
+            [counts] = self.database.sql(f"SELECT COUNT(*) FILTER (NOT {matched}), COUNT(*) FROM hhsae_rows").fetchall()
+            self.count_unmatched(table, *counts)
+            if table.time and (untimed := self.count(f"{name} WHERE instant IS NULL")):
+                self.warnings.append(f"{untimed:,} rows of the table {table.name} have no time, and are left out.")
+        steps, select = steps_and_select(history, Loaded(), "hhsae_rows", "r.place")
+        self.database.execute("SET preserve_insertion_order = false")
+        for name, sql in steps.items():  # one at a time, so that each has all the memory
+            self.database.execute(f"CREATE TABLE {name} AS {sql}")
+        self.database.execute(f"CREATE TABLE made AS {select}")
+        for name in ["hhsae_rows", *steps]:
+            self.database.execute(f"DROP TABLE {name}")
+
+    def count(self, source: str) -> int:
+        return self.database.sql(f"SELECT COUNT(*) FROM {source}").fetchall()[0][0]
+
+    def batches(self, spool: Spool, history: History) -> Iterator[Batch]:
+        """The spooled rows with their made columns. The work's files go when the last has been taken."""
+        try:
+            made = self.database.sql("SELECT * FROM made ORDER BY 1").to_arrow_reader(100_000)
+            held = made.schema.empty_table()
+            for batch in spool:
+                rows = batch.rows
+                while len(held) < len(rows):
+                    held = pa.concat_tables([held, pa.Table.from_batches([made.read_next_batch()])])
+                own = held.slice(0, len(rows)).remove_column(0).rename_columns([one.name for one in history.made])
+                held = held.slice(len(rows))
+                yield batch._replace(rows=related.beside(rows, own.to_pandas()))
+        finally:
+            self.close()
+
+
+@dataclass(frozen=True)
+class Started:
+    batches: Iterator[Batch]
+    history: History | None = None
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def noted_in(self, table: Table) -> Table:
+        """`table`, which was read from the batches, with their history and what there is to say about it."""
+        notes, doubts = (*self.notes, *table.notes), (*self.warnings, *table.warnings)
+        return replace(table, history=self.history, notes=notes, warnings=doubts)
+
+
+def before_making(settings: TableSettings, names: list[str]) -> TableSettings:
+    """The settings with exact `names`, less what they say of columns that are yet to be made."""
+
+    def known(wanted: list[str]) -> list[str]:
+        stems = [stem.casefold() for stem in (*settings.entities, *settings.tables)]
+        present = [name.casefold() for name in names]
+        return [n for n in wanted if n.casefold() in present or not any(stem in n.casefold() for stem in stems)]
+
+    lists: dict = {role: known(listed(getattr(settings, role))) for role in LISTS}
+    return with_exact_names(replace(settings, **lists), names)
+
+
+def training_rows(probe: pd.DataFrame, settings: TableSettings, time: Field | None) -> pd.DataFrame:
+    """The rows of `probe` that may shape the recipe: the earlier half of those that are not marked for testing."""
+    kept = np.ones(len(probe), bool)
+    if settings.domain is not None:
+        kept = domain_rows(probe[settings.domain], settings)[0]
+    if settings.split is not None:
+        kept = (probe[settings.split].astype("string").str.strip().str.lower().map(MARKERS) != TEST).to_numpy(bool)
+    if time is not None and kept.any():
+        instants = read_field(probe, time, settings).to_numpy(zero_copy_only=False)
+        kept &= instants <= np.nanmedian(instants[kept])
+    return probe[kept]
+
+
+def with_summaries(history: History, work: Work, main: list[str]) -> History:
+    """The history with the columns that sum up the related tables that have many rows per key."""
+    tables, made = [], list(history.made)
+    for table in history.related:
+        (source, spool), setting = work.sources[table.name], f"data.tables.{table.name}"
+        if not table.joined:
+            probe = spool.probe()
+            time, by = (name and find_column(probe, name, setting) for name in (source.time, source.by))
+            if time:
+                table = replace(table, time=windows.related_time(probe[time], source, history.time, setting))
+            asked = [find_column(probe, name, f"{setting}.columns") for name in source.columns]
+            names = [name for name in asked or probe if name not in (table.key.name, time, by)]
+            fields = list(columns.typed_fields(probe[names], source, bool(asked)))
+            made += columns.summary_columns(history, table, probe, fields, Field(by, "level") if by else None, source)
+        how = "joined" if table.joined else "summarised as of each row's time" if table.time else "summarised"
+        work.notes.append(f"The table {table.name} ({sum(spool.sizes):,} rows) is {how}, by {table.to.name!r}.")
+        tables.append(table)
+    names = unique_names([*main, *(one.name for one in made)])[len(main) :]
+    renamed = tuple(replace(one, name=name) for one, name in zip(made, names, strict=True))
+    return replace(history, made=renamed, related=tuple(tables))
+
+
+def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
+    """Choose the columns that `settings` ask for, and make them for all rows of the training table."""
+    if not settings.entities and not settings.tables:
+        return Started(iter(batches))
+    work = Work(settings)
+    with explained(Path(settings.path or "the table"), settings):
+        first = next(batches := iter(batches))
+        asked = {str(name).casefold() for name in (*settings.entities, settings.group, settings.domain)}
+        history = History(by_file=tuple(n for n in ("file", "folder") if n in asked and not named(first.rows, n)))
+        for name, given in settings.tables.items():
+            names = list(work.joined(Batch(first.rows[:0]), history, settings.path).rows.columns)
+            table = related.describe(name, given, *work.open(name, given), names)
+            history = replace(history, related=(*history.related, table))
+            work.lookups += [related.Lookup(table, work.sources[name][1])] if table.joined else []
+
+        # A column that the settings misspell is named before the long read.
+        names = list(work.joined(Batch(first.rows[:0]), history, settings.path).rows.columns)
+        settings = before_making(settings, names)
+        if settings.label_delay is not None and settings.label in first.rows:
+            check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)
+        spool = work.spool(chain([first], batches), history)
+        probe = spool.probe()
+        time = windows.time_field(probe[settings.time], settings, "data.time") if settings.time else None
+        history = replace(history, time=time, entities=tuple(Field(name, "id") for name in settings.entities))
+        history = windows.given_lengths(history, settings)
+
+        early, aside = (
+            training_rows(probe, settings, time),
+            {*set_aside(settings, history), *history.names, settings.label},
+        )
+        followed = settings.tracked or [name for name in names if name not in aside and history.entities]
+        fields = columns.typed_fields(early[followed], settings, bool(settings.tracked))
+        tracked, notes = columns.choose_tracked(history.entities, early, fields, bool(settings.tracked))
+        label = Field("label", "label") if history.delay is not None and history.entities else None
+        read = [time, *history.entities, *(one.of for one in tracked), label, *(t.to for t in history.related)]
+        positive = Label(str(settings.label), settings.positive)  # type: ignore[arg-type]
+        load(work.database, "hhsae_rows", spool, filter(None, read), settings, positive)
+        work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
+
+        history = windows.with_span(history, settings, work.database)
+        history = replace(history, made=tuple(columns.log_columns(history, tracked, label)))
+        if time and history.entities:
+            lengths = ", ".join(map(time.length, history.windows))
+            entities = " and ".join(settings.entities)
+            work.notes += [f"{len(history.made)} columns are made from the history of {entities}, over {lengths}."]
+        if time and history.own_clock:
+            work.notes += [
+                f"Each {settings.entities[0]} has its own {time.name}, so it is a feature and does not cut the split."
+            ]
+        history = with_summaries(history, work, names)
+        work.run(history)
+    return Started(work.batches(spool, history), history, work.notes + notes, work.warnings)
+
+
+def shortfall(history: History, work: Work, label: Label) -> list[str]:
+    """A warning if the earlier rows do not reach back as far as the made columns look, or lack their labels."""
+    if history.time is None or not history.entities:
+        return []
+    span = "SELECT MIN(instant), MAX(instant) FROM"
+    [(first, last)] = work.database.sql(f"{span} hhsae_rows").fetchall()
+    if first is None:
+        return []
+    [(start, end)] = work.database.sql(f"{span} hhsae_log WHERE instant < {first}").fetchall()
+    start, end, length, said = first if start is None else start, first if end is None else end, history.time.length, []
+    if start > max(first - 0.95 * history.needed, history.start) or first - end > history.windows[0]:
+        covered = max(end - max(start, first - history.needed), 0)
+        said.append(
+            f"Too little history: the made columns look {length(history.needed)} back from each row, and the rows "
+            f"before the input's first cover {covered / history.needed:.0%} of that. Counts are then too low, and "
+            f"the risks unsure. Pass the rows of the {length(history.needed)} before the input as history=."
+        )
+    if history.label is not None:
+        old = f"hhsae_log WHERE instant < {last - (history.delay or 0)} AND instant >= {first - history.needed}"
+        if 10 * (blank := work.count(f"{old} AND {slot(history.label)} IS NULL")) > work.count(old):
+            said.append(
+                f"{blank:,} rows are old enough to have a label, but have none, so the case shares leave them out. "
+                f"Fill in the column {label.name!r} in history=, and in the input's rows that are "
+                f"{length(history.delay or 0)} or more older than its last."
+            )
+    return said
+
+
+def merge_earlier(history: History, work: Work) -> None:
+    """Make `hhsae_log` of the tables `earlier` and `hhsae_rows`.
+
+    Earlier rows that run on into the input, as a whole log does, may hold the input's own rows. Those count once.
+    """
+    database, rows = work.database, "hhsae_rows"
+    if work.count("earlier WHERE instant > (SELECT MIN(instant) FROM hhsae_rows)"):
+        same = [slot(field) for field in history.fields() if field.role != "label"]
+        rows += " r ANTI JOIN earlier e ON " + " AND ".join(f"r.{n} IS NOT DISTINCT FROM e.{n}" for n in same)
+    database.execute(f"CREATE TABLE hhsae_log AS FROM earlier UNION ALL FROM {rows}")
+
+
+def continue_history(
+    history: History,
+    batches: Iterable[Batch],
+    earlier: Iterable[Batch] | None,
+    settings: TableSettings,
+    label: Label,
+    earlier_path: object = None,
+) -> Iterator[Batch]:
+    """New rows with the columns of a model's `history`. What is doubtful about them is a `DataWarning`.
+
+    `earlier` are rows that came before, read from `earlier_path` if from files. `settings.tables` replace the related
+    tables of training. Rows that have the made columns and no time or key to make them from, as synthetic rows do,
+    are left as they are.
+    """
+    first = next(batches := iter(batches))
+    needed = [field.name for field in (*history.fields(), *(t.to for t in history.related)) if field.role != "label"]
+    lacking = [
+        n for n in dict.fromkeys(needed) if n not in (*history.names, *history.by_file) and not named(first.rows, n)
+    ]
+    if lacking and all(named(first.rows, name) for name in history.names):
+        return chain([first], batches)
+    if lacking:
+        raise UserError(f"The model makes its history from column(s) that the input lacks: {listing(lacking)}.")
+    for name in set(settings.tables) - {table.name for table in history.related}:
+        raise UserError(f"data.tables.{name} is no table of this model: {listing(t.name for t in history.related)}.")
+
+    work = Work(settings)
+    with explained(Path(settings.path or "the table"), settings):
+        for table in history.related:
+            _, spool = work.open(table.name, table.source | dict(settings.tables.get(table.name, {})))
+            work.lookups += [related.Lookup(table, spool)] if table.joined else []
+        spool = work.spool(chain([first], batches), history)
+        load(work.database, "hhsae_rows", spool, history.fields(), settings, label)
+        if earlier is None or not history.entities:
+            work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
+        else:
+            before = (work.joined(batch, history, earlier_path) for batch in earlier)
+            load(work.database, "earlier", before, history.fields(), settings, label)
+            merge_earlier(history, work)
+        if history.time and history.made and (untimed := work.count("hhsae_rows WHERE instant IS NULL")):
+            work.warnings.append(f"{untimed:,} rows have no time in {history.time.name!r}, so they have no history.")
+        work.warnings += shortfall(history, work, label)
+        work.run(history)
+    for said in (*work.warnings, *work.notes):
+        warnings.warn(DataWarning(said), stacklevel=2)
+    return work.batches(spool, history)

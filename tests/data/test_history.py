@@ -1,0 +1,186 @@
+"""The made columns: their values, and that no row learns from its future. All rows are SIMULATED."""
+
+import json
+import warnings
+from dataclasses import asdict
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from logs import DAY, START, awkward_log, check_sql, go_on, plainly, related_tables, start
+
+from hhsae_lightning.data.history.episodes import come_in_runs, episodes
+from hhsae_lightning.data.history.recipe import History
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.notices import DataWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore::hhsae_lightning.reading.notices.DataWarning")
+
+
+@pytest.fixture(scope="module")
+def history():
+    """As a model folder gives it back."""
+    made = start(awkward_log(0))[1].history
+    stored = History.from_stored(json.loads(json.dumps(asdict(made))))
+    assert stored == made
+    return stored
+
+
+def same(one, other):
+    pd.testing.assert_frame_equal(one, other, check_exact=True)
+
+
+def test_the_columns_are_what_plain_loops_give():
+    frame = awkward_log(1, rows=70)
+    made, started = start(frame)
+    rows = [plainly(frame, r, "customer", "shop") | plainly(frame, r, "shop", "customer") for _, r in frame.iterrows()]
+    expected = pd.DataFrame(rows).astype(float)
+    assert set(started.history.names) == set(expected)
+    pd.testing.assert_frame_equal(made[list(expected)], expected, atol=1e-6)
+    same(made[list(frame)], frame)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_row_sees_a_later_row_its_own_instant_or_a_label_inside_the_delay(history, seed):
+    frame, other = awkward_log(seed), awkward_log(seed + 10)
+    row = frame.dropna().sort_values("time").index[12]
+    now = frame["time"][row]
+    others = (frame["time"] >= now) & (frame.index != row)
+    other = other.assign(time=other["time"].clip(now), customer=frame["customer"][row])
+    changed = pd.concat([frame[~others], other[others]]).sort_index()
+    recent = frame["time"] > now - 2 * DAY
+    changed.loc[recent, "fraud"] = 1 - frame["fraud"][recent].fillna(0)
+    before, after = go_on(history, frame), go_on(history, changed)
+    kept = (frame["time"] < now) | (frame.index == row)
+    same(after[kept], before[kept])
+    assert not after[~kept].equals(before[~kept])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_pieces_with_their_history_equal_the_whole(history, seed):
+    frame = awkward_log(seed).sort_values("time", ignore_index=True)
+    whole = go_on(history, frame)
+    for first, last in ((70, 71), (71, 150), (150, 200)):  # the cuts fall inside instants
+        piece, earlier = frame[first:last].sample(frac=1, random_state=0), frame[:first]
+        earlier = earlier[earlier["time"] >= piece["time"].min() - 11 * DAY]
+        same(go_on(history, piece, earlier).sort_index(), whole[first:last])
+
+
+def test_a_history_that_holds_the_input_too_counts_it_once_and_lends_it_labels(history):
+    frame = awkward_log(0)
+    late = frame["time"] > START + 8 * DAY
+    same(go_on(history, frame[late].drop(columns="fraud"), frame), go_on(history, frame)[late])
+
+
+def test_zones_and_spellings_change_nothing():
+    frame = awkward_log(0)
+    made, started = start(frame.assign(time=frame["time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin")))
+    expected = made[started.history.names]
+    same(start(frame)[0][started.history.names], expected)
+    text = frame.astype("string").assign(fraud=frame["fraud"].map({0: "no", 1: "Yes"}))
+    text["time"] = frame["time"].dt.tz_localize("UTC").dt.tz_convert("America/New_York").astype("string")
+    same(go_on(started.history, text.rename(columns=str.upper)), expected)
+
+
+def test_a_numeric_time_takes_numeric_windows():
+    frame = awkward_log(0)
+    hours = frame.assign(time=(frame["time"] - START) / pd.Timedelta(hours=1) + 1.7e9)
+    dated, counted = start(frame)[0], start(hours, windows=[24, 72, 216], label_delay=48)[0]
+    assert {"shop_rows_72", "shop_time_since_last"} < set(counted)
+    np.testing.assert_allclose(counted.iloc[:, 8:], dated.iloc[:, 8:])
+
+
+def test_with_no_delay_no_label_is_read_and_the_windows_follow_the_span():
+    frame = awkward_log(0)
+    made, started = start(frame, label_delay=None, windows=[])
+    assert started.history.label is None and "customer_rows_30d" not in made and "customer_rows_7d" in made
+    brief = start(frame.assign(time=START + (frame["time"] - START) / 200), label_delay=None, windows=[])[0]
+    assert [name for name in brief if "shop_rows" in name] == ["shop_rows_1m", "shop_rows_10m", "shop_rows_1h"]
+
+
+def test_too_little_history_says_how_much_is_needed(history):
+    frame = awkward_log(0)
+    late = frame["time"].between(START + 13 * DAY, START + 15 * DAY)
+    earlier = frame[frame["time"] < START + 13 * DAY]
+    for too_little in (None, earlier[earlier["time"] > START + 8 * DAY], earlier[earlier["time"] < START + 8 * DAY]):
+        with pytest.warns(DataWarning, match="Pass the rows of the 11d before"):
+            go_on(history, frame[late], too_little)
+    with pytest.warns(DataWarning, match="old enough to have a label"):
+        go_on(history, frame[late], earlier.drop(columns="fraud"))
+    with warnings.catch_warnings(action="error"):
+        go_on(history, frame[late].drop(columns="fraud"), earlier.fillna({"fraud": 0}))
+
+
+def test_related_tables_are_joined_and_summarised_as_of_each_row():
+    frame, tables = awkward_log(0, rows=80), related_tables(0)
+    made, started = start(frame, tables=tables, entities=[], label_delay=None)
+    assert made["age"].equals(frame["customer"].map({"ann": 30, "007": 7}).astype("Int64"))
+    said = " ".join(started.warnings + started.notes)
+    assert "customers has 2 duplicate keys" in said and "1 of those keys" in said
+    assert f"{made['age'].isna().sum()} of the 80 rows have no match in the table customers" in said
+    assert f"{(~frame['shop'].isin([1, 2, 3, 4])).sum()} of the 80 rows have no match in the table stock" in said
+
+    logins, stock = tables["logins"]["path"], tables["stock"]["path"]
+    for _, row in made.dropna(subset=["customer", "shop"]).iterrows():
+        own = logins[(logins["who"] == row["customer"]) & (logins["at"] < row["time"])]
+        recent, sold = own[own["at"] >= row["time"] - 9 * DAY], stock[stock["shop"] == row["shop"]]
+        expected = {
+            "logins_rows_9d": len(recent),
+            "logins_hours_since_last": ((row["time"] - own["at"]) / DAY).min() * 24,
+            "logins_seconds_last": own["seconds"][own["at"] == own["at"].max()].mean(),
+            "logins_seconds_max_9d": recent["seconds"].max(),
+            "logins_result_it's {bad}_rows_9d": (recent["result"] != "ok").sum(),
+            "stock_rows": len(sold),
+            "stock_b_price_mean": sold["price"][sold["item"] == "b"].mean(),
+        }
+        np.testing.assert_allclose(row[list(expected)].astype(float), list(expected.values()))
+    stored = json.dumps(asdict(started.history))
+    assert "ann" not in stored.replace("channel", "")
+    again = go_on(History.from_stored(json.loads(stored)), frame, tables=tables)
+    same(again, made[started.history.names])
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_the_exported_sql_equals_the_package_on_duckdb(zone):
+    def ask(query, tables):
+        with duckdb.connect() as database:
+            for name, frame in tables.items():
+                database.register(name, frame)
+            return database.sql(query).df()
+
+    check_sql(ask, "duckdb", zone)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"time": None}, "needs data.time"),
+        ({"entities": ["custmer"]}, "Did you mean 'customer'"),
+        ({"entities": ["fraud"]}, "cannot also be"),
+        ({"windows": ["7"]}, "such as 30m, 12h or 7d"),
+        ({"windows": ["0d"]}, "above 0"),
+        ({"label_delay": "-1d"}, "data.label_delay has '-1d'"),
+        ({"time": "channel"}, "holds no date and no number"),
+        ({"tables": {"t": {"path": "t.csv"}}}, "needs a path and one column as its key"),
+        ({"tables": {"t": {"path": "t.csv", "key": "shop", "tme": "at"}}}, "Did you mean 'time'"),
+        ({"tables": {"t": related_tables(0)["logins"] | {"time": "seconds"}}}, "on one clock"),
+    ],
+)
+def test_a_mistake_is_named(settings, words):
+    with pytest.raises(UserError, match=words):
+        start(awkward_log(0, rows=20), **settings)
+
+
+def test_a_run_of_cases_is_one_episode_in_whichever_entity_has_it():
+    random = np.random.default_rng(0)
+    pump, hour = np.repeat(np.arange(4), 1000), np.tile(np.arange(1000), 4)
+    y = ((hour % 300 >= 250) & (hour % 10 != 3)).astype(int)  # three failures a pump, each with lapses
+    order, crew = random.permutation(4000), np.arange(4000) % 500
+    found = episodes([crew[order], pump[order]], hour[order], y[order], np.ones(4000))[np.argsort(order)]
+    assert pd.Series(found[y == 1]).value_counts().tolist() == [45] * 12
+    assert pd.Series(y).groupby(found).first().mean() == pytest.approx(y.mean(), abs=0.02)
+    assert pd.Series(pump).groupby(found).nunique().max() == 1
+    scattered = (random.random(4000) < 0.01).astype(int)
+    assert len(set(episodes([pump], hour, scattered, np.ones(4000)))) > 3990
+    assert come_in_runs(y) and not come_in_runs(scattered) and not come_in_runs(np.sort(y))
