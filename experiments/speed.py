@@ -1,22 +1,16 @@
 """Training speed through Lightning, on random rows. On a CPU the clock is CPU time divided by the threads.
 
-python -m experiments.speed steps                  ours against the plain step, the dense twin, sparsify and the floor
-python -m experiments.speed earlier --source DIR   against another version, whose package lies in DIR
-python -m experiments.speed clinical               the paper's clinical training, and one epoch of full IEEE size
-python -m experiments.speed scaling                time and memory at ten times the rows, and the atoms
+python -m experiments.speed steps      ours against the plain step, the dense twin, sparsify and the floor
+python -m experiments.speed clinical   the paper's clinical training, and one epoch of full IEEE size
+python -m experiments.speed scaling    time and memory at ten times the rows, and the atoms
 """
 
 import argparse
-import json
-import os
 import resource
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -27,13 +21,12 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from experiments.dense_twin import dense_terms
-from hhsae_lightning import HHSAEModule, PlantedDataModule
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.model import loss
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.training import quiet_lightning, train
+from hhsae_lightning.model.training import train
 
 PAPER = {
     "context_rank": 32, "n_atoms": 2048, "k_atoms": 12, "n_motifs": 128, "k_motifs": 4, "context": "trained",
@@ -42,21 +35,6 @@ PAPER = {
 }  # fmt: skip
 ROWS, STEPS = 25_265, 100
 Step = Callable[[Tensor, Tensor], None]
-
-# Runs under either version. For each line it reads, it trains and prints the CPU time of the whole call.
-WORKER = """
-import json, sys, time, torch
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.model.training import Rows, train
-
-for line in sys.stdin:
-    settings, fused, rows, width = json.loads(line)
-    torch.manual_seed(0)
-    x, y = torch.randn(rows, width), (torch.rand(rows) < 0.01).long()
-    options, start = TrainerSettings("cpu", fused=fused, progress_bar=False), time.process_time()
-    train(ModelSettings(**settings), options, Rows(x, y), Rows(x[:512], y[:512]), 0)
-    print((time.process_time() - start) / torch.get_num_threads(), flush=True)
-"""
 
 
 def now() -> float:
@@ -174,43 +152,6 @@ def steps(options: TrainerSettings, given: argparse.Namespace) -> None:
         race(width, contenders, given.rounds)
 
 
-def users_seconds(data: PlantedDataModule, settings: dict, fused: bool) -> float:
-    """Of a whole `fit` under a Trainer with Lightning's progress bar."""
-    start = now()
-    with quiet_lightning(), open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-        trainer = Trainer(max_epochs=settings["epochs"], accelerator="cpu", logger=False, enable_checkpointing=False)
-        trainer.fit(HHSAEModule(fused=fused, **settings), datamodule=data)
-    return now() - start
-
-
-def earlier(options: TrainerSettings, given: argparse.Namespace) -> None:
-    """Whole trainings, with start-up and about 500 validation rows an epoch, divided by their steps."""
-    start = partial(subprocess.Popen, [sys.executable, "-c", WORKER], stdin=-1, stdout=-1, text=True, bufsize=1)
-    print("| sizes, features | step | ms a step | times the earlier version |\n|---|---|---|---|")
-    with start(env=os.environ | {"PYTHONPATH": given.source}) as theirs, start() as ours:
-
-        def ask(worker: subprocess.Popen, settings: dict, fused: bool, width: int) -> float:
-            print(json.dumps([settings, fused, ROWS, width]), file=worker.stdin)
-            return float(worker.stdout.readline())
-
-        for worker in (theirs, ours):
-            for sizes in ({}, PAPER):  # the earlier kernels may compile for each
-                ask(worker, sizes | {"epochs": 1, "epoch_steps": 2}, True, 40)
-        for name, sizes, width, epochs in (("default", {}, 40, 5), ("paper", PAPER, 29, 2), ("paper", PAPER, 392, 1)):
-            data = PlantedDataModule(rows=ROWS, features=width, val_share=0.02, test_share=0.0)
-            settings = sizes | {"epochs": epochs, "epoch_steps": STEPS}
-            data.prepare().train.x  # noqa: B018  (reading is not what is timed)
-            users_seconds(data, settings | {"epochs": 1, "epoch_steps": 2}, True)
-            for fused, step in ((True, "fused"), (False, "plain")):
-                runs = {
-                    f"{step}, earlier": partial(ask, theirs, settings, fused, width),
-                    f"{step}, our Trainer": partial(ask, ours, settings, fused, width),
-                    f"{step}, a user's Trainer": partial(users_seconds, data, settings, fused),
-                }
-                each = {title: lambda run=run, count=epochs * STEPS: run() / count for title, run in runs.items()}
-                race(f"{name}, {width}", each, given.rounds)
-
-
 def clinical(options: TrainerSettings, given: argparse.Namespace) -> None:
     print(f"25,265 x 29, 150 epochs: {sum(epoch_seconds(options, ROWS, 29, epochs=150)):.1f} s")
     print(f"590,540 x 392: {epoch_seconds(options, 590_540, 392)[1]:.2f} s an epoch")
@@ -230,16 +171,13 @@ def scaling(options: TrainerSettings, given: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"steps": steps, "earlier": earlier, "clinical": clinical, "scaling": scaling}
+    parts = {"steps": steps, "clinical": clinical, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--accelerator", default="auto")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--source", help="the folder that holds the other version's hhsae_lightning")
     given = parser.parse_args()
-    if "earlier" in given.parts and not given.source:
-        parser.error("earlier needs --source")
     chosen = TrainerSettings(given.accelerator, fused=True, compile=given.compile, progress_bar=False)
     on_gpu = choose_accelerator(chosen) == "cuda"
     machine = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU thread(s)"

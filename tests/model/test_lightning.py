@@ -13,8 +13,15 @@ import pandas as pd
 import pytest
 import torch
 from lightning import Callback, LightningDataModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    EMAWeightAveraging,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
 from support import claims
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
@@ -27,6 +34,7 @@ from hhsae_lightning.data.module import dataset_of
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import loss
+from hhsae_lightning.model.fast import graphed
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 X, Y = torch.randn(200, 12, generator=torch.Generator().manual_seed(0)), (torch.arange(200) % 10 == 0).long()
@@ -298,6 +306,90 @@ def test_a_copy_trains_on_its_own():
     before, twin = weights(module), copy.deepcopy(module)
     assert not torch.equal(weights(fitted(twin)), before)
     assert torch.equal(weights(module), before)
+
+
+class Snapshots(Callback):
+    def __init__(self):
+        self.encoders = []
+
+    def on_train_epoch_end(self, run, module):
+        self.encoders.append(module.network.atoms.encoder.detach().clone())
+
+
+def test_stochastic_weight_averaging_averages_a_network_whose_sizes_were_left_out(data):
+    module, seen = small(), Snapshots()
+    trainer(max_epochs=3, callbacks=[StochasticWeightAveraging(1e-2, 2), seen]).fit(module, datamodule=data)
+    assert_close(module.network.atoms.encoder, (seen.encoders[0] + seen.encoders[1]) / 2)  # as each epoch starts
+
+
+def test_a_moving_average_lags_behind_and_its_checkpoint_loads():
+    seen = Snapshots()
+    module = fitted(small(n_atoms=53, k_atoms=7), callbacks=[EMAWeightAveraging(decay=0.77), seen])
+    assert not torch.allclose(module.network.atoms.encoder, seen.encoders[-1])
+    module.trainer.save_checkpoint("last.ckpt")
+    loaded = HHSAEModule.load_from_checkpoint("last.ckpt")
+    assert (loaded.shape, torch.equal(weights(loaded), weights(module))) == (module.shape, True)
+
+
+def test_numpy_numbers_survive_a_checkpoint():
+    numbers = {"lr": np.float32(0.25), "batch_size": np.int64(64), "gated": np.True_, "top_down": np.float64(0.5)}
+    numbers |= {"seed": np.int32(3), "n_features": np.int64(12), "fused": np.False_}
+    activation = {"_target_": "hhsae_lightning.model.activations.JumpReLU", "weight": np.float32(2)}
+    fitted(small(activation=activation, **numbers), max_steps=1).trainer.save_checkpoint("last.ckpt")
+    loaded = HHSAEModule.load_from_checkpoint("last.ckpt")
+    assert {name: loaded.hparams[name] for name in numbers} == numbers
+    assert loaded.network.atoms.activation.weight == 2
+
+
+def test_the_batch_size_that_the_tuner_finds_is_the_one_drawn(data):
+    module, run = small(), trainer(max_epochs=1)
+    found = Tuner(run).scale_batch_size(module, datamodule=data, init_val=4, max_trials=2, steps_per_trial=1)
+    run.fit(module, datamodule=data)
+    assert {len(y) for _, y in run.train_dataloader} == {found} != {32}
+    assert (run.global_step, adam_steps(run), len(module.history)) == (10, {10}, 1)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_motifs_decoder_stays_nonnegative_and_the_atoms_are_the_same(fused):
+    clamped, free = (fitted(small(fused=fused, nonnegative_motifs=choice)).network for choice in (True, False))
+    assert free.motifs.decoder.min() < 0 == clamped.motifs.decoder.min()
+    assert_close(clamped.atoms.state_dict(), free.atoms.state_dict(), rtol=0, atol=0)
+    emptied = small(fused=fused, n_features=12)
+    emptied.network.motifs.decoder.data[0] = -1
+    assert_close(fitted(emptied).network.motifs.decoder.norm(dim=1), torch.ones(emptied.shape.n_motifs))
+
+
+class Graphed(Callback):
+    """Runs GraphedStep's own logic on a CPU, around a stand-in for CUDA's capture. It also changes the momentum."""
+
+    def on_train_epoch_start(self, run, module):
+        run.optimizers[0].param_groups[0]["betas"] = (0.2 if run.current_epoch else 0.9, 0.999)
+        if module.step_path == "fused":
+            module.stepper.take("graphed", graphed.GraphedStep(module, compiled=False))
+
+
+def fake_capture(fault, step, x, y):
+    """As a graph does, it reads and writes fixed tensors, and keeps the momentum that it was captured with."""
+
+    def replay():
+        group["betas"] = betas
+        value.copy_(step(x.flip(1) if fault == "differed" else x, y))
+        step.__self__.adam.zero_grad()  # a replay sets no `.grad`
+
+    x, y, group = x.clone(), y.clone(), step.__self__.adam.param_groups[0]
+    value, betas = step(x, y), group["betas"]
+    if fault == "captured":
+        raise RuntimeError("operation not permitted when stream is capturing")
+    return graphed.Graph(replay, x, y, value)
+
+
+@pytest.mark.parametrize("fault", ["", "captured", "differed"])
+def test_a_graph_follows_the_plain_step_or_hands_over_to_it(fault, monkeypatch):
+    monkeypatch.setattr(graphed, "capture", partial(fake_capture, fault))
+    ours, plain = (fitted(small(fused=fused), max_steps=8, callbacks=[Graphed()]) for fused in (True, False))
+    assert (ours.step_path, fault in ours.step_reason) == ("sparse" if fault else "graphed", True)
+    assert_close(weights(ours), weights(plain), rtol=0, atol=1e-6)
+    assert ours.history == [pytest.approx(epoch, rel=1e-4) for epoch in plain.history]
 
 
 SCRIPT = """

@@ -131,3 +131,20 @@ def test_a_wrong_class_is_refused_before_training(keys, words, monkeypatch):
     monkeypatch.setattr(HHSAEModule, "on_train_start", lambda self: pytest.fail("training began"))
     with pytest.raises(UserError, match=words):
         HHSAE(model=keys).fit(X, Y)
+
+
+def test_numpy_values_and_no_seed_survive_saving(tmp_path):
+    settings = {
+        "epochs": np.int64(1),
+        "epoch_steps": np.int32(10),
+        "lr": np.float32(0.25),
+        "terms": {"t": lambda x, y, out: x.mean()},
+    }
+    model = HHSAE(
+        model=settings, categorical=X.columns[[1, 4]], val_share=np.float32(0.25), risk={"steps": np.int64(20)}
+    )
+    model.fit(X, Y).save(tmp_path)
+    loaded = HHSAE.load(tmp_path)
+    assert loaded.model == {"epochs": 1, "epoch_steps": 10, "lr": 0.25, "terms": {"t": None}}
+    assert (loaded.categorical, loaded.random_state) == (["hour", "zip"], None)
+    assert not loaded.sample(20).equals(loaded.sample(20))

@@ -1,3 +1,4 @@
+import ast
 import gc
 import os
 import signal
@@ -6,6 +7,8 @@ import sys
 import time
 import weakref
 from dataclasses import replace
+from graphlib import TopologicalSorter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +114,29 @@ def test_sigterm_fails_and_loses_no_step(tmp_path, hook):
     assert resumed.history == whole.history
 
 
+def test_a_sigterm_handler_of_the_program_stays_in_charge():
+    class Send(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            signal.raise_signal(signal.SIGTERM)
+
+    caught = []
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: caught.append(number))  # as submitit's, which waits
+    try:
+        trained = train(SETTINGS, CPU, ROWS, ROWS, 0, callbacks=[Send()])
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert len(trained.history) == len(caught) == SETTINGS.epochs
+
+
+@pytest.mark.parametrize("checkpoint", [None, Path("last.ckpt")])
+def test_under_slurm_another_jobs_checkpoint_is_not_loaded(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    monkeypatch.setenv("SLURM_JOB_NAME", "job")
+    Path("hpc_ckpt_1.ckpt").write_text("not ours")
+    assert len(train(SETTINGS, CPU, ROWS, ROWS, 0, checkpoint=checkpoint).history) == SETTINGS.epochs
+
+
 def test_a_gpu_that_is_listed_but_cannot_run_is_passed_over(monkeypatch):
     def fail(*_, **__):
         raise RuntimeError("no kernel image is available")
@@ -203,7 +229,20 @@ def test_a_kernel_runs_where_numba_has_nowhere_to_keep_it(monkeypatch):
     assert (kernel.stats.cache_path, kernel(np.float32([1, 2]), np.float32([3, 4]))) == (None, 11)
 
 
+def test_the_model_package_has_no_import_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    folder, imported = Path(devices.__file__).parent, {}
+    for path in folder.rglob("*.py"):
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        names = {
+            name for node in nodes for alias in node.names for name in (node.module, f"{node.module}.{alias.name}")
+        }
+        imported[".".join(path.relative_to(folder.parents[1]).with_suffix("").parts)] = names
+    order = list(TopologicalSorter(imported).static_order())  # raises CycleError
+    assert order.index("hhsae_lightning.model.fast.fused") < order.index("hhsae_lightning.model.module")
+
+
 def test_the_model_package_needs_only_torch_and_lightning():
     code = "import sys, hhsae_lightning.model.training\n"
-    code += "print({'numba', 'hydra', 'duckdb', 'lightgbm', 'sklearn'} & set(sys.modules))"
+    code += "print({'numba', 'hydra', 'pandas', 'duckdb', 'lightgbm', 'sklearn'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -124,15 +124,21 @@ def test_the_page_on_changing_the_model_runs(tmp_path, monkeypatch):
         arguments = shlex.split(command.replace("\\\n", ""))
         if "allow_import=true" in arguments:
             refused = cli(*arguments, "allow_import=false")
-            assert (refused.status, "my_activation.Margin" in refused.err) == (1, True)
+            assert refused.status == 1
+            assert re.search("my_activation.Margin|my_model.Curved", refused.err)
         else:
-            stages = "stages=[discovery]" if "hydra.run.dir=margin" in arguments else "stages=[]"
+            sampled = {"hydra.run.dir=margin", "hydra.sweep.dir=curved"} & set(arguments)
+            stages = "stages=[discovery]" if sampled else "stages=[]"
             arguments += [*QUICK, "model.n_atoms=64", stages]
         done = cli(*arguments)
         assert done.status == 0, done.err
 
     assert models.load(Path("margin"), allow_import=True).fitted.network.atoms.activation.share == 0.5
-    assert len(pd.read_csv("cases.csv")) == 100
+    assert len(pd.read_csv("cases.csv")) == len(pd.read_csv("curved.csv")) == 100
+    for hidden in (8, 32):
+        network = models.load(Path(f"curved/{hidden}"), allow_import=True).fitted.network
+        assert network.bend[0].out_features == hidden
+        assert (pd.read_csv(f"curved/{hidden}/tables/training.csv")["train/nested"] > 0).all()
     assert (pd.read_csv("quiet/tables/training.csv")[["train/quiet", "val/quiet"]] > 0).all(axis=None)
     digits = results(Path("digits"))["data"]
     assert (sum(digits["positives"].values()), digits["positives"]["test"]) == (180, 54)

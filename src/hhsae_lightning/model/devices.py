@@ -15,7 +15,8 @@ def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).major >= 8
     # An older torch cannot say, and then the gates are ranked in float32.
-    return device.type == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+    can_say = device.type == "cpu" and hasattr(torch.cpu, "get_capabilities")
+    return can_say and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def gpu_fault() -> str | None:

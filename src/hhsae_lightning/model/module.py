@@ -192,11 +192,12 @@ class HHSAEModule(MetricsModule):
         self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Callable[[], Any] | None = None
     ) -> None:
         """`optimizer_closure` runs `training_step` and `backward`."""
-        if self.stepper.step is not None and optimizer_closure is not None:
+        if self.stepper.is_fast(self) and optimizer_closure is not None:
             optimizer_closure()
             if self.stepper.step is not None and batch_idx:
                 return
-            optimizer.optimizer.step()  # a scheduler warns if that was never called; with no gradients it does nothing
+            # Either the fast step has just given up, or there are no gradients and this does nothing.
+            optimizer.optimizer.step()  # but a scheduler warns if it was never called
         else:
             super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         if self.stepper.step is None:
@@ -297,7 +298,7 @@ class HHSAEModule(MetricsModule):
         network.atoms.bf16 = wide and has_fast_bf16(self.device)
         self.own_batches = isinstance(trainer.train_dataloader, Batches)
         if self.own_batches:
-            trainer.train_dataloader.move(self.device)
+            trainer.train_dataloader.move(self.device)  # type: ignore[union-attr]
         self.stepper.start(self)
 
     def on_train_epoch_start(self) -> None:

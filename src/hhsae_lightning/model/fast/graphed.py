@@ -110,7 +110,7 @@ class GraphedStep:
         with self.undone():
             plain_loss = module.loss(x, y, module(x))
             plain_loss.backward()
-            self.adam.step()
+            self.optimizer.step()
             module.constrain()
             plain = self.flat_weights()
         with self.undone():
