@@ -96,4 +96,5 @@ class Conditions:
         listed = [word for word, holds in zip(words, known, strict=True) if holds != unseen]
         if not listed:
             return "TRUE" if unseen else "FALSE"
-        return f"{self.dialect.word(column)} {'NOT IN' if unseen else 'IN'} ({self.dialect.words(listed)})"
+        among = self.dialect.among(self.dialect.word(column), listed)
+        return f"NOT ({among})" if unseen else among

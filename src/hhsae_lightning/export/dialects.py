@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sqlglot import exp
@@ -18,7 +19,7 @@ SINCE_1970 = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP_NTZ '1970-01-01 00:00:00', CA
 
 @dataclass(frozen=True)
 class Dialect:
-    """Its templates are for `str.format`, and their defaults are DuckDB's."""
+    """Its templates are for `str.format`, and their defaults suit DuckDB."""
 
     name: str
     micros: dict[str, str]  # a date, a date with a zone, a time of day and a duration, each in microseconds
@@ -32,6 +33,7 @@ class Dialect:
     keep_row: str = "source AS source_row"  # carries the user's columns through the steps
     restore_row: str = "source_row.*"
     end_of_step: str = ""
+    has_lists: bool = False  # it searches and multiplies lists much sooner than it works through a long formula
     operations: dict[str, str] = field(default_factory=dict)  # in place of those of `query.OPERATIONS`
     casts_truths: bool = False  # TRUE can be cast to a float
     ignores_case: bool = True  # in quoted names
@@ -64,9 +66,14 @@ class Dialect:
         digits = repr(float(value) + 0.0).removesuffix(".0")
         return self.number.format(digits if "e" in digits else f"{digits}e0")
 
-    def words(self, words: list[str]) -> str:
-        """A list for IN. The database lowers both sides, since its idea of letter case need not be Python's."""
+    def lowered(self, words: Iterable[str]) -> str:
+        """The database lowers both sides, since its idea of letter case need not be Python's."""
         return ", ".join(self.text(word) if word == word.lower() else f"LOWER({self.text(word)})" for word in words)
+
+    def among(self, word: str, words: Iterable[str]) -> str:
+        if self.has_lists:  # DuckDB makes a join of IN, which changes the order of the rows
+            return f"LIST_POSITION([{self.lowered(words)}], {word}) IS NOT NULL"
+        return f"{word} IN ({self.lowered(words)})"
 
     def word(self, column: CategoryColumn) -> str:
         """A level as `spellings.plainly` has it, and "" for NULL. As text, the column's type does not matter."""
@@ -84,8 +91,8 @@ class Dialect:
             return f"(CAST({micros} AS {self.double}) / {self.numeral(MICROS)})"
         if column.is_binary and not self.casts_truths:
             word = f"LOWER(CAST({name} AS {self.string}))"
-            yes, no = (self.words([key for key in TRUTHS if TRUTHS[key] == truth]) for truth in (1, 0))
-            name = f"CASE WHEN {word} IN ({yes}) THEN '1' WHEN {word} IN ({no}) THEN '0' ELSE {word} END"
+            yes, no = (self.among(word, [key for key in TRUTHS if TRUTHS[key] == truth]) for truth in (1, 0))
+            name = f"CASE WHEN {yes} THEN '1' WHEN {no} THEN '0' ELSE {word} END"
         return f"CAST({name}{f' - ({column.origin})' if column.origin else ''} AS {self.double})"
 
 
@@ -96,7 +103,7 @@ def micros(template: str, *types: str) -> dict[str, str]:
 
 
 TIMES = ("TIMESTAMP", "TIMESTAMPTZ", "TIME", "INTERVAL")
-DUCKDB = Dialect("duckdb", micros("EPOCH_US({})", *TIMES), casts_truths=True)
+DUCKDB = Dialect("duckdb", micros("EPOCH_US({})", *TIMES), has_lists=True, casts_truths=True)
 POSTGRES = Dialect(
     "postgres",
     micros("EXTRACT(EPOCH FROM {}) * 1000000", *TIMES),

@@ -15,6 +15,7 @@ from hhsae_lightning.export.conditions import Conditions
 from hhsae_lightning.export.dialects import Dialect
 from hhsae_lightning.export.graph import Value
 from hhsae_lightning.export.spellings import FINITE
+from hhsae_lightning.reading.cells import spell
 
 OPERATIONS = {
     "Add": "({} + {})",
@@ -34,16 +35,19 @@ OPERATIONS = {
     "Where": "CASE WHEN {} THEN {} ELSE {} END",
 }
 NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
-TERMS_A_LINE = 3
 LONGEST_SUM = 30  # a longer one goes in brackets of so many terms, since engines limit the depth of a formula
 NEXT_LINE = "\n      "
+
+
+def in_lines(items: list[str], mark: str, per_line: int) -> str:
+    lines = [mark.join(items[start : start + per_line]) for start in range(0, len(items), per_line)]
+    return (mark.rstrip() + NEXT_LINE).join(lines)
 
 
 def total(terms: list[str]) -> str:
     if len(terms) > LONGEST_SUM:
         return total([total(terms[start : start + LONGEST_SUM]) for start in range(0, len(terms), LONGEST_SUM)])
-    lines = [" + ".join(terms[start : start + TERMS_A_LINE]) for start in range(0, len(terms), TERMS_A_LINE)]
-    return "(" + f"{NEXT_LINE}+ ".join(lines) + ")"
+    return f"({in_lines(terms, ' + ', 3)})"
 
 
 def in_order(value: Any, found: dict[Value, None]) -> dict[Value, None]:
@@ -120,12 +124,19 @@ class Query:
         return name
 
     def lookup(self, column: CategoryColumn, table: dict[str, int], default: int) -> str:
-        word, words = self.from_source(self.dialect.word(column), "word", column.name), {}
-        for spelling, number in table.items():
-            words.setdefault(number, []).append(spelling)
-        words.pop(default, None)
-        tests = [f"{NEXT_LINE}WHEN {word} IN ({self.dialect.words(own)}) THEN {n}" for n, own in sorted(words.items())]
-        return f"CASE{''.join(tests)}{NEXT_LINE}ELSE {default} END"
+        """The number that `table` has for the row's word."""
+        dialect, table = self.dialect, {word: number for word, number in table.items() if number != default}
+        if not dialect.has_lists:
+            word = self.from_source(dialect.word(column), "word", column.name)
+            groups = {number: [one for one in table if table[one] == number] for number in sorted(set(table.values()))}
+            tests = [f"{NEXT_LINE}WHEN {dialect.among(word, words)} THEN {n}" for n, words in groups.items()]
+            return f"CASE{''.join(tests)}{NEXT_LINE}ELSE {default} END"
+        # Most cells are spelled as the commonest levels were in training, and need no regular expression.
+        usual = [dialect.text(spell(level)) for level in column.levels[: column.own]]
+        given = f"CAST({dialect.identifier(column.name)} AS TEXT)"
+        first = f"{list(range(column.own))}[LIST_POSITION([{', '.join(usual)}], {given})]"
+        second = f"{list(table.values())}[LIST_POSITION([{dialect.lowered(table)}], {dialect.word(column)})]"
+        return self.from_source(f"COALESCE({NEXT_LINE}{first},{NEXT_LINE}{second}, {default})", "cell", column.name)
 
     def formula(self, value: Value, place: int) -> str:
         operation, inputs, detail, numeral = value.operation, value.inputs, value.detail, self.dialect.numeral
@@ -136,9 +147,7 @@ class Query:
             part = np.searchsorted(ends, place, side="right")
             return self.sql(inputs[part], place - ends[part] + inputs[part].width)
         if operation == "MatMul":
-            weights = detail[:, place]
-            terms = [f"{numeral(weights[row])} * {self.sql(inputs[0], row)}" for row in np.flatnonzero(weights)]
-            return total(terms or [numeral(0)])
+            return self.weighted_sum(value, place)
         if operation in ("Largest", "AtLargest"):
             return self.across(value, [self.sql(inputs[0], row) for row in range(inputs[0].width)])
         constants = [one[place % len(one)] for one in inputs if not isinstance(one, Value)]
@@ -152,6 +161,18 @@ class Query:
         if operation == "Where" and first == "FALSE":
             return others[1]
         return self.dialect.operations.get(operation, OPERATIONS[operation]).format(first, *others)
+
+    def weighted_sum(self, product: Value, place: int) -> str:
+        """One column of a MatMul."""
+        [given], weights, numeral = product.inputs, product.detail[:, place], self.dialect.numeral
+        own, shared = np.flatnonzero(weights), np.flatnonzero(product.detail.any(1))
+        if not (self.dialect.has_lists and product.width > 2 and len(own) > max(len(shared) / 8, 8)):
+            return total([f"{numeral(weights[row])} * {self.sql(given, row)}" for row in own] or [numeral(0)])
+        if product not in self.steps:
+            listed = in_lines([self.sql(given, row) for row in shared], ", ", 6)
+            self.names[product, 0] = self.unique("inputs")
+            self.steps[product] = {0: self.define(f"[{listed}]", self.names[product, 0])}
+        return f"LIST_INNER_PRODUCT({self.names[product, 0]}, [{in_lines([numeral(w) for w in weights[shared]], ', ', 5)}])"
 
     def across(self, value: Value, parts: list[str]) -> str:
         """An operation on all the columns of a row."""
@@ -170,7 +191,9 @@ class Query:
         for value in results:
             in_order(value, order)
         steps = [("columns", [self.dialect.keep_row, *self.first_step])]
-        steps += [(v.detail[0], ["*", *dict(sorted(self.steps[v].items())).values()]) for v in order if v in self.steps]
+        for value in filter(self.steps.__contains__, order):
+            step = value.detail[0] if value.operation == "Named" else "inputs"
+            steps.append((step, ["*", *(line for _, line in sorted(self.steps[value].items()))]))
         clauses, previous = [], f"{source} AS source"
         for number, (step, own) in enumerate(steps, start=1):
             selected, name = ",\n    ".join(own), f"step_{number}_{step}"
