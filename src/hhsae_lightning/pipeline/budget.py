@@ -1,6 +1,7 @@
 """A review budget: which rows to look at first, and how many cases to expect among them."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,7 +10,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from hhsae_lightning.data.columns import NumberColumn
+from hhsae_lightning.data.preprocessor import PLAIN, Preprocessor
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import as_text
+from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.reading.scales import Scale
+from hhsae_lightning.reading.settings import ReadSettings
+
+LOSS = "expected_loss"
+ALERTS = [LOSS, "alert", "alert_rank"]  # the columns that a budget may add
 
 
 @dataclass(frozen=True)
@@ -35,27 +46,68 @@ class Budget:
         return min(total, math.ceil(self.amount * total if self.is_share else self.amount))
 
 
+def needs_budget(budget: object, value: str | None, once_per: str | None) -> None:
+    if budget is None and (value is not None or once_per is not None):
+        raise UserError("value and once_per say how a budget is spent. Give one too, such as budget=200.")
+
+
+def read_stakes(
+    frame: pd.DataFrame, preprocessor: Preprocessor, value: str | None, once_per: str | None, settings: ReadSettings = PLAIN
+) -> pd.DataFrame:
+    """For each row of `frame`, its `value` and its `entity`, as far as their columns are named."""
+    found = pd.DataFrame(index=range(len(frame)))
+    if value is not None:
+        name = find_column(frame.columns, value, "value")
+        # A column that the model knows is spelled as in training. Any other is read as plain numbers.
+        located = dict(zip(preprocessor.locate(frame), preprocessor.columns, strict=True))
+        scale = own if isinstance(own := located.get(name), NumberColumn) else Scale(name=name, title=name, kind="number")
+        if scale.kind != "number":
+            raise UserError(f"value={value} must name a column of amounts, but it holds a {scale.kind}.")
+        found["value"] = scale.read(frame[name], settings) + scale.origin
+    if once_per is not None:
+        found["entity"] = pd.arrays.ArrowExtensionArray(as_text(frame[find_column(frame.columns, once_per, "once_per")]))
+    return found
+
+
+def with_loss(lines: pd.DataFrame, stakes: pd.DataFrame) -> pd.DataFrame:
+    return lines.assign(**{LOSS: lines["risk"] * stakes["value"].to_numpy()}) if "value" in stakes else lines
+
+
 @dataclass(frozen=True)
 class Shortlist:
-    """The rows of highest risk. Of equal rows, the earlier comes first."""
+    """The rows of highest expected loss, or else of highest risk. Of equal rows, the earlier comes first."""
 
     places: np.ndarray  # (rows,), rising: each one's place in the input
     ranks: np.ndarray  # (rows,), from 1
     risks: np.ndarray  # (rows,)
     expected_in_all: float  # cases among all the input's rows
+    loss: float  # expected, among these rows
+    loss_in_all: float
 
     @classmethod
-    def choose(cls, logits: Iterable[np.ndarray], rows: int) -> "Shortlist":
-        """`logits` are the input's, batch by batch. No more than `rows` and one batch are held."""
-        best, places, seen, expected = np.zeros(0), np.zeros(0, np.int64), 0, 0.0
-        for batch in logits:
-            best, places = np.r_[best, batch], np.r_[places, seen + np.arange(len(batch))]
-            kept = np.argsort(-best, kind="stable")[:rows]
-            best, places = best[kept], places[kept]
-            seen += len(batch)
-            expected += special.expit(batch).sum(dtype=float)
+    def choose(cls, batches: Iterable[tuple[pd.DataFrame, pd.DataFrame]], rows: int) -> "Shortlist":
+        """`batches` are the input's scored lines, each with its `read_stakes`. No more than `rows` and one batch are held.
+
+        An entity keeps only its best row, and a row with no entity stands for itself. A row with no value comes last.
+        """
+        best, seen, unvalued, expected, loss = None, 0, 0, 0.0, 0.0
+        for lines, stake in batches:
+            batch = stake.assign(logit=lines["logit"].to_numpy(), loss=np.asarray(lines.get(LOSS, 0.0)))
+            batch.index += seen
+            best = pd.concat([best, batch]).sort_values(["loss", "logit"], ascending=False, kind="stable")
+            if "entity" in best:
+                best = best[best["entity"].isna() | ~best["entity"].duplicated()]
+            best, seen = best[:rows], seen + len(batch)
+            unvalued += batch["loss"].isna().sum()
+            expected += special.expit(batch["logit"]).sum()
+            loss += batch["loss"].sum()
+        if unvalued:
+            message = f"{unvalued:,} rows have a gap in the column of values, so they are ranked after all others."
+            warnings.warn(DataWarning(message), stacklevel=2)
+        best = pd.DataFrame({"logit": [], "loss": []}) if best is None else best
+        places, risks = best.index.to_numpy(np.int64), special.expit(best["logit"].to_numpy())
         order = np.argsort(places)
-        return cls(places[order], order + 1, special.expit(best[order]), expected)
+        return cls(places[order], order + 1, risks[order], expected, best["loss"].sum(), loss)
 
     @property
     def expected(self) -> float:
@@ -75,7 +127,11 @@ class Shortlist:
         return lines.assign(alert=ranks > 0, alert_rank=pd.arrays.IntegerArray(ranks, mask=ranks == 0))
 
 
-def mark_budget(lines: pd.DataFrame, budget: str | int) -> tuple[pd.DataFrame, Shortlist]:
+def mark_budget(
+    lines: pd.DataFrame, budget: str | int, stakes: pd.DataFrame | None = None
+) -> tuple[pd.DataFrame, Shortlist]:
     """For scored lines that are all in memory."""
-    shortlist = Shortlist.choose([lines["logit"].to_numpy()], Budget.parse(budget).rows(len(lines)))
+    stakes = pd.DataFrame(index=range(len(lines))) if stakes is None else stakes
+    lines = with_loss(lines, stakes)
+    shortlist = Shortlist.choose([(lines, stakes)], Budget.parse(budget).rows(len(lines)))
     return shortlist.mark(lines), shortlist
