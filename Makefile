@@ -17,7 +17,7 @@ ablation: install
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# Needs PostgreSQL's server programs and Java 17.
+# Spark, and the public tables on every engine. Needs Java 17 and PostgreSQL's server programs.
 test-engines: .venv/dev
 	$(PIP) --editable '.[spark]'
 	$(BIN)/python -m pytest -m engines tests/export $(ARGS)

@@ -26,6 +26,11 @@ from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.cells import spell
 from hhsae_lightning.storage import models
 
+TABLES = {
+    "thyroid": ("known_kinds/thyroid.csv.gz", "label", "kind"),
+    "car claims": ("car_claims/fraud_oracle.csv.gz", "FraudFound_P", "PolicyNumber"),
+    "intrusions": ("known_kinds/intrusions.csv.gz", "label", "kind"),
+}  # the file, its label, and a column to leave out
 EXTREMES = [1e300, -1e300, 1e9, -1e9, 1e-300, 0.0, np.inf, -np.inf]
 RUNTIME = """
 import importlib.util, pickle, sys, time, onnxruntime

@@ -11,7 +11,6 @@ from hhsae_lightning.conditions.rules import holds, quoted_level, quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
 from hhsae_lightning.evaluation.drift import Census
-from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.pipeline.model import Model
@@ -20,7 +19,13 @@ from hhsae_lightning.reading.labels import Label
 
 NAME = "a \"b\" `c` 'd'.e\\"
 TEXTS = ["it's", 'say "hi"', "back\\slash\\", "\\'; DROP TABLE t; --", "${env:HOME}", "Café", "two\nlines", "100%_"]
-LEVELS = ["shop", "zip", "ward", "member", NAME]
+SITES = [
+    ["St Mary's dock", "St Mary\u2019s dock", "St  Mary's dock", "st mary's\u00a0dock ", "St Mary's\tdock\t"],
+    ["Café", "CAFÉ", "Cafe\u0301"],
+    ["NA"],
+    ["mill"],
+]  # the spellings of each level
+LEVELS = ["site", "shop", "zip", "ward", "member", NAME]
 RULES = [
     "AMOUNT > 150.5 AND NOT (Hour >= 5)",
     "amount <= 90.25 OR age IS NULL",
@@ -31,6 +36,9 @@ RULES = [
     "narrow > 0.1 OR narrow < -0.1",
     "two = 0.5773502691896258",
     "code = -999.9",
+    "ratio > 2.2 OR ratio = 0.7",
+    "ratio >= 0.7 AND ratio <= 1.1 AND NOT ratio IN (0.8, 0.9)",
+    "site IN ('st mary''s dock', 'café')",
     "narrow = 0.2 OR narrow >= -0.1 AND narrow < 0",
     "amount > 3 * age",
     "NOT (ABS(age - hour) / hour <= 2) AND 1 < 2",
@@ -91,6 +99,8 @@ def table(rows=600, seed=0, odd=False):
         "sent": column(after(start, random.integers(0, 86_400, rows)), pa.timestamp("us", "UTC")),
         "clock": column([moment.time() for moment in after(start, random.integers(0, 86_400, rows))]),
         "wait": column(after(datetime.timedelta(0), random.choice([60, 3600, 3600.25, 3601, 5400, 90_000], rows))),
+        "ratio": column((random.integers(0, 24, rows) / 10).astype(np.float32)),
+        "site": column([random.choice(SITES[site]) for site in random.integers(len(SITES), size=rows)]),
     }
     return pa.table(columns | {"row": np.arange(rows)})
 
@@ -121,17 +131,6 @@ def by_our_rules(model, rows):
         for row in np.flatnonzero(holds(kind.rule, preprocessor, cells)) if kind.rule else ():
             found[row] = (kind.number, kind.name)
     return found
-
-
-def check_engine(ask, dialect, table_name, folder):
-    """`ask(query)` gives (module, module_name) for `table(odd=True)`, in order. Each rule alone, then all at once."""
-    model, rows = untrained(), table(seed=1, odd=True)
-    for rules in [*([rule] for rule in RULES), RULES[:-4]]:
-        ruled = with_rules(model, rules)
-        export_model(ruled, folder / "kinds.sql", dialect, table_name)
-        expected = by_our_rules(ruled, rows)
-        assert len(set(expected)) > 1 or "'north' AND" in rules[0], rules
-        assert ask((folder / "kinds.sql").read_text(encoding="utf-8")) == expected, rules
 
 
 def same_lines(theirs, ours):

@@ -5,7 +5,7 @@ import duckdb
 import pandas as pd
 import pytest
 import sqlglot
-from awkward import NAME, RULES, TEXTS, by_our_rules, check_engine, table, untrained, with_rules
+from awkward import NAME, RULES, TEXTS, by_our_rules, untrained, with_rules
 from sqlglot import exp
 from support import cli
 
@@ -27,17 +27,6 @@ def bare():
 def changed(model, column, **changes):
     columns = [replace(one, **changes) if one.name == column else one for one in model.fitted.preprocessor.columns]
     return replace(model, fitted=replace(model.fitted, preprocessor=Preprocessor(tuple(columns))))
-
-
-def test_duckdb_keeps_the_rows_that_our_rules_do(tmp_path):
-    database = duckdb.connect()
-    database.register("rows", table(seed=1, odd=True))
-    database.execute('CREATE SCHEMA fraud; CREATE TABLE fraud."it\'s; a.b" AS FROM rows')
-
-    def ask(query):
-        return database.execute(f"SELECT module_, module_name FROM ({query}) ORDER BY row").fetchall()
-
-    check_engine(ask, "duckdb", 'fraud."it\'s; a.b"', tmp_path)
 
 
 def test_the_command_writes_a_query_that_runs_on_the_training_file(claims_run, claims_file, model, tmp_path):

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hhsae_lightning.data.columns import Column, NumberColumn
+from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.names import beside
 from hhsae_lightning.pipeline.model import Model
@@ -46,10 +45,10 @@ def unpack(parcel: Parcel) -> Model:
         return models.load(Path(folder), parcel.allow_import)
 
 
-def as_shown(values: pa.Array, column: Column) -> pa.Array:
-    """Spark gives timestamps the session's zone. A model that knows no zone gets them as that session shows them."""
-    zoned = pa.types.is_timestamp(values.type) and values.type.tz is not None
-    return pc.local_timestamp(values) if zoned and not (isinstance(column, NumberColumn) and column.zone) else values
+def in_utc(values: pa.Array) -> pa.Array:
+    """Spark gives timestamps the session's zone, and Arrow does not know all of its names, such as PST."""
+    is_zoned = pa.types.is_timestamp(values.type) and values.type.tz is not None
+    return values.view(pa.timestamp(values.type.unit, "UTC")) if is_zoned else values
 
 
 def plain(lines: pd.DataFrame) -> list[pa.Array]:
@@ -64,6 +63,7 @@ class Scorer:
     parcel: Parcel
     settings: ReadSettings
     places: dict[int, int]  # of each column that the model uses: among its own -> among the DataFrame's
+    width: int  # the user's columns. Any after those were made for the model, and do not come out.
     names: list[str]  # of the columns that come out
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -71,9 +71,9 @@ class Scorer:
             model = unpack(self.parcel)
             preprocessor = model.fitted.preprocessor
             used = {preprocessor.columns[own]: batch.column(theirs) for own, theirs in self.places.items()}
-            frame = from_arrow(pa.table({column.name: as_shown(values, column) for column, values in used.items()}))
+            frame = from_arrow(pa.table({column.name: in_utc(values) for column, values in used.items()}))
             lines, _ = score_cells(model, preprocessor.read(frame, self.settings))
-            yield pa.RecordBatch.from_arrays([*batch.columns, *plain(lines)], self.names)
+            yield pa.RecordBatch.from_arrays([*batch.columns[: self.width], *plain(lines)], self.names)
 
 
 def score_spark(
@@ -90,7 +90,7 @@ def score_spark(
             "For a table in memory, use HHSAE.load(model_dir).explain(table). Spark comes with the spark extra."
         )
     from pyspark.sql.pandas.types import from_arrow_type
-    from pyspark.sql.types import StructField, StructType
+    from pyspark.sql.types import StructField, StructType, TimestampType
 
     folder = models.find(Path(model_dir))
     model = models.load(folder, allow_import)
@@ -106,6 +106,13 @@ def score_spark(
     numbers = [f"c{place}" for place in range(width + example.shape[1])]
     numbered = frame.toDF(*numbers[:width])
     ours = [StructField(name, from_arrow_type(a.type)) for name, a in zip(numbers[width:], plain(example), strict=True)]
-    scorer = Scorer(Parcel.of(folder, allow_import), ReadSettings(**spelling), places, numbers)
-    scored = numbered.mapInArrow(scorer, StructType([*numbered.schema.fields, *ours]))
+    schema = StructType([*numbered.schema.fields, *ours])
+    for own, place in list(places.items()):
+        # A model that knows no zone gets timestamps as the session shows them.
+        has_zone = isinstance(column := preprocessor.columns[own], NumberColumn) and column.zone
+        if isinstance(schema[place].dataType, TimestampType) and not has_zone:
+            places[own] = len(numbered.columns)
+            numbered = numbered.withColumn(f"shown{place}", numbered[place].cast("timestamp_ntz"))
+    scorer = Scorer(Parcel.of(folder, allow_import), ReadSettings(**spelling), places, width, numbers)
+    scored = numbered.mapInArrow(scorer, schema)
     return scored.toDF(*frame.columns, *(beside(name, frame.columns) for name in example.columns))

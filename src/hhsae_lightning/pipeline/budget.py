@@ -52,7 +52,11 @@ def needs_budget(budget: object, value: str | None, once_per: str | None) -> Non
 
 
 def read_stakes(
-    frame: pd.DataFrame, preprocessor: Preprocessor, value: str | None, once_per: str | None, settings: ReadSettings = PLAIN
+    frame: pd.DataFrame,
+    preprocessor: Preprocessor,
+    value: str | None,
+    once_per: str | None,
+    settings: ReadSettings = PLAIN,
 ) -> pd.DataFrame:
     """For each row of `frame`, its `value` and its `entity`, as far as their columns are named."""
     found = pd.DataFrame(index=range(len(frame)))
@@ -60,12 +64,16 @@ def read_stakes(
         name = find_column(frame.columns, value, "value")
         # A column that the model knows is spelled as in training. Any other is read as plain numbers.
         located = dict(zip(preprocessor.locate(frame), preprocessor.columns, strict=True))
-        scale = own if isinstance(own := located.get(name), NumberColumn) else Scale(name=name, title=name, kind="number")
+        scale = (
+            own if isinstance(own := located.get(name), NumberColumn) else Scale(name=name, title=name, kind="number")
+        )
         if scale.kind != "number":
             raise UserError(f"value={value} must name a column of amounts, but it holds a {scale.kind}.")
         found["value"] = scale.read(frame[name], settings) + scale.origin
     if once_per is not None:
-        found["entity"] = pd.arrays.ArrowExtensionArray(as_text(frame[find_column(frame.columns, once_per, "once_per")]))
+        found["entity"] = pd.arrays.ArrowExtensionArray(
+            as_text(frame[find_column(frame.columns, once_per, "once_per")])
+        )
     return found
 
 

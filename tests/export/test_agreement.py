@@ -1,0 +1,141 @@
+"""The package, the queries on every engine, and ONNX give each row the same risk and kind."""
+
+import functools
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from awkward import RULES, SITES, by_our_rules, same_scores, table, untrained, with_rules
+from support import claims
+
+from experiments.export import TABLES, feed, roughen
+from hhsae_lightning import HHSAE, HHSAEClassifier
+from hhsae_lightning.conditions.rules import holds
+from hhsae_lightning.export.onnx import to_onnx
+from hhsae_lightning.export.sql import to_sql
+from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.frames import from_arrow
+
+runtime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
+pytestmark = pytest.mark.filterwarnings("ignore::hhsae_lightning.reading.notices.DataWarning")
+STORED = sorted((Path(__file__).parents[1] / "stored").glob("format-*"))
+QUICK = {"model": {"epochs": 1, "epoch_steps": 20}, "risk": {"steps": 100, "lessons": 2000, "n_atoms": 16}}
+
+
+def labels(rows):
+    """SIMULATED: one kind lies just past a 32-bit value, and the other in a level that has many spellings."""
+    frame = rows.to_pandas()
+    return ((frame["ratio"] > 2.25) | (frame["site"].isin(SITES[0]) & (frame["hour"] < 6))).astype(int)
+
+
+@functools.cache
+def drawn(seed):
+    """A model of some of the awkward columns with an analyst's rule, the rows that it was reviewed on, and odd rows."""
+    random, needed = np.random.default_rng(seed), ["ratio", "site", "hour", "amount", "age"]
+    others = np.random.default_rng(seed // 2).permutation(
+        table(1).drop_columns([*needed, "row", "serial"]).column_names
+    )
+    names = [*needed, *others[seed % 2 :: 2]]  # two seeds have every column between them
+    train, later, odd = (table(900, 3 * seed + part, odd=part == 2).select([*names, "row"]) for part in range(3))
+    settings = QUICK | {"model": QUICK["model"] | {"one_hot": seed % 3 != 1}}
+    model = HHSAEClassifier(**settings, random_state=seed).fit(from_arrow(train.select(names)), labels(train))
+    cut = random.integers(1, 9) / 10
+    rule = f"ratio {random.choice(['<', '<=', '='])} {cut} AND amount > {random.integers(2, 6)} * age"
+    return model.review(from_arrow(later), labels(later), add={"An analyst's": rule}), later, odd
+
+
+def scores(model, rows):
+    return score_cells(model, model.fitted.preprocessor.read(rows, quiet=True))[0]
+
+
+def check_query(model, rows, load):
+    stored = load(rows)
+    found = stored.run(to_sql(model, stored.dialect, stored.name, "model")[0])
+    assert list(found.columns[: rows.num_columns]) == rows.column_names
+    ours = scores(model, rows)
+    same_scores(found.iloc[:, rows.num_columns :].rename(columns={"module_": "module"}), ours)
+    assert ours["module"].nunique() > 1
+    if any(kind.rule for kind in model.kinds):
+        check_rules(model, rows, stored)
+
+
+def check_rules(model, rows, stored):
+    found = stored.run(to_sql(model, stored.dialect, stored.name)[0]).iloc[:, -2:].astype(object)
+    expected = by_our_rules(model, rows)
+    assert list(found.where(found.notna(), None).itertuples(index=False, name=None)) == expected
+    return expected
+
+
+def check_onnx(model, rows):
+    given = feed(model.fitted.preprocessor, from_arrow(rows))
+    risk, module = runtime.InferenceSession(to_onnx(model)[0]).run(None, given)
+    ours = scores(model, rows)
+    np.testing.assert_array_equal(module, ours["module"].fillna(-1))
+    np.testing.assert_allclose(risk, ours["risk"], atol=1e-6, rtol=0)
+
+
+def numbered(frame):
+    return pa.Table.from_pandas(frame.assign(row=np.arange(len(frame))), preserve_index=False)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_drawn_models_query(seed, load):
+    model, _, odd = drawn(seed)
+    check_query(model.model_, odd, load)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_drawn_model_in_onnx(seed):
+    model, _, odd = drawn(seed)
+    check_onnx(model.model_, odd)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("bits", [32, 64])
+def test_each_printed_rule_selects_the_rows_that_were_counted(seed, bits):
+    """A rule names a level by one spelling, so the table here has only that one."""
+    model, later, _ = drawn(seed)
+    preprocessor, frame = model.model_.fitted.preprocessor, from_arrow(later)
+    cells = preprocessor.read(frame)
+    clean = frame.assign(site=preprocessor.write(cells)["site"])
+    if bits == 64:
+        clean["ratio"] = clean["ratio"].astype(float).round(1)
+    assert any('"ratio" >' in rule for rule in model.modules_["rule"])
+    for line in model.modules_.itertuples():
+        selected = duckdb.from_df(clean).filter(line.rule).df()["row"].tolist()
+        assert selected == np.flatnonzero(holds(line.rule, preprocessor, cells)).tolist() != []
+        if line.name == "An analyst's":
+            assert len(selected) == line.test_rows
+
+
+def test_every_type_of_rule_keeps_the_rows_that_ours_does(load):
+    model, rows = untrained(), table(seed=1, odd=True)
+    stored = load(rows)
+    for rules in [*([rule] for rule in RULES), RULES[:-4]]:
+        expected = check_rules(with_rules(model, rules), rows, stored)
+        assert len(set(expected)) > 1 or "'north' AND" in rules[0], rules
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_a_stored_models_query(folder, load):
+    model = HHSAE.load(folder).model_
+    check_query(model, numbered(roughen(model.fitted.preprocessor, claims(500, seed=1), seed=0)), load)
+
+
+@functools.cache
+def public(path, label, left_out):
+    frame = pd.read_csv(path, na_values="?")
+    model = HHSAEClassifier(random_state=0).fit(frame.drop(columns=[label, left_out]), frame[label]).model_
+    return model, numbered(roughen(model.fitted.preprocessor, frame, seed=0))
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("name", TABLES)
+def test_a_public_table(name, load, shared):
+    file, *columns = TABLES[name]
+    model, rows = public(shared / file, *columns)
+    check_query(model, rows, load)
+    check_onnx(model, rows)
