@@ -23,7 +23,7 @@ SITES = [
     ["St Mary's dock", "St Mary\u2019s dock", "St  Mary's dock", "st mary's\u00a0dock ", "St Mary's\tdock\t"],
     ["Café", "CAFÉ", "Cafe\u0301"],
     ["NA"],
-    ["mill"],
+    ["mill", "mill", "\uff4d\uff49\uff4c\uff4c"],
 ]  # the spellings of each level
 LEVELS = ["site", "shop", "zip", "ward", "member", NAME]
 RULES = [

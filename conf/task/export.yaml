@@ -6,5 +6,6 @@ hydra: {run: {dir: .}}  # it has no run folder
 model_dir: null
 output: null
 allow_import: false  # let a saved model import the classes of its own activation and network
+form: rules  # task=export: what the SQL holds: the kinds' rules, or the model
 dialect: duckdb  # task=export: of the SQL
 table: input  # task=export: what the SQL selects from

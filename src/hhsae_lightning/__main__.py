@@ -23,6 +23,7 @@ python -m hhsae_lightning ...
   task=inspect data=table data.path=FILE data.label=COLUMN  how the file is read; no training
   task=score   model_dir=DIR input=FILE output=FILE         module, risk and reasons per row
       [budget=200] or [budget=1%]                           mark the rows to look at first
+      [value=COLUMN] [once_per=COLUMN]                      by expected loss; one alert for each entity
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead
@@ -30,7 +31,7 @@ python -m hhsae_lightning ...
   task=check   model_dir=DIR input=FILE [hydra.run.dir=DIR]     do the kinds hold on new labelled rows?
       [by=[A,B]] [strict=true]                              per group; exit with an error if not
   task=export  model_dir=DIR output=FILE.sql|FILE.onnx      the rules as SQL, or the model as ONNX
-      [dialect=postgres] [table=NAME]
+      [form=model] [dialect=postgres] [table=NAME]          form=model: the risk and kinds as SQL
   task=compare runs=DIR [hydra.run.dir=DIR]                 one dashboard of many runs
   task=publish runs=DIR                                     upload them, with a W&B workspace
 

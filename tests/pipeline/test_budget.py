@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from scipy import special
 
-from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.budget import Budget, Shortlist, mark_budget, read_stakes, with_loss
 from hhsae_lightning.reading.notices import DataWarning
@@ -55,7 +54,7 @@ def test_value_ranks_by_expected_loss_and_once_per_keeps_each_entitys_best_row(v
     logits, amounts = random.normal(size=500).round(1), random.integers(1, 5, 500) * 1000.0
     customers = random.choice([*"abcdefghijklmnopqrstuvwxyz", None], 500)
     frame = pd.DataFrame({"amount": [f"${amount:,.2f}" for amount in amounts], "customer": customers})
-    stakes = read_stakes(frame, Preprocessor(()), value, once_per)
+    stakes = read_stakes(frame, (), None, value, once_per)
     lines = pd.DataFrame({"logit": logits, "risk": special.expit(logits)})
 
     losses, expected, met = lines["risk"] * (amounts if value else 1), [], set()
@@ -75,9 +74,9 @@ def test_a_row_with_no_value_comes_last_and_text_is_no_value():
     lines = pd.DataFrame({"logit": [3.0, 0.0, -1.0, 4.0]}).assign(risk=lambda lines: special.expit(lines["logit"]))
     frame = pd.DataFrame({"amount": [np.nan, 0, 5, np.inf], "shop": list("abcd")})
     with pytest.warns(DataWarning, match="2 rows have a gap"):
-        marked, _ = mark_budget(lines, 4, read_stakes(frame, Preprocessor(()), "amount", None))
+        marked, _ = mark_budget(lines, 4, read_stakes(frame, (), None, "amount", None))
     assert marked["alert_rank"].tolist() == [4, 2, 1, 3]
     with pytest.raises(UserError, match="should hold numbers"):
-        read_stakes(frame, Preprocessor(()), "shop", None)
+        read_stakes(frame, (), None, "shop", None)
     with pytest.raises(UserError, match="Did you mean 'shop'"):
-        read_stakes(frame, Preprocessor(()), None, "shpo")
+        read_stakes(frame, (), None, None, "shpo")

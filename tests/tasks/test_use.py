@@ -113,6 +113,18 @@ def test_a_budget_marks_the_highest_risks_across_batches_and_changes_nothing_els
     assert f"about {lines['risk'][lines['alert']].sum():.1f} cases" in done.out
 
 
+def test_a_budget_can_go_by_expected_loss_and_once_for_each_entity(use, model, monkeypatch):
+    monkeypatch.setattr(frames, "BATCH_CELLS", 30 * 50)
+    done = use("score", "input=new.csv", "budget=10", "value=amount", "once_per=hour")
+    lines, rows = pd.read_csv("out.csv"), pd.read_csv("new.csv")
+    losses = lines["risk"] * rows["amount"]
+    expected = losses[losses.groupby(rows["hour"]).idxmax()].nlargest(10)
+    assert lines["alert_rank"].dropna().sort_values().index.equals(expected.index)
+    assert lines["expected_loss"].tolist() == pytest.approx(losses.tolist())
+    assert f"loss among them is {expected.sum():,.2f}" in done.out
+    assert "such as budget=200" in use("score", "input=new.csv", "value=amount").err
+
+
 def test_a_setting_that_the_task_would_ignore_gets_a_warning(use, claims_file):
     done = use("score", "input=new.csv", "model.lr=0.5", "module=1", "data.sep=comma", "threads=1")
     assert done.err.splitlines() == [

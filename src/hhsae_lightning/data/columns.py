@@ -69,15 +69,19 @@ class CategoryColumn:
     one_hot: bool
     distinct: int
     as_written: tuple[str, ...] = ()  # the words for a gap, such as "na", that are levels here
+    other_spellings: tuple[str, ...] = ()  # of the levels, in training. An export cannot work out all of them.
 
     @classmethod
     def fit(cls, column: pd.Series, title: str, one_hot: bool) -> "CategoryColumn":
         found: dict[str, list[Any]] = {}
+        others = []
         counted = zip(column.cat.categories.tolist(), np.bincount(column.cat.codes + 1)[1:].tolist(), strict=False)
         for level, count in sorted(counted, key=lambda pair: (-pair[1], str(pair[0]))):
             if count:
                 level = int(level) if isinstance(level, float) and level.is_integer() else level
-                found.setdefault(level_key(level), [level, 0])[1] += count
+                if (key := level_key(level)) in found:
+                    others.append(str(level))
+                found.setdefault(key, [level, 0])[1] += count
         merge_truths(found)
         ranked = [found[key] for key in sorted(found, key=lambda key: (-found[key][1], key))]
         kept = [(level, count) for level, count in ranked[:KNOWN_LEVELS] if count > 1]
@@ -88,7 +92,8 @@ class CategoryColumn:
         slots = [*counts[:own], len(column) - sum(counts[:own]) - gaps, gaps]
         shares = tuple(count / len(column) for count in slots)
         as_written = tuple(word for word in GAPS if word and word in found and found[word][1] > 1)
-        return cls(str(column.name), title, "category", levels, counts, own, shares, one_hot, len(found), as_written)
+        fitted = cls(str(column.name), title, "category", levels, counts, own, shares, one_hot, len(found), as_written)
+        return replace(fitted, other_spellings=tuple(w for w in others if level_key(w) in fitted.places)[:KNOWN_LEVELS])
 
     @property
     def gap_words(self) -> list[str]:

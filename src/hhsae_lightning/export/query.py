@@ -172,7 +172,8 @@ class Query:
             listed = in_lines([self.sql(given, row) for row in shared], ", ", 6)
             self.names[product, 0] = self.unique("inputs")
             self.steps[product] = {0: self.define(f"[{listed}]", self.names[product, 0])}
-        return f"LIST_INNER_PRODUCT({self.names[product, 0]}, [{in_lines([numeral(w) for w in weights[shared]], ', ', 5)}])"
+        factors = in_lines([numeral(weight) for weight in weights[shared]], ", ", 5)
+        return f"LIST_INNER_PRODUCT({self.names[product, 0]}, [{factors}])"
 
     def across(self, value: Value, parts: list[str]) -> str:
         """An operation on all the columns of a row."""

@@ -18,6 +18,7 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.frames import from_arrow, unique_names
 from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.spellings import Tally
 from hhsae_lightning.storage import models
 
 if TYPE_CHECKING:
@@ -67,12 +68,13 @@ class Scorer:
     names: list[str]  # of the columns that come out
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tallies: dict[int, Tally] = {}
         for batch in batches:
             model = unpack(self.parcel)
             preprocessor = model.fitted.preprocessor
             used = {preprocessor.columns[own]: batch.column(theirs) for own, theirs in self.places.items()}
             frame = from_arrow(pa.table({column.name: in_utc(values) for column, values in used.items()}))
-            lines, _ = score_cells(model, preprocessor.read(frame, self.settings))
+            lines, _ = score_cells(model, preprocessor.read(frame, self.settings, tallies=tallies))
             yield pa.RecordBatch.from_arrays([*batch.columns[: self.width], *plain(lines)], self.names)
 
 

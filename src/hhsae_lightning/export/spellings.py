@@ -23,8 +23,8 @@ def plainly(word: str) -> str:
 
 def variants(level: object) -> list[str]:
     """A code may have passed through a column of numbers, so 007 is also 7 and 7.0."""
-    word, code = spell(level), code_key(level)
-    found = [word, level_key(word), f"'{word}", word.upper(), unicodedata.normalize("NFD", word)]
+    key, code = level_key(level), code_key(level)
+    found = [key, key.upper(), key.title(), unicodedata.normalize("NFD", key), f"'{key}"]
     if number := re.fullmatch(r"(-?\d+)\.?(\d*)", code):
         whole, fraction = number.groups()
         found += [code, *(f"{whole}.{fraction:0<{digits}}" for digits in (1, 2))]
@@ -33,7 +33,7 @@ def variants(level: object) -> list[str]:
 
 def spellings(column: CategoryColumn) -> dict[str, float]:
     """The cell of each likely word, as the column itself reads it. "" stands for a gap."""
-    likely = [*map(spell, column.levels)]
+    likely = [*map(spell, column.levels), *column.other_spellings]
     likely += [*(word for level in column.levels for word in variants(level)), *TRUTHS, *GAPS, *NO_VALUE]
     words: dict[str, str | None] = {"": None}
     for word in likely:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.data.columns import NumberColumn
-from hhsae_lightning.data.preprocessor import PLAIN, Preprocessor
+from hhsae_lightning.data.columns import Column
+from hhsae_lightning.data.preprocessor import PLAIN
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.cells import as_text
 from hhsae_lightning.reading.files import find_column
@@ -53,28 +53,25 @@ def needs_budget(budget: object, value: str | None, once_per: str | None) -> Non
 
 def read_stakes(
     frame: pd.DataFrame,
-    preprocessor: Preprocessor,
+    columns: Sequence[Column],
+    cells: np.ndarray,
     value: str | None,
     once_per: str | None,
     settings: ReadSettings = PLAIN,
 ) -> pd.DataFrame:
-    """For each row of `frame`, its `value` and its `entity`, as far as their columns are named."""
-    found = pd.DataFrame(index=range(len(frame)))
+    """Each row's `value` and `entity`, as far as their columns are named. `cells` are the model's of the same rows."""
+    stakes = pd.DataFrame(index=range(len(frame)))
     if value is not None:
         name = find_column(frame.columns, value, "value")
-        # A column that the model knows is spelled as in training. Any other is read as plain numbers.
-        located = dict(zip(preprocessor.locate(frame), preprocessor.columns, strict=True))
-        scale = (
-            own if isinstance(own := located.get(name), NumberColumn) else Scale(name=name, title=name, kind="number")
-        )
-        if scale.kind != "number":
-            raise UserError(f"value={value} must name a column of amounts, but it holds a {scale.kind}.")
-        found["value"] = scale.read(frame[name], settings) + scale.origin
+        used = {c.name: place for place, c in enumerate(columns) if c.kind == "number" and c.features and not c.origin}
+        if name in used:
+            stakes["value"] = cells[:, used[name]]
+        else:
+            stakes["value"] = Scale(name=name, title=name, kind="number").read(frame[name], settings)
     if once_per is not None:
-        found["entity"] = pd.arrays.ArrowExtensionArray(
-            as_text(frame[find_column(frame.columns, once_per, "once_per")])
-        )
-    return found
+        entities = frame[find_column(frame.columns, once_per, "once_per")]
+        stakes["entity"] = pd.arrays.ArrowExtensionArray(as_text(entities))
+    return stakes
 
 
 def with_loss(lines: pd.DataFrame, stakes: pd.DataFrame) -> pd.DataFrame:
@@ -94,7 +91,7 @@ class Shortlist:
 
     @classmethod
     def choose(cls, batches: Iterable[tuple[pd.DataFrame, pd.DataFrame]], rows: int) -> "Shortlist":
-        """`batches` are the input's scored lines, each with its `read_stakes`. No more than `rows` and one batch are held.
+        """`batches` are the input's scored lines and their stakes. No more than `rows` and one batch are held.
 
         An entity keeps only its best row, and a row with no entity stands for itself. A row with no value comes last.
         """

@@ -23,14 +23,14 @@ class Task:
 TASKS = {
     "run": Task(reads=(*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper")),
     "inspect": Task(reads=("data", "model", "seed", "discovery.examples", "subtypes.truth")),
-    "score": Task(("model_dir", "input", "output"), (*SAVED, *SPELLING, "data.id", "budget")),
+    "score": Task(("model_dir", "input", "output"), (*SAVED, *SPELLING, "data.id", "budget", "value", "once_per")),
     "sample": Task(
         ("model_dir", "output"),
         (*SAVED, *SPELLING, "synthesis", "seed", "input", "rows", "module", "intensity", "atoms", "carriers"),
     ),
     "review": Task(("model_dir", "edits", "input", "output"), LABELLED),
     "check": Task(("model_dir", "input"), (*LABELLED, "by", "strict", "report")),
-    "export": Task(("model_dir", "output"), (*SAVED, "dialect", "table")),
+    "export": Task(("model_dir", "output"), (*SAVED, "form", "dialect", "table")),
     "compare": Task(("runs",)),
     "publish": Task(("runs",), ("logger.project", "logger.entity")),
 }

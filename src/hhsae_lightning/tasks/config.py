@@ -16,7 +16,7 @@ from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.settings import PAPER_SETTINGS
 from hhsae_lightning.errors import UserError, check_choice, check_range, suggestion
 from hhsae_lightning.model.settings import KEYS as MODEL_KEYS
-from hhsae_lightning.pipeline.budget import Budget
+from hhsae_lightning.pipeline.budget import Budget, needs_budget
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.tasks.catalogue import TASKS
 
@@ -62,9 +62,12 @@ class Config(Recipe):
     carriers: str | None = None
     runs: str | None = None
     budget: str | None = None  # task=score: how many rows can be looked at, as 200 or 1%
+    value: str | None = None  # task=score: a column of amounts, so that the budget goes by risk times amount
+    once_per: str | None = None  # task=score: a column, such as the customer, each of whose values gets one alert
     edits: str | None = None  # task=review: a YAML file
     by: list[str] = field(default_factory=list)  # task=check: columns whose groups each get the main figures
     strict: bool = False  # task=check: exit with an error when something no longer holds
+    form: str = "rules"  # task=export: what the SQL holds: the kinds' rules, or the model
     dialect: str = "duckdb"  # task=export: of the SQL
     table: str = "input"  # task=export: what the SQL selects from
     allow_import: bool = False  # let a saved model import the classes of its own activation and network
@@ -81,6 +84,8 @@ class Config(Recipe):
         check_range(self, "", "threads rows", 1)
         if self.atoms is not None and not isinstance(self.atoms, dict):
             raise UserError(f"atoms is {self.atoms!r}. Write it as 'atoms={{17:2.0,40:-1}}', with the quotes.")
+        if self.task == "score":
+            needs_budget(self.budget, self.value, self.once_per)
         if self.budget is not None:
             Budget.parse(self.budget)
         if missing := [key for key in TASKS[self.task].needs if getattr(self, key) is None]:

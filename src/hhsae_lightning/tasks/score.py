@@ -11,7 +11,7 @@ import pandas as pd
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import drift_warning, measure_drift
-from hhsae_lightning.pipeline.budget import Budget, Shortlist
+from hhsae_lightning.pipeline.budget import ALERTS, Budget, Shortlist, read_stakes, with_loss
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.reading.cells import fold, id_text
@@ -22,7 +22,7 @@ from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
 from hhsae_lightning.writing import check_output, write_batches
 
-ALERTS = ["alert", "alert_rank"]
+Batch = tuple[pd.DataFrame, pd.DataFrame]  # scored lines, and their `read_stakes`
 
 
 def open_model(config: Config) -> tuple[Model, Path]:
@@ -43,26 +43,30 @@ def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.Data
         yield frame, preprocessor.read(frame, config.data, tallies=tallies)
 
 
-def within_budget(batches: Iterator[pd.DataFrame], budget: Budget, folder: Path) -> Iterator[pd.DataFrame]:
+def within_budget(batches: Iterator[Batch], config: Config, folder: Path) -> Iterator[pd.DataFrame]:
     """The highest risks are known only after the last row, so the scored lines wait in a nameless file."""
     with tempfile.TemporaryFile(dir=folder) as spool:
         sizes = []
-        for lines in batches:
-            pickle.dump(lines, spool)
+        for lines, stakes in batches:
+            pickle.dump((with_loss(lines, stakes), stakes), spool)
             sizes.append(len(lines))
 
-        def again() -> Iterator[pd.DataFrame]:
+        def again() -> Iterator[Batch]:
             spool.seek(0)
             return (pickle.load(spool) for _ in sizes)
 
-        shortlist = Shortlist.choose((lines["logit"].to_numpy() for lines in again()), budget.rows(sum(sizes)))
-        yield from map(shortlist.mark, again(), accumulate(sizes, initial=0))
+        shortlist = Shortlist.choose(again(), Budget.parse(str(config.budget)).rows(sum(sizes)))
+        yield from map(shortlist.mark, (lines for lines, _ in again()), accumulate(sizes, initial=0))
     low, high = shortlist.interval
+    order = "risk" if config.value is None else f"risk times {config.value}"
+    each = "" if config.once_per is None else f", at most one for each {config.once_per}"
     print(
-        f"Marked the {len(shortlist.places):,} rows of highest risk in the column `alert`.\n"
+        f"Marked the {len(shortlist.places):,} rows of highest {order} in the column `alert`{each}.\n"
         f"Expect about {shortlist.expected:,.1f} cases among them ({low:,} to {high:,}), "
         f"of {shortlist.expected_in_all:,.1f} in all, if cases are as common as they were in training."
     )
+    if config.value is not None:
+        print(f"The expected loss among them is {shortlist.loss:,.2f}, of {shortlist.loss_in_all:,.2f} in all.")
 
 
 def main(job: Job) -> None:
@@ -74,9 +78,12 @@ def main(job: Job) -> None:
         raise UserError("A budget ranks rows by risk, and this model has no risk score. Train with the risk stage.")
     census, asked = None, getattr(config.data, "id", None)
 
-    def scored() -> Iterator[pd.DataFrame]:
+    def scored() -> Iterator[Batch]:
         nonlocal census
         for frame, cells in read_rows(model, str(config.input), config):
+            stakes = read_stakes(
+                frame, model.fitted.preprocessor.columns, cells, config.value, config.once_per, config.data
+            )
             lines, counts = score_cells(model, cells)
             if asked or (model.id and fold(model.id) in map(fold, frame.columns)):
                 name = find_column(frame.columns, asked or str(model.id), "data.id")
@@ -85,9 +92,9 @@ def main(job: Job) -> None:
             elif model.id and census is None:
                 terminal.warn(f"The input has no id column {model.id!r}, so match the lines by their order.")
             census = counts if census is None else census + counts
-            yield lines
+            yield lines, stakes
 
-    batches = scored() if config.budget is None else within_budget(scored(), Budget.parse(config.budget), output.parent)
+    batches = within_budget(scored(), config, output.parent) if config.budget else (lines for lines, _ in scored())
     rows = write_batches(output, batches)
     if census is not None and rows and (warning := drift_warning(measure_drift(model.fitted, model.census, census))):
         terminal.warn(warning)
