@@ -240,6 +240,8 @@ def new_module(settings: ModelSettings, options: TrainerSettings, seed: int) -> 
     try:
         module = factory(seed=seed, fused=options.fused, **settings.changed())
     except TypeError as error:
+        if settings.module is None:
+            raise
         raise UserError(
             f"model._target_ cannot be built: {error}. Its __init__ must take **settings, and pass them to super()."
         ) from error
