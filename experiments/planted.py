@@ -16,10 +16,10 @@ from experiments.common import fit_default, gather, keep, show
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule
-from hhsae_lightning.discovery.method import unit
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.sample import steering
+from hhsae_lightning.risk.prototypes import unit
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 
 SIMULATORS = {

@@ -23,11 +23,12 @@ from hhsae_lightning.evaluation.classifiers import Scorer, fit_booster, fit_line
 from hhsae_lightning.evaluation.metrics import calibration_error, classification_metrics
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.training import fit_network
 from hhsae_lightning.risk.reasons import column_effects
-from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_student
+from hhsae_lightning.risk.stage import fit_risk
+from hhsae_lightning.risk.start import dense_atoms
 from hhsae_lightning.risk.teacher import Teacher, fit_teacher
 
 SEEDS = range(5)
@@ -51,7 +52,7 @@ def reset_ratio(scorer: Scorer, blame: Callable, preprocessor: Preprocessor, cel
     return fall(blame(x)) / np.mean([fall(random.random(cells.shape) * used) for _ in range(10)])
 
 
-def faithfulness(score: RiskScore, preprocessor: Preprocessor, cells: np.ndarray) -> float:
+def faithfulness(score: TunedNetwork, preprocessor: Preprocessor, cells: np.ndarray) -> float:
     return reset_ratio(score.logit, partial(column_effects, score, preprocessor), preprocessor, cells)
 
 
@@ -93,15 +94,15 @@ def measure(study: str, name: str, seed: int) -> pd.DataFrame:
     data = prepare(study, name, seed)
     fitted, preprocessor = trained_on(data, seed), data.preprocessor
     train, val = data.train.arrays(), data.val.arrays()
-    teacher = fit_teacher(train, val, data.train.groups, seed)
-    score = fit_student(fitted, teacher, train, val, RiskSettings(), seed)
+    teacher = fit_teacher(train, val, seed)
+    score = fit_risk(fitted, train, val, RiskSettings(), ModelSettings(), seed, teacher)
     boosted = best_lightgbm(teacher, train, val, "auc" if name in TABLES else "auprc", seed)
     linear = teacher.members[2] if teacher.is_guided else fit_linear(train, val)
     scorers = {"HH-SAE": score.logit, "LightGBM": boosted, "logistic": linear}
     ratios = {}
     if study != "small":
-        scorers["HH-SAE, no network"] = fit_student(
-            fitted, teacher, train, val, RiskSettings(network=False), seed
+        scorers["HH-SAE, no network"] = fit_risk(
+            fitted, train, val, RiskSettings(network=False), ModelSettings(), seed, teacher
         ).logit
         cells = data.test.cells[:TESTED_ROWS]
         ratios["HH-SAE"] = faithfulness(score, preprocessor, cells)
@@ -109,7 +110,8 @@ def measure(study: str, name: str, seed: int) -> pd.DataFrame:
             boosted, lambda x: preprocessor.by_column(boosted(x, pred_contrib=True)[:, :-1]), preprocessor, cells
         )
     lines = lines_of(study, name, data.test.y, {model: scorer(data.test.x) for model, scorer in scorers.items()})
-    atoms = {"atoms": len(score.head), "active_atoms": (score.terms(val.x).atoms != 0).sum(1).mean()}
+    in_risk = dense_atoms(score.only(score.head != 0), val.x) != 0
+    atoms = {"atoms": in_risk.shape[1], "active_atoms": in_risk.sum(1).mean()}
     ours = {column: lines["model"].map({"HH-SAE": count}) for column, count in atoms.items()}
     return lines.assign(faithfulness=lines["model"].map(ratios), seed=seed, **ours)
 

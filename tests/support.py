@@ -82,3 +82,16 @@ def quick_classifier(frame, y, **options):
 
     settings = {"model": {"epochs": 1, "epoch_steps": 20}, "risk": {"steps": 300}, "random_state": 0}
     return HHSAEClassifier(**settings, discovery=options.pop("discovery", None)).fit(frame, y, **options)
+
+
+def tuned_network(width, atoms=8, ramps=9, motifs=0, k=None):
+    """With random weights."""
+    import torch
+
+    from hhsae_lightning.model.tuned import TunedNetwork
+
+    random, inputs = np.random.default_rng(0), width + ramps
+    weights = [random.integers(width, size=ramps), random.normal(size=ramps) - 1, random.normal(size=ramps) + 4]
+    weights += [random.normal(0, 0.15, shape) for shape in ((atoms, inputs), atoms, (atoms, width), 1, inputs, atoms)]
+    weights += [random.random((motifs, atoms)) ** 4, np.full(motifs, -0.05)]
+    return TunedNetwork(*map(torch.tensor, weights), k=k)

@@ -18,10 +18,10 @@ from hhsae_lightning.discovery.stage import discover
 def test_they_match_planted_subtypes(planted, changes, least):
     model, data, truth = planted
     settings = DiscoverySettings(**changes)
-    kinds = discover(ByCofiring(model.fitted, data, settings, 0), settings, 0).kinds
+    kinds = discover(ByCofiring(model.fitted.untuned, data, settings, 0), settings, 0).kinds
     cases = data.test.select(data.test.y == 1)
     assert isinstance(kinds.membership, ByDirection)
-    assert adjusted_rand_score(truth.subtype[cases.rows], kinds.assign_part(model.fitted, cases)) >= least
+    assert adjusted_rand_score(truth.subtype[cases.rows], kinds.assign_part(model.fitted.untuned, cases)) >= least
 
 
 def test_affinity_is_zero_for_motifs_that_never_meet():

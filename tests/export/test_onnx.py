@@ -12,18 +12,18 @@ import pyarrow as pa
 import pytest
 import torch
 from awkward import RULES, same_scores, table, untrained, with_rules
-from support import claims, cli
+from support import claims, cli, tuned_network
 
 from experiments.export import feed, roughen
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.membership import DROPPED, ByDirection, ByGate, Direction, Gate, Sorter, strengths
+from hhsae_lightning.discovery.membership import DROPPED, ByDirection, ByMotif, BySorter, Direction, strengths
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.model.activations import TopK
 from hhsae_lightning.model.parts import ACTIVATIONS
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.frames import from_arrow
-from hhsae_lightning.risk.score import Ramps, RiskScore
+from hhsae_lightning.risk.prototypes import likeness
 from hhsae_lightning.storage import models
 
 runtime = pytest.importorskip("onnxruntime", reason="needs the onnx extra")
@@ -48,11 +48,8 @@ def features(model, rows):
     return model.fitted.preprocessor.expand(model.fitted.preprocessor.read(rows, quiet=True))
 
 
-def some_score(model, k=8, seed=0):
-    random, width = np.random.default_rng(seed), len(model.fitted.preprocessor.features)
-    ramps = Ramps(random.integers(width, size=9), random.normal(size=9) - 1, random.normal(size=9) + 4)
-    weights = [random.normal(0, 0.15, shape) for shape in (1, width + 9, (8, width + 9), 8, 8)]
-    return RiskScore(*weights, np.array([k]), ramps)
+def some_score(model, **sizes):
+    return tuned_network(len(model.fitted.preprocessor.features), **sizes)
 
 
 def with_kinds(model, membership):
@@ -88,18 +85,25 @@ def test_a_gate_and_its_sorter(rows, prototypes, is_risk, one_hot, tmp_path):
     model, random = untrained(one_hot), np.random.default_rng(0)
     x, score = features(model, rows), some_score(model)
     like = random.normal(0, 30, (prototypes, x.shape[1])), random.normal(size=prototypes)
-    gate = Gate(score, is_risk, 0.0, *like, np.array([0.7, 1.3, -0.2]))
-    gate = replace(gate, cut=float(np.median(gate.logit(x))))
-    sorter = Sorter(random.normal(size=(4, x.shape[1])), random.normal(size=4))
-    check(with_kinds(replace(model, risk=score if is_risk else None), ByGate(gate, sorter)), rows, tmp_path)
+    logit = 0.7 * score.logit(x) + 1.3 * likeness(x, *like) - 0.2 if prototypes else score.logit(x)
+    sorter = random.normal(size=(4, x.shape[1])), random.normal(size=4)
+    membership = BySorter(score, float(np.median(logit)), is_risk, *like, np.array([0.7, 1.3, -0.2]), *sorter)
+    check(with_kinds(replace(model, risk=score if is_risk else None), membership), rows, tmp_path)
+
+
+@pytest.mark.parametrize("is_risk", [True, False])
+def test_motifs(rows, is_risk, tmp_path):
+    model = untrained()
+    network = some_score(model, motifs=4)
+    membership = ByMotif(network, float(np.median(network.logit(features(model, rows)))), is_risk)
+    check(with_kinds(replace(model, risk=network if is_risk else some_score(model)), membership), rows, tmp_path)
 
 
 def test_templates_and_a_score_with_a_top_k(rows, tmp_path):
     model, random = untrained(), np.random.default_rng(0)
     templates = random.normal(size=(4, len(model.fitted.preprocessor.features)))
     directions = [Direction([], template.tolist(), 0.5, 4.0 + place) for place, template in enumerate(templates)]
-    score = replace(some_score(model, k=2), ramps=Ramps())
-    score = replace(score, context=score.context[:-9], encoder=score.encoder[:, :-9])
+    score = some_score(model, ramps=0, k=2)
     session = check(with_kinds(replace(model, risk=score), ByDirection(directions)), rows, tmp_path)
     assert json.loads(session.get_modelmeta().custom_metadata_map["module_names"])["4"] == 'say "hi"'
 

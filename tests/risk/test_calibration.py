@@ -4,19 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from scipy import special
+from support import tuned_network
 
-from hhsae_lightning.analysis.risk import untaught_rows
 from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.risk.calibration import levelled, sampling_noise
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.stage import untaught_rows
 
 TRUE_BASELINE = np.log(0.001) - 4.5  # for cases 3 above the others, at odds of 1 in 1,000
 
 
 def line(baseline):
-    none = np.zeros(0)
-    return RiskScore(np.array([baseline]), np.array([3.0]), np.zeros((0, 1)), none, none, np.array([0]))
+    return replace(
+        tuned_network(1, atoms=0, ramps=0),
+        baseline=torch.tensor([baseline], dtype=float),
+        curves=torch.tensor([3.0], dtype=float),
+    )
 
 
 def sample(cases, others, seed=0):
@@ -29,7 +34,7 @@ def sample(cases, others, seed=0):
 @pytest.mark.parametrize("error", [-0.5, 0.5])
 def test_a_large_sample_sets_the_level(error):
     score = levelled(line(TRUE_BASELINE + error), sample(5000, 500_000))
-    assert score.baseline == pytest.approx(TRUE_BASELINE, abs=0.08)
+    assert score.baseline.item() == pytest.approx(TRUE_BASELINE, abs=0.08)
 
 
 def test_one_risky_row_of_a_tiny_sample_does_not_halve_every_risk():
@@ -42,7 +47,7 @@ def test_a_score_that_is_sure_of_every_row_keeps_its_level():
     rows = sample(300, 3000)
     rows.x[:] = 1000 * (rows.y[:, None] - 0.5)
     rows.x[-1] = 500
-    assert levelled(line(0.0), rows).baseline == pytest.approx(0, abs=1e-3)
+    assert levelled(line(0.0), rows).baseline.item() == pytest.approx(0, abs=1e-3)
 
 
 def test_the_noise_of_a_thin_sample_is_foretold():
@@ -50,8 +55,8 @@ def test_the_noise_of_a_thin_sample_is_foretold():
 
     def variances(others):
         samples = [sample(100, others, seed) for seed in range(300)]
-        foretold = np.mean([sampling_noise(score.risk(rows.x[rows.y == 1]), rows) for rows in samples])
-        return foretold, np.var([rows.weights @ (score.risk(rows.x) - rows.y) for rows in samples])
+        foretold = np.mean([sampling_noise(special.expit(score.logit(rows.x[rows.y == 1])), rows) for rows in samples])
+        return foretold, np.var([rows.weights @ (special.expit(score.logit(rows.x)) - rows.y) for rows in samples])
 
     (noise, thin), (no_noise, whole) = variances(10_000), variances(100_000)
     assert no_noise == 1

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -20,17 +21,15 @@ FORMAT_1 = Path(__file__).parents[1] / "stored/format-1"
 
 def test_the_score_equals_its_plain_twin(model):
     score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(ROWS).astype(float)
-    ramps, logit = score.ramps, score.logit(x)
-    x = np.c_[x, np.clip((x[:, ramps.features] - ramps.start) / (ramps.end - ramps.start), 0, 1)]
-    drive = x @ score.encoder.T + score.bias
-    kept = drive >= np.sort(drive)[:, [-score.k[0]]]
-    assert_allclose(logit, score.baseline + x @ score.context + (drive.clip(0) * kept) @ score.head)
+    logit, own = score.logit(x), SimpleNamespace(**{name: np.asarray(value) for name, value in vars(score).items()})
+    x = np.c_[x, np.clip((x[:, own.ramp_features] - own.ramp_starts) / (own.ramp_ends - own.ramp_starts), 0, 1)]
+    assert_allclose(logit, own.baseline + x @ own.curves + (x @ own.encoder.T + own.bias).clip(0) @ own.head)
 
 
 def test_contributions_sum_to_the_logit_and_name_their_features(model):
     terms, lines = model.contributions(ROWS), model.explain(ROWS)
     assert_allclose(terms.groupby("row")["contribution"].sum(), special.logit(lines["risk"]), atol=1e-9)
-    assert terms.groupby("row").size().max() <= 2 + model.model_.risk.k[0]
+    assert terms.groupby("row").size().max() <= 2 + (model.model_.risk.head != 0).sum()
     assert terms[terms["term"] != "baseline"]["features"].str.contains(" = |typical values").all()
     assert roc_auc_score(ROWS["fraud"], lines["risk"]) > 0.97
 
@@ -80,10 +79,10 @@ def test_curves_are_in_the_users_units_and_show_no_extreme_cell(claims_run):
 
 
 def test_codes_are_the_same_with_and_without_the_risk_stage():
-    X = ROWS.drop(columns=["fraud", "claim"])
-    y = ROWS["fraud"]
+    X = ROWS[:400].drop(columns=["fraud", "claim"])
+    y = ROWS["fraud"][:400]
     settings = {"model": {"epochs": 1}, "random_state": 0}
-    plain, scored = HHSAE(**settings).fit(X, y), HHSAE(risk={"steps": 30}, **settings).fit(X, y)
+    plain, scored = HHSAE(**settings).fit(X, y), HHSAE(risk={}, **settings).fit(X, y)
     assert plain.model_.risk is None
     assert scored.model_.risk is not None
     assert (plain.transform(X) == scored.transform(X)).all()
@@ -93,7 +92,7 @@ def test_calibration_corrects_a_shifted_score(model):
     score, x = model.model_.risk, model.model_.fitted.preprocessor.transform(claims(20_000, seed=2))
     truth = special.expit(0.7 * score.logit(x) + 0.5)
     fitted = calibrate(score, Rows(x, (np.random.default_rng(0).random(len(x)) < truth).astype(int)))
-    assert np.abs(fitted.risk(x) - truth).mean() == pytest.approx(0, abs=0.005)
+    assert np.abs(special.expit(fitted.logit(x)) - truth).mean() == pytest.approx(0, abs=0.005)
 
 
 def test_drift_names_the_shifted_columns_and_nothing_else(model):

@@ -6,8 +6,8 @@ from scipy import special
 
 from hhsae_lightning.data.columns import Column
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.reasons import column_effects
-from hhsae_lightning.risk.score import RiskScore
 
 MAIN_COLUMNS = 9
 POINTS = 41
@@ -29,17 +29,17 @@ def points_of(column: Column, cells: np.ndarray) -> np.ndarray:
     return np.r_[np.unique(seen[ranks.astype(int).clip(FEWEST_ROWS, len(seen) - 1 - FEWEST_ROWS)]), gap]
 
 
-def mean_logits(score: RiskScore, rows: Part, place: int, points: np.ndarray) -> np.ndarray:
+def mean_logits(network: TunedNetwork, rows: Part, place: int, points: np.ndarray) -> np.ndarray:
     """The mean logit of `rows`, with column `place` set to each of `points`."""
     preprocessor, span = rows.preprocessor, rows.preprocessor.spans[place]
     cells = np.tile(preprocessor.usual, (len(points), 1))
     cells[:, place] = points
     x = np.tile(rows.x, (len(points), 1, 1))
     x[:, :, span] = preprocessor.expand(cells)[:, None, span]
-    return np.average(score.logit(np.concatenate(x)).reshape(len(points), -1), axis=1, weights=rows.weights)
+    return np.average(network.logit(np.concatenate(x)).reshape(len(points), -1), axis=1, weights=rows.weights)
 
 
-def column_curves(score: RiskScore, train: Part, seed: int) -> pd.DataFrame:
+def column_curves(network: TunedNetwork, train: Part, seed: int) -> pd.DataFrame:
     """A line per point of each main column, most important first.
 
     `contribution` is the mean change in logit when the column goes from its typical value to that point: its own
@@ -47,12 +47,12 @@ def column_curves(score: RiskScore, train: Part, seed: int) -> pd.DataFrame:
     which up to half are cases.
     """
     preprocessor, many = train.preprocessor, train.sample(5000, seed)
-    importance = np.abs(column_effects(score, preprocessor, train.keep_cases(600, seed).x)).mean(0)
+    importance = np.abs(column_effects(network, preprocessor, train.keep_cases(600, seed).x)).mean(0)
     few, lines = train.keep_cases(100, seed), []
     for place in np.argsort(-importance, kind="stable")[: min(MAIN_COLUMNS, (importance > 1e-3).sum())]:
         column = preprocessor.columns[place]
         points = points_of(column, many.cells[:, place])
-        typical, *logits = mean_logits(score, few, place, np.r_[column.usual, points])
+        typical, *logits = mean_logits(network, few, place, np.r_[column.usual, points])
         for cell, word, logit in zip(points, column.show(points), logits, strict=True):
             is_number = column.kind == "number" and not np.isnan(cell)
             value, level = (cell, "") if is_number else (np.nan, word)

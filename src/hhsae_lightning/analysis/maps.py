@@ -11,8 +11,8 @@ from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.finders.communities import umap_layout
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.method import unit
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.prototypes import unit
 
 FEWEST_POINTS = 20
 POINTS = 1000  # at most half of them cases; igraph lays them out in under a second

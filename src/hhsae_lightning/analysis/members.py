@@ -9,7 +9,7 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.model.tuned import TunedNetwork
 
 
 def member_lines(part: Part, kinds: Kinds, member: np.ndarray, logit: np.ndarray | None) -> pd.DataFrame:
@@ -20,7 +20,7 @@ def member_lines(part: Part, kinds: Kinds, member: np.ndarray, logit: np.ndarray
     return lines[(member != NONE) | (part.y == 1) | in_cohort(part, kinds.cohort, "discovery.cohort")]
 
 
-def list_members(fitted: Fitted, kinds: Kinds, risk: RiskScore | None, data: Dataset) -> pd.DataFrame:
+def list_members(fitted: Fitted, kinds: Kinds, risk: TunedNetwork | None, data: Dataset) -> pd.DataFrame:
     """Of all splits, in the order of the source. A row is named by its id, or else by its line in the file."""
     tables = []
     for split, part in data.parts.items():

@@ -12,14 +12,13 @@ from scipy import sparse
 from hhsae_lightning.analysis.settings import ProbeSettings
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.data.splits import stratified_places
+from hhsae_lightning.data.splits import FOLDS, folds_of
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import classification_metrics
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.sizing import background_rank, principal_axes
 
-FOLDS = 3
 KEYS = ["features", "probe", "fit_on", "evaluated_on"]
 COLUMNS = [*KEYS, "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "auc_low", "auc_high", "gain_over"]
 CONTRASTS = {
@@ -49,8 +48,11 @@ def score_name(features: str, probe: str, fit_on: str) -> str:
 
 
 def feature_sets(fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.ndarray | None) -> dict[str, Any]:
-    """Every row of Table 1 that this network has. `axes` (rank, n_features) are the principal ones."""
-    context, atoms, motifs = fitted.encode(x)
+    """Every row of Table 1 that this network has. `axes` (rank, n_features) are the principal ones.
+
+    Tuning passes on what boosters know, so the tiers are those of the autoencoder. Only the `guided` atoms are tuned.
+    """
+    context, atoms, motifs = fitted.untuned.encode(x)
     has_context, has_motifs = context.shape[1] > 0, motifs.shape[1] > 0
 
     def join(*blocks: Any) -> sparse.csr_matrix:
@@ -62,17 +64,15 @@ def feature_sets(fitted: Fitted, x: np.ndarray, axes: np.ndarray, guided: np.nda
         "motifs": motifs if has_motifs else None,
         "context+atoms": join(context, atoms) if has_context else None,
         "atoms+motifs": join(atoms, motifs) if has_motifs else None,
-        "denoised_atoms": fitted.denoised_atoms(motifs) if has_motifs else None,
-        "guided_atoms": join(context, atoms[:, guided]) if guided is not None and len(guided) else None,
+        "denoised_atoms": fitted.untuned.denoised_atoms(motifs) if has_motifs else None,
+        "guided_atoms": join(context, fitted.encode(x).atoms[:, guided])
+        if guided is not None and len(guided)
+        else None,
         "all": join(context, atoms, motifs),
         "raw": x,
         "pca": x @ axes.T,
     }
     return {name: values for name, values in sets.items() if values is not None}
-
-
-def fold_numbers(part: Part, folds: int, seed: int) -> np.ndarray:
-    return (stratified_places(part.y, part.groups, np.random.default_rng(seed)) * folds).astype(int)
 
 
 def has_both_classes(y: np.ndarray, folds: np.ndarray, count: int) -> bool:
@@ -92,7 +92,7 @@ def cross_validate(
 def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
     """In a transfer, half of the validation rows tune the probes and the other half stand for the source."""
     parts = {name: part.keep_cases(most, seed) for name, part in data.parts.items()}
-    halves = fold_numbers(parts["val"], 2, seed)
+    halves = folds_of(parts["val"].y, parts["val"].groups, seed, 2)
     if data.table.is_target is not None and has_both_classes(parts["val"].y, halves, 2):
         parts["val"], parts["source"] = (parts["val"].select(halves == half) for half in (0, 1))
     return {name: part for name, part in parts.items() if len(part)}
@@ -101,7 +101,7 @@ def choose_parts(data: Dataset, most: int, seed: int) -> dict[str, Part]:
 def probe_scores(
     sets: dict[str, dict[str, Any]], parts: dict[str, Part], settings: ProbeSettings, seed: int, raw: dict[str, Scorer]
 ) -> Iterator[tuple[Key, np.ndarray]]:
-    folds = {name: fold_numbers(parts[name], FOLDS, seed) for name in ("test", "source") if name in parts}
+    folds = {name: folds_of(parts[name].y, parts[name].groups, seed) for name in ("test", "source") if name in parts}
     pairs = [(features, probe) for probe in settings.kinds for features in sets["train"]]
     for features, probe in dict.fromkeys([*pairs, ("raw", "lightgbm")]):
         rows = {name: Rows(sets[name][features], part.y, part.weights) for name, part in parts.items()}
@@ -158,7 +158,7 @@ def run_probes(
     """
     parts = choose_parts(data, settings.max_rows, seed)
     variances, axes = principal_axes(torch.from_numpy(parts["train"].x))
-    rank = fitted.network.shape.context_rank or background_rank(variances)
+    rank = background_rank(variances)  # not the network's, which an ablation changes
     sets = {name: feature_sets(fitted, part.x, axes[:rank].numpy(), guided) for name, part in parts.items()}
     same_rows = all(len(parts[name]) == len(data.parts[name]) for name in ("train", "val"))
     scores = dict(probe_scores(sets, parts, settings, seed, baselines if baselines and same_rows else {}))

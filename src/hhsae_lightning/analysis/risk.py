@@ -1,6 +1,6 @@
 """The risk score on test rows, beside LightGBM and logistic regression, with a few worked cases."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -13,25 +13,22 @@ from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.evaluation.classifiers import CLASSIFIERS, Scorer
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import alert_budget, calibration_bins, calibration_error, classification_metrics
-from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.calibration import sampling_noise
 from hhsae_lightning.risk.reasons import contributions, top_reasons
-from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_student
-from hhsae_lightning.risk.teacher import Teacher, fit_teacher
+from hhsae_lightning.risk.stage import risk_parts
+from hhsae_lightning.risk.teacher import Teacher
 
 OURS = "HH-SAE"
 BASELINES = {"lightgbm": "LightGBM", "linear": "logistic"}
 CURVE_POINTS = 200
-UNTAUGHT_CELLS = 30_000_000
 
 
 @dataclass(frozen=True)
 class RiskResults:
     """The last four are None where there are no test rows."""
 
-    score: RiskScore
     metrics: dict[str, float]
     column_curves: pd.DataFrame
     calibrating_cases: float  # how many the level of the risks rests on; fewer than were seen, if others were sampled
@@ -68,7 +65,7 @@ def compare_scores(logits: dict[str, np.ndarray], test: Part, seed: int) -> pd.D
     return table.assign(cases=int(y.sum()))
 
 
-def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFrame:
+def worked_cases(network: TunedNetwork, test: Part, logit: np.ndarray) -> pd.DataFrame:
     """A line per term of a hit, a typical case and a false alarm. Each line repeats its row's risk and reasons."""
     positives, negatives = (rows[np.argsort(-logit[rows])] for rows in (np.flatnonzero(test.y == y) for y in (1, 0)))
     picks = {
@@ -79,45 +76,27 @@ def worked_cases(score: RiskScore, test: Part, logit: np.ndarray) -> pd.DataFram
     places = np.array(list(picks.values()))
     rows, preprocessor = test.select(places), test.preprocessor
     cases = pd.DataFrame({"case": list(picks), "id": rows.ids, "risk": special.expit(logit[places])})
-    reasons = pd.DataFrame({"logit": logit[places], **top_reasons(score, preprocessor, rows.cells, rows.x)})
-    terms = cases.merge(contributions(score, preprocessor, rows.cells), left_index=True, right_on="row")
+    reasons = pd.DataFrame({"logit": logit[places], **top_reasons(network, preprocessor, rows.cells, rows.x)})
+    terms = cases.merge(contributions(network, preprocessor, rows.cells), left_index=True, right_on="row")
     return terms.join(reasons, on="row")
 
 
-def teacher_of(data: Dataset, settings: RiskSettings, seed: int) -> Teacher:
-    train, val = (part.keep_cases(settings.max_rows, seed) for part in (data.train, data.val))
-    return fit_teacher(train.arrays(), val.arrays(), train.groups, seed)
-
-
-def untaught_rows(data: Dataset, taught: Part, seed: int) -> Rows:
-    """The validation rows. In a split by chance, the other training rows that are not in `taught` join them."""
-    table, rows = data.table, data.val
-    spare = data.train.rows[(data.train.y == 0) & ~np.isin(data.train.rows, taught.rows)]
-    if len(spare) and 0 in rows.y and table.group is None and table.time is None and table.assigned is None:
-        both = Part(table, np.sort(np.r_[rows.rows, spare]), data.preprocessor)
-        share = rows.weights[rows.y == 0].sum() / both.weights[both.y == 0].sum()
-        rows = replace(both, corrected=both.weights * np.where(both.y == 0, share, 1))
-    return rows.keep_cases(UNTAUGHT_CELLS // len(data.preprocessor.features), seed).arrays()
-
-
-def run_risk(
-    fitted: Fitted, data: Dataset, settings: RiskSettings, seed: int, teacher: Teacher | None = None
+def measure_risk(
+    network: TunedNetwork, teacher: Teacher, untaught: Rows, data: Dataset, settings: RiskSettings, seed: int
 ) -> RiskResults:
-    """The whole stage, with each baseline fitted only once. `teacher` is `teacher_of`'s, if that is ready."""
-    train, val, test = (part.keep_cases(settings.max_rows, seed) for part in data.parts.values())
-    teacher, untaught = teacher or teacher_of(data, settings, seed), untaught_rows(data, train, seed)
-    score = fit_student(fitted, teacher, train.arrays(), val.arrays(), settings, seed, untaught)
-    metrics, by_column, calibrating = {}, column_curves(score, data.train, seed), float(untaught.y.sum())
+    """`untaught` are the rows that set the level of its risks. The teacher's members serve as baselines if they can."""
+    (train, val), test = risk_parts(data, settings, seed), data.test.keep_cases(settings.max_rows, seed)
+    metrics, by_column, calibrating = {}, column_curves(network, data.train, seed), float(untaught.y.sum())
     if len(set(val.y)) == 2:
-        metrics["val/risk_auc"] = roc_auc_score(val.y, score.logit(val.x), sample_weight=val.weights)
-        calibrating /= sampling_noise(score.risk(untaught.x[untaught.y == 1]), untaught)
+        metrics["val/risk_auc"] = roc_auc_score(val.y, network.logit(val.x), sample_weight=val.weights)
+        calibrating /= sampling_noise(special.expit(network.logit(untaught.x[untaught.cases])), untaught)
     if not len(test):
-        return RiskResults(score, metrics, by_column, calibrating)
+        return RiskResults(metrics, by_column, calibrating)
     guide = val.arrays() if len(val) else None
     baselines = teacher.baselines() or {name: CLASSIFIERS[name](train.arrays(), guide, seed) for name in BASELINES}
-    logits = {OURS: score.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
+    logits = {OURS: network.logit(test.x)} | {title: baselines[name](test.x) for name, title in BASELINES.items()}
     table = compare_scores(logits, test, seed)
     metrics |= {f"test/risk_{name}": table[name][0] for name in ("auc", "auprc", "calibration_error")}
     lines = pd.concat(curves(test, logit).assign(model=name) for name, logit in logits.items())
-    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(score, test, logits[OURS])
-    return RiskResults(score, metrics, by_column, calibrating, baselines, table, lines, budget, cases)
+    budget, cases = alert_budget(test.y, logits[OURS], test.weights), worked_cases(network, test, logits[OURS])
+    return RiskResults(metrics, by_column, calibrating, baselines, table, lines, budget, cases)

@@ -1,31 +1,29 @@
-"""The default way to find kinds: cut on the risk, cluster the cases that can be explained, and learn to sort rows."""
+"""The default way to find kinds: cut on the risk, cluster the cases, and teach a motif for each cluster."""
 
-import warnings
 from inspect import isclass
 
 import numpy as np
 from scipy import special
-from sklearn.linear_model import LogisticRegression
 
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
-from hhsae_lightning.discovery.cases import Cases, Finder, Whitening
+from hhsae_lightning.discovery.cases import Cases, Finder
+from hhsae_lightning.discovery.cut import choose_cut, out_of_fold_risk
 from hhsae_lightning.discovery.examples import example_names, follow_examples
 from hhsae_lightning.discovery.finders.graph import FEWEST_CASES, GraphFinder, neighbour_graph, renumbered
-from hhsae_lightning.discovery.gate import fit_gate
 from hhsae_lightning.discovery.lineage import Earlier, follow_earlier
-from hhsae_lightning.discovery.membership import NONE, ByDirection, ByGate, Membership, Sorter
+from hhsae_lightning.discovery.membership import NONE, ByDirection, ByMotif, Membership
 from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, raised
+from hhsae_lightning.discovery.motifs import cluster_chances, teach_motifs
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.parts import bind
-from hhsae_lightning.risk.reasons import column_effects
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.prototypes import Whitening
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.student import fit_score
-from hhsae_lightning.risk.teacher import honest_logits
+from hhsae_lightning.risk.teacher import out_of_fold_logits
 
 MIN_LIFT = 1.65  # the default of `discovery.min_lift`
 EXPLAINABLE_LIFT = 1.5  # a case with less out-of-fold risk than this looks like everyone else
@@ -42,7 +40,14 @@ def searched_part(data: Dataset, settings: DiscoverySettings, seed: int) -> Part
 def boosted_logits(data: Dataset, settings: DiscoverySettings, seed: int) -> np.ndarray | None:
     """Out-of-fold logits of the searched rows, which need no network. None if there are too few cases to search."""
     rows = cohort_rows(searched_part(data, settings, seed), settings.cohort)
-    return None if rows.rare_count < 2 * FEWEST_CASES else honest_logits(rows, rows.groups, seed)
+    return None if rows.rare_count < 2 * FEWEST_CASES else out_of_fold_logits(rows, seed)
+
+
+def sampled_cases(rows: Rows, wanted: np.ndarray, always: np.ndarray, seed: int) -> np.ndarray:
+    """The places of at most MOST_CASES of the `wanted` (rows,). The heavier a row is, the likelier it is kept."""
+    places = np.flatnonzero(wanted | always)
+    turns = np.random.default_rng(seed).exponential(size=len(places)) / rows.weights[places].clip(1e-12)
+    return np.sort(places[np.argsort(turns * ~always[places], kind="stable")[:MOST_CASES]])
 
 
 def own_finder(settings: DiscoverySettings) -> Finder | None:
@@ -69,73 +74,36 @@ def checked_clusters(found: object, cases: Cases) -> np.ndarray:
     return clusters.astype(int)
 
 
-def fit_sorter(x: np.ndarray, groups: np.ndarray, whitening: Whitening) -> Sorter:
-    """On the features (cases, n_features) and their whitened residual, which folds back into them."""
-    count, width = len(np.unique(groups)), x.shape[1]
-    if count == 1:
-        return Sorter(np.zeros((1, width)), np.zeros(1))
-    with warnings.catch_warnings(action="ignore"):  # stopping early only regularises
-        model = LogisticRegression(C=0.3, max_iter=40, tol=1e-3).fit(np.c_[x, whitening(x)], groups)
-    weights, offsets = model.coef_, model.intercept_
-    if count == 2:
-        weights, offsets = np.r_[-weights, weights] / 2, np.r_[-offsets, offsets] / 2
-    on_features, shifts = whitening.pulled_back(weights[:, width:])
-    return Sorter(weights[:, :width] + on_features, offsets + shifts)
-
-
 class ByCases(Method):
     def __init__(
         self,
         fitted: Fitted,
         data: Dataset,
         settings: DiscoverySettings,
+        tuning: RiskSettings,
         seed: int,
-        risk: RiskScore | None,
-        risk_settings: RiskSettings,
         earlier: Earlier | None = None,
         boosted: np.ndarray | None = None,
+        device: str = "cpu",
     ) -> None:
-        self.fitted, self.data, self.settings, self.seed = fitted, data, settings, seed
+        """`fitted` is tuned on the risk of being one of the cases. `boosted` is `boosted_logits`, if that is ready."""
+        self.fitted, self.data, self.settings, self.tuning = fitted, data, settings, tuning
+        self.seed, self.device = seed, device
         self.part = searched_part(data, settings, seed)
         self.rows = rows = cohort_rows(self.part, settings.cohort)
-        self.gating = None
         boosted = boosted_logits(data, settings, seed) if boosted is None else boosted
-        if boosted is None:
+        if boosted is None or fitted.tuned is None:
             return
-
-        def score() -> tuple[RiskScore, bool]:
-            if risk is not None and settings.cohort is None:
-                return risk, True
-            is_val = np.isin(self.part.rows, data.val.rows)
-            is_val &= rows.select(~is_val).rare_count >= FEWEST_CASES
-            return fit_score(fitted, rows.select(~is_val), rows.select(is_val), risk_settings, seed), False
-
-        self.whitening = Whitening.fit(fitted, rows)
-        lift = MIN_LIFT if settings.min_lift is None else settings.min_lift
-        self.gating = fit_gate(score, boosted, rows, self.whitening, lift, seed)
-        if self.gating is None:
+        self.network, self.whitening = fitted.tuned, Whitening.fit(fitted, rows)
+        if (found := out_of_fold_risk(boosted, rows, self.whitening, seed)) is None:
             return
-        self.logits, self.gate = self.gating.honest, self.gating.gate
+        self.logits, self.in_residual = found
+        self.cut = choose_cut(self.logits, rows, MIN_LIFT if settings.min_lift is None else settings.min_lift)
         self.examples = example_names(self.part, rows.cases, settings.examples)[0]
         self.earlier = np.full(len(rows), NONE) if earlier is None else earlier.assign(self.part, rows)
-        likely = self.logits > min(special.logit(raised(rows.base_rate, EXPLAINABLE_LIFT)), self.gate.cut)
-        named = self.examples != NONE
-        places = np.flatnonzero(rows.cases & (likely | named))
-        turns = np.random.default_rng(seed).exponential(size=len(places)) / rows.weights[places].clip(1e-12)
-        self.places = np.sort(places[np.argsort(turns * ~named[places], kind="stable")[:MOST_CASES]])
-        x, preprocessor = rows.x[self.places], fitted.preprocessor
-        effects = column_effects(self.gate.score, preprocessor, x)[:, preprocessor.owners]
-        centred, risks = x - self.whitening.centre, special.expit(self.logits[self.places])
-        self.cases = Cases(
-            x,
-            centred @ self.whitening.with_context,
-            self.whitening(x),
-            np.sqrt(effects.clip(0)) * np.sign(centred),
-            centred * np.sqrt(np.abs(effects).sum(0) / max(len(effects), 1)),
-            risks,
-            risks / rows.base_rate,
-            int(rows.cases.sum()),
-        )
+        likely = self.logits > min(special.logit(raised(rows.base_rate, EXPLAINABLE_LIFT)), self.cut)
+        self.places = sampled_cases(rows, rows.cases & likely, self.examples != NONE, seed)
+        self.cases = Cases.of(rows, self.places, special.expit(self.logits[self.places]), self.network, self.whitening)
 
     def cluster(self, seen: np.ndarray) -> np.ndarray:
         """The cluster (rows,) of each case that is marked in `seen` and can be explained, and NONE elsewhere."""
@@ -150,37 +118,34 @@ class ByCases(Method):
             if (self.examples[places] != NONE).any():
                 clusters = follow_examples(neighbour_graph(cases), clusters, self.examples[places])
             if (self.earlier != NONE).any():
-                clusters = follow_earlier(clusters, self.earlier[places], self.logits[places] > self.gate.cut)
+                clusters = follow_earlier(clusters, self.earlier[places], self.logits[places] > self.cut)
         found[places] = renumbered(clusters)
         return found
 
-    def sorter(self, seen: np.ndarray) -> Sorter | None:
-        clusters = self.cluster(seen)
-        known = clusters != NONE
-        return fit_sorter(self.rows.x[known], clusters[known], self.whitening) if known.any() else None
-
     def fit(self) -> Membership:
-        if (sorter := self.sorter(np.ones(len(self.rows), bool))) is None:
+        clusters = self.cluster(np.ones(len(self.rows), bool))
+        if clusters.max() == NONE:
             return ByDirection([])
-        return ByGate(self.gate, sorter, numbers=list(range(len(sorter.offsets))))
+        network = teach_motifs(
+            self.network, self.cut, self.rows, clusters, self.whitening, self.tuning, self.seed, self.device
+        )
+        numbers, is_risk = list(range(clusters.max() + 1)), self.settings.cohort is None
+        return ByMotif(network, self.cut, is_risk, numbers=numbers, in_residual=self.in_residual)
 
     def resample(self) -> list[Resample]:
+        """The network has seen every label, so plain classifiers stand in for its motifs and for its risk."""
         rows, found = self.rows, []
-        passes = self.logits is not None and self.gate.logit(rows.x) > self.gate.cut
+        if self.logits is None:
+            passes = passes_unseen = np.zeros(len(rows), bool)
+        else:
+            passes, passes_unseen = self.network.logit(rows.x) > self.cut, self.logits > self.cut
         for seed in range(self.seed, self.seed + ROUNDS):
             folds = folds_of(rows.y, rows.groups, seed)
             for seen in (folds != fold for fold in range(FOLDS)):
-                if self.logits is None or (sorter := self.sorter(seen)) is None:
-                    found.append(Resample(seen, *np.full((2, len(rows)), NONE)))
-                else:
-                    clusters = sorter.groups(rows.x)
-                    found.append(
-                        Resample(
-                            seen,
-                            np.where(passes, clusters, NONE),
-                            np.where(self.logits > self.gate.cut, clusters, NONE),
-                        )
-                    )
+                clusters, risky = self.cluster(seen), passes | passes_unseen
+                if clusters.max() > NONE:
+                    clusters[risky] = cluster_chances(rows, clusters, self.whitening, rows.x[risky]).argmax(1)
+                found.append(Resample(seen, np.where(passes, clusters, NONE), np.where(passes_unseen, clusters, NONE)))
         return found
 
     def confirming_rows(self) -> tuple[str, Part]:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.fitted import Fitted
-
-WHITENING_ROWS = 10_000
+from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.prototypes import Whitening, whitener
+from hhsae_lightning.risk.reasons import column_effects
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,25 @@ class Cases:
     total: int  # how many cases the rows hold, with those that are not listed here
     stands_for: float = 1.0  # above 1 in a resample, whose cases must make up for those left out
 
+    @classmethod
+    def of(
+        cls, rows: Rows, chosen: np.ndarray, risk: np.ndarray, network: TunedNetwork, whitening: Whitening
+    ) -> "Cases":
+        """The `chosen` (cases,) of the `rows`, whose risks are `risk` (cases,)."""
+        x, preprocessor = rows.x[chosen], whitening.fitted.preprocessor
+        effects = column_effects(network, preprocessor, x)[:, preprocessor.owners]
+        centred = x - rows.mean(~rows.cases)
+        return cls(
+            x,
+            whitened=centred @ whitener(rows.x[~rows.cases], 0.1),
+            residual=whitening(x),
+            reasons=np.sqrt(effects.clip(0)) * np.sign(centred),
+            weighted=centred * np.sqrt(np.abs(effects).sum(0) / max(len(x), 1)),
+            risk=risk,
+            lift=risk / rows.base_rate,
+            total=int(rows.cases.sum()),
+        )
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -37,36 +55,3 @@ class Cases:
 class Finder(Protocol):
     def __call__(self, cases: Cases) -> np.ndarray:
         """A cluster (cases,) for each case, as a whole number, or -1 for none."""
-
-
-def whitener(rows: np.ndarray, floor: float) -> np.ndarray:
-    """A matrix (n_features, n_features) after which `rows` vary alike in every direction.
-
-    A `floor`, as a share of the mean variance, keeps a direction in which they never vary from outweighing the rest.
-    """
-    variances, axes = np.linalg.eigh(ledoit_wolf(rows.astype(float))[0])
-    return axes / np.sqrt(variances.clip(0) + floor * variances.mean() + 1e-6)
-
-
-@dataclass(frozen=True)
-class Whitening:
-    """Features -> the network's residual, in units in which ordinary rows vary alike in every direction."""
-
-    centre: np.ndarray  # (n_features,)
-    matrix: np.ndarray  # (n_features, n_features)
-    with_context: np.ndarray  # the same for the features themselves, and gentler
-
-    @classmethod
-    def fit(cls, fitted: Fitted, rows: Rows) -> "Whitening":
-        ordinary = np.flatnonzero(~rows.cases)
-        sample = rows.x[ordinary[:: len(ordinary) // WHITENING_ROWS + 1]]
-        of_residual = fitted.through_residual(whitener(fitted.residual(sample), 1e-3).T).T
-        return cls(rows.mean(~rows.cases).astype(np.float32), of_residual.astype(np.float32), whitener(sample, 0.1))
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.centre) @ self.matrix
-
-    def pulled_back(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Linear maps (n, n_features) of whitened rows -> the same maps of features, and their offsets (n,)."""
-        on_features = weights.astype(float) @ self.matrix.T
-        return on_features, -on_features @ self.centre

@@ -54,6 +54,11 @@ class Assignment:
     def unexplained(self) -> int:
         return int((self.cases & self.in_no_kind).sum())
 
+    @property
+    def matching_unexplained(self) -> int:
+        """How many of those meet a kind's rule, and so show a known pattern."""
+        return int((self.cases & self.in_no_kind & self.by_rule.any(1)).sum())
+
 
 def one_per_group(groups: np.ndarray) -> np.ndarray:
     """A row of each group, in random order. Rows of one group are not independent, so a test takes only these."""

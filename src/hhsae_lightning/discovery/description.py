@@ -10,6 +10,7 @@ from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.words import leading_features, strongest
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.discovery.method import column_means
+from hhsae_lightning.discovery.profiles import atom_parts, composition, motif_codes, some
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.fitted import Fitted
 
@@ -39,7 +40,7 @@ class Describer:
     @cached_property
     def case_motifs(self) -> sparse.csr_matrix:
         """(cases, n_motifs)."""
-        return self.fitted.encode(self.rows.x[self.rows.cases]).motifs
+        return motif_codes(self.fitted, self.rows.x[self.rows.cases])
 
     def marks(self, own: np.ndarray) -> list[int]:
         leading = leading_features(self.fitted.preprocessor, self.rows.mean(own) - self.background, 4 * MARKS)
@@ -50,8 +51,11 @@ class Describer:
 
     def push(self, cases: np.ndarray) -> np.ndarray:
         """The mean of the rows marked in `cases`, in the context and in the residual, without what is noise."""
-        away, (encoder, decoder) = self.rows.x[cases] - self.background, self.fitted.context_path
-        return clear_mean(away @ encoder.T) @ decoder + clear_mean(self.fitted.residual(away))
+        fitted, x = self.fitted, np.r_[self.background[None], self.rows.x[some(cases)]]
+        residual = fitted.residual(x)
+        background, residual = (x - residual)[1:] - (x - residual)[0], residual[1:] - residual[0]
+        axes = np.linalg.svd(background, full_matrices=False)[2][: fitted.shape.context_rank]
+        return clear_mean(background @ axes.T) @ axes + clear_mean(residual)
 
     def own_motifs(self, own: np.ndarray) -> list[int]:
         """The motifs that are strong in its cases, and seldom in other cases."""
@@ -61,7 +65,9 @@ class Describer:
     def describe(self, kind: Kind, own: np.ndarray) -> Kind:
         """`kind`, whose rows `own` marks. Motifs, a rule and a name are found only where it has none."""
         rows, columns = self.rows, self.fitted.preprocessor.columns
-        motifs, cases = kind.motifs or self.own_motifs(own), own & rows.cases
+        # Only a stored model's kinds, or an analyst's, have no motif. In a tuned network every motif is another kind's.
+        motifs, cases = kind.motifs or ([] if self.fitted.tuned else self.own_motifs(own)), own & rows.cases
+        count, entropy = composition(atom_parts(self.fitted, rows.x[some(own)], motifs)) if motifs else (None, None)
         conditions = () if kind.rule else self.search.rule(own)
         return replace(
             kind,
@@ -71,6 +77,8 @@ class Describer:
             marks=self.marks(own),
             share=float(rows.weights[cases].sum() / rows.weights[rows.cases].sum()),
             beta=column_means(self.case_motifs)[motifs].tolist(),
+            atom_count=count,
+            entropy=entropy,
             push=self.push(cases if cases.any() else own).tolist(),
         )
 

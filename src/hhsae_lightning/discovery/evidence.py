@@ -1,14 +1,123 @@
-"""The chain of evidence for a row: module -> motifs -> atoms -> features and their values."""
+"""The chain of evidence for a row: kind -> motif -> atoms -> columns and their values.
+
+In a tuned network the chain is the computation itself. The paper's modules, and those of older models, are decided in
+other ways, so their chain only describes the row.
+"""
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
 
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import MINOR, TOP_FEATURES, cell_words, join_words, top_places
-from hhsae_lightning.discovery.kinds import NONE, Kinds
+from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.discovery.membership import NONE, ByMotif
 from hhsae_lightning.discovery.profiles import TOP_ATOMS
-from hhsae_lightning.fitted import Codes, Fitted
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.reasons import losses_by_column
+
+COLUMNS = [
+    "row", "module", "motif", "motif_activation", "atom", "atom_activation", "column", "evidence", "weight",
+    "atom_part", "motif_bias",
+]  # fmt: skip
+
+
+def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:
+    return pd.arrays.IntegerArray(member.astype(np.int64), member == NONE)
+
+
+def deciding_motifs(membership: ByMotif, x: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """The strongest motif (rows,) of each row's kind, or of all for a row with no kind. NONE if that does not fire."""
+    allowed = (member[:, None] == membership.numbers) | (member[:, None] == NONE)
+    motifs = np.where(allowed, membership.network.motifs(x), 0)
+    return np.where(motifs.max(1) > 0, motifs.argmax(1), NONE)
+
+
+def motif_losses(network: TunedNetwork, preprocessor: Preprocessor, x: np.ndarray, motifs: np.ndarray) -> np.ndarray:
+    """What each row's motif (rows,) loses when one column takes its typical value -> (rows, n_columns)."""
+    network, losses = network.only(network.motif_weights.any(0)), np.zeros((len(x), len(preprocessor.columns)))
+    for rows, column, _, moved, lost in losses_by_column(network, preprocessor, x):
+        losses[rows, column] = (lost * network.motif_weights[:, moved][motifs[rows]]).sum(1).numpy()
+    return losses
+
+
+def column_weights(preprocessor: Preprocessor, x: np.ndarray, member: np.ndarray, kinds: Kinds) -> np.ndarray:
+    """Each column's part (rows, n_columns) in each row's kind. With no motif, it is its likeness to the kind's mean."""
+    pushes = np.array([kind.push for kind in kinds], np.float32)
+    weights = preprocessor.by_column(kinds.by_row(member, pushes) * x).astype(float)
+    if isinstance(membership := kinds.membership, ByMotif):
+        motifs = deciding_motifs(membership, x, member)
+        rows = motifs != NONE
+        weights[rows] = motif_losses(membership.network, preprocessor, x[rows], motifs[rows])
+    return weights
+
+
+def top_evidence(
+    preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray, kinds: Kinds
+) -> np.ndarray:
+    """The values that do most to give each row its kind (rows,); None for a row with no kind."""
+    rows, words = np.flatnonzero(member != NONE), np.full(len(member), None, dtype=object)
+    if len(rows):
+        places, _ = top_places(column_weights(preprocessor, x[rows], member[rows], kinds), TOP_FEATURES)
+        otherwise = "typical values" if isinstance(kinds.membership, ByMotif) else None
+        words[rows] = join_words(cell_words(preprocessor, cells[rows], places), otherwise)
+    return words
+
+
+def confidence(
+    kinds: Kinds, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray
+) -> np.ndarray:
+    """The chance (rows,) of each row's kind, if it is a case. It is 1 under an added rule, and NaN if not known."""
+    found, rows = np.full(len(member), np.nan), member != NONE
+    if isinstance(kinds.membership, ByMotif):
+        by_rule = kinds.with_added_rules(np.full(rows.sum(), NONE), preprocessor, cells[rows]) != NONE
+        found[rows] = np.where(by_rule, 1, kinds.membership.confidence(x[rows], member[rows]))
+    return found
+
+
+def computed_links(membership: ByMotif, preprocessor: Preprocessor, x: np.ndarray, member: np.ndarray) -> pd.DataFrame:
+    """A line per row, atom of its motif, and column. `place` is the column's, and `weight` what the atom's part loses.
+
+    The columns are those whose loss is largest for the motif or for one of its atoms. An atom that loses nothing to
+    them, or fires only once a column is typical, has its lines too, so that parts and weights both add up.
+    """
+    network, motifs = membership.network, deciding_motifs(membership, x, member)
+    rows = np.flatnonzero(motifs != NONE)
+    x, weights = x[rows], network.motif_weights[motifs[rows]]
+    atoms = torch.cat([atoms for _, atoms in network.batches(x)])
+    parts = (atoms * weights).numpy()
+    found = [pd.DataFrame({"row": rows[:0], "atom": rows[:0], "place": rows[:0], "weight": np.zeros(0)})]
+    for batch, column, _, moved, lost in losses_by_column(network, preprocessor, x):
+        losses = (lost * weights[batch, moved]).numpy()
+        row, atom = np.nonzero(np.abs(losses) > 1e-9)
+        found.append(
+            pd.DataFrame(
+                {"row": row + batch.start, "atom": moved.numpy()[atom], "place": column, "weight": losses[row, atom]}
+            )
+        )
+    lines = pd.concat(found, ignore_index=True)
+    totals = lines.groupby(["row", "place"], as_index=False)["weight"].sum().sort_values("weight", ascending=False)
+    of_atoms = lines[lines["weight"] > 0].sort_values("weight", ascending=False).groupby(["row", "atom"]).head(1)
+    shown = pd.concat([totals.groupby("row").head(TOP_FEATURES), of_atoms])[["row", "place"]].drop_duplicates()
+    firing = pd.DataFrame(np.argwhere(parts > 0), columns=["row", "atom"])
+    lines = lines.merge(shown).merge(firing, how="outer")
+    # Such an atom fires on typical values. It is listed under the column that it reads most.
+    columns = network.owners(preprocessor.owners)[: x.shape[1] + len(network.ramp_features)]
+    read_most = columns[network.encoder[:, : len(columns)].abs().argmax(1).numpy()]
+    row, atom = lines["row"].to_numpy(), lines["atom"].to_numpy()
+    lines = lines.assign(
+        row=rows[row],
+        place=np.where(lines["place"].isna(), read_most[atom], lines["place"]).astype(int),
+        weight=lines["weight"].fillna(0),
+        motif=motifs[rows][row],
+        motif_bias=network.motif_bias.numpy()[motifs[rows][row]],
+        atom_activation=atoms.numpy()[row, atom],
+        atom_part=parts[row, atom],
+    )
+    lines["motif_activation"] = parts.sum(1)[row] + lines["motif_bias"]
+    return lines.sort_values(["row", "atom_part", "atom", "weight"], ascending=[True, False, True, False])
 
 
 def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, kinds: Kinds) -> sparse.coo_matrix:
@@ -23,13 +132,10 @@ def motif_activations(motifs: sparse.csr_matrix, member: np.ndarray, kinds: Kind
     return active
 
 
-def chain(
-    fitted: Fitted, cells: np.ndarray, x: np.ndarray, codes: Codes, member: np.ndarray, kinds: Kinds
-) -> pd.DataFrame:
+def described_links(fitted: Fitted, x: np.ndarray, member: np.ndarray, kinds: Kinds) -> pd.DataFrame:
     """A line per row, active motif, active atom that the motif is made of, and column that drives the atom."""
-    preprocessor = fitted.preprocessor
-    motifs = motif_activations(codes.motifs, member, kinds)
-    atoms = codes.atoms.tocoo()
+    codes = fitted.encode(x)
+    motifs, atoms = motif_activations(codes.motifs, member, kinds), codes.atoms.tocoo()
     links = pd.merge(
         pd.DataFrame({"row": motifs.row, "motif": motifs.col, "motif_activation": motifs.data}),
         pd.DataFrame({"row": atoms.row, "atom": atoms.col, "atom_activation": atoms.data}),
@@ -39,28 +145,27 @@ def chain(
     best = links.groupby(["row", "motif"])["support"].transform("max")
     links = links[links["support"] > (MINOR * best).clip(lower=0)].groupby(["row", "motif"]).head(TOP_ATOMS)
 
-    rows = links["row"].to_numpy()
-    weights = preprocessor.by_column(fitted.atom_directions[links["atom"]] * x[rows])
+    weights = fitted.preprocessor.by_column(fitted.atom_directions[links["atom"]] * x[links["row"]])
     places, values = top_places(weights, TOP_FEATURES, MINOR)
     link, rank = np.nonzero(places >= 0)
-    names = np.array([column.name for column in preprocessor.columns], dtype=object)
-    lines = links.iloc[link].drop(columns="support").reset_index(drop=True)
-    lines.insert(1, "module", module_column(member[rows[link]]))
-    words = cell_words(preprocessor, cells[rows], places)
-    return lines.assign(column=names[places[link, rank]], evidence=words[link, rank], weight=values[link, rank])
+    return links.iloc[link].assign(place=places[link, rank], weight=values[link, rank])
 
 
-def module_column(member: np.ndarray) -> pd.arrays.IntegerArray:
-    return pd.arrays.IntegerArray(member.astype(np.int64), member == NONE)
-
-
-def top_evidence(
-    preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray, member: np.ndarray, kinds: Kinds
-) -> np.ndarray:
-    """The values in which each row is most like its module (rows,); None for a row with no module."""
-    rows, words = np.flatnonzero(member != NONE), np.full(len(member), None, dtype=object)
-    if len(rows):
-        pushes = np.array([kind.push for kind in kinds], np.float32)
-        places, _ = top_places(preprocessor.by_column(kinds.by_row(member[rows], pushes) * x[rows]), TOP_FEATURES)
-        words[rows] = join_words(cell_words(preprocessor, cells[rows], places))
-    return words
+def chain(fitted: Fitted, cells: np.ndarray, kinds: Kinds) -> pd.DataFrame:
+    """A line per row, motif, atom and column."""
+    preprocessor = fitted.preprocessor
+    member = kinds.assign(fitted, cells, x := preprocessor.expand(cells))
+    if isinstance(kinds.membership, ByMotif):
+        lines = computed_links(kinds.membership, preprocessor, x, member)
+    else:
+        lines = described_links(fitted, x, member, kinds)
+    rows, places = lines["row"].to_numpy(), lines["place"].to_numpy()
+    return (
+        lines.assign(
+            module=module_column(member[rows]),
+            column=np.array([column.name for column in preprocessor.columns], dtype=object)[places],
+            evidence=cell_words(preprocessor, cells[rows], places[:, None])[:, 0],
+        )
+        .reindex(columns=COLUMNS)
+        .reset_index(drop=True)
+    )

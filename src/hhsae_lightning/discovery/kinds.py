@@ -52,6 +52,8 @@ class Kind:
     share: float = 0.0  # of the cohort's training rows
     beta: list[float] = field(default_factory=list)  # each motif's mean activation over the cohort (Eq. 4)
     push: list[float] = field(default_factory=list)  # (n_features,): its cohort rows' mean, less the background's
+    atom_count: float | None = None  # how many atoms give a motif 90% of what it gets in the kind's rows
+    entropy: float | None = None  # of those parts, in nats
     figures: KindFigures = field(default_factory=KindFigures)
     status: str | None = None  # kept, new or gone, beside an earlier model
 
@@ -86,15 +88,6 @@ class Kinds:
     @property
     def numbers(self) -> list[int]:
         return [kind.number for kind in self]
-
-    @property
-    def motifs(self) -> list[int]:
-        return list(dict.fromkeys(motif for kind in self for motif in kind.motifs))
-
-    @property
-    def lie_in_residual(self) -> bool:
-        """Whether rows are told by directions in the residual, as happens where single columns show too little."""
-        return isinstance(self.membership, ByDirection) or len(self.membership.gate.prototypes) > 0  # type: ignore[attr-defined]
 
     @property
     def unused(self) -> int:
@@ -171,7 +164,10 @@ def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
         role = "marginal" if kind.share < kinds.listed[0].share / 2 else "secondary" if place else "principal"
         line = {"role": role, "size": len(kind.motifs), "share": kind.share, "motifs": " ".join(map(str, kind.motifs))}
         if kind.motifs:
-            line["atom_count"], line["entropy"] = composition(fitted, kind.motifs)
+            known = kind.atom_count, kind.entropy
+            # An older model did not record them, and only its decoder is left to go by.
+            by_decoder = composition(np.abs(fitted.motif_atoms[kind.motifs]))
+            line["atom_count"], line["entropy"] = by_decoder if kind.atom_count is None else known
             line["intensity"] = np.mean(kind.beta)
         lines.append(line)
     everyone = [*kinds, *kinds.gone]

@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse, special
 
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.risk.score import RiskScore, from_stored
+from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.prototypes import likeness
 
 NONE = -1  # in place of a kind's number or a cluster's
 DROPPED = -2  # a kind that an analyst dropped, which retraining leaves out again
-LIKENESS_UNIT = 10.0
 
 
 def tally(clusters: np.ndarray, count: int, weights: np.ndarray | None = None) -> np.ndarray:
@@ -25,6 +25,7 @@ class Membership(ABC):
     """Has a detector, such as a motif, for each cluster that was found. After a merge, several stand for one kind."""
 
     numbers: list[int] = field(default_factory=list, kw_only=True)  # each detector's kind, NONE or DROPPED
+    in_residual: bool = field(default=True, kw_only=True)  # single columns show too little of its kinds
 
     @abstractmethod
     def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
@@ -36,8 +37,41 @@ class Membership(ABC):
             return np.full(len(x), NONE)
         return np.array([*self.numbers, NONE])[self.strongest(fitted, x, risk_logit)]
 
+    def motifs_of(self, detector: int) -> list[int]:
+        return []
+
+    def applied_to(self, fitted: Fitted) -> Fitted:
+        """`fitted`, with the motifs that this reads."""
+        return fitted
+
     def renumbered(self, changes: dict[int, int]) -> Self:
         return replace(self, numbers=[changes.get(number, number) for number in self.numbers])
+
+
+@dataclass(frozen=True)
+class ByMotif(Membership):
+    """The default: a row whose logit passes the cut is of the kind of its strongest motif, if that fires."""
+
+    network: TunedNetwork
+    cut: float
+    is_risk: bool  # the network's logit is the model's risk, and not that of a cohort
+
+    def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
+        logit = risk_logit if self.is_risk and risk_logit is not None else self.network.logit(x)
+        passed, found = logit > self.cut, np.full(len(x), NONE)
+        found[passed] = winners(self.network.motifs(x[passed]), np.zeros(len(self.numbers)))
+        return found
+
+    def motifs_of(self, detector: int) -> list[int]:
+        return [detector]
+
+    def applied_to(self, fitted: Fitted) -> Fitted:
+        return replace(fitted, tuned=self.network)
+
+    def confidence(self, x: np.ndarray, member: np.ndarray) -> np.ndarray:
+        """The chance (rows,) that each row is of the kind `member`, if it is a case."""
+        chances = special.softmax(self.network.motifs(x), axis=1)
+        return (chances * (member[:, None] == self.numbers)).sum(1)
 
 
 @dataclass(frozen=True)
@@ -79,57 +113,27 @@ class ByDirection(Membership):
     def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
         return strongest_direction(x, fitted.encode(x).motifs, self.directions)
 
-
-def likeness(x: np.ndarray, prototypes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """How much rows (rows, n_features) are like any of the prototypes of a case -> (rows,). The tails are damped."""
-    return np.arcsinh(special.logsumexp(x @ prototypes.T + offsets, axis=1) / LIKENESS_UNIT)
+    def motifs_of(self, detector: int) -> list[int]:
+        return self.directions[detector].motifs
 
 
 @dataclass(frozen=True)
-class Gate:
-    """Lets through the rows that look like cases."""
+class BySorter(Membership):
+    """That of models of format 2. A row that passes a gate is of the kind that a linear classifier picks."""
 
-    score: RiskScore
-    is_risk: bool  # `score` is the model's own risk score, so a caller may have its logits already
+    network: TunedNetwork
     cut: float
-    # Trees miss a signal that is spread thinly over many columns. Prototypes in the residual join where that is so.
+    is_risk: bool
+    # Where there are prototypes of cases, the gate blends the network's logit with the row's likeness to them.
     prototypes: np.ndarray  # (n or 0, n_features)
-    offsets: np.ndarray  # (n or 0,)
-    blend: np.ndarray  # (3,): the weights of the score's logit and of the likeness, and an offset
-
-    def logit(self, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
-        logit = risk_logit if self.is_risk and risk_logit is not None else self.score.logit(x)
-        if not len(self.prototypes):
-            return logit
-        return self.blend[0] * logit + self.blend[1] * likeness(x, self.prototypes, self.offsets) + self.blend[2]
-
-
-@dataclass(frozen=True)
-class Sorter:
-    """A linear classifier of the groups."""
-
-    weights: np.ndarray  # (n_groups, n_features)
-    offsets: np.ndarray  # (n_groups,)
-
-    def groups(self, x: np.ndarray) -> np.ndarray:
-        return (x @ self.weights.T + self.offsets).argmax(1)
-
-
-@dataclass(frozen=True)
-class ByGate(Membership):
-    """The default membership: a row that passes the gate is in the group that the sorter picks."""
-
-    gate: Gate
-    sorter: Sorter
+    prototype_offsets: np.ndarray  # (n or 0,)
+    blend: np.ndarray  # (3,): the weights of the logit and of the likeness, and an offset
+    weights: np.ndarray  # (n_classes, n_features)
+    offsets: np.ndarray  # (n_classes,)
 
     def strongest(self, fitted: Fitted, x: np.ndarray, risk_logit: np.ndarray | None = None) -> np.ndarray:
-        passed, groups = self.gate.logit(x, risk_logit) > self.gate.cut, np.full(len(x), NONE)
-        groups[passed] = self.sorter.groups(x[passed])
-        return groups
-
-
-def membership_from_stored(record: dict[str, Any]) -> Membership:
-    if "directions" in record:
-        return ByDirection([Direction(**direction) for direction in record["directions"]], numbers=record["numbers"])
-    gate = record["gate"] | {"score": from_stored(record["gate"]["score"])}
-    return ByGate(Gate(**gate), Sorter(**record["sorter"]), numbers=record["numbers"])
+        logit = risk_logit if self.is_risk and risk_logit is not None else self.network.logit(x)
+        if len(self.prototypes):
+            alike = likeness(x, self.prototypes, self.prototype_offsets)
+            logit = self.blend[0] * logit + self.blend[1] * alike + self.blend[2]
+        return np.where(logit > self.cut, (x @ self.weights.T + self.offsets).argmax(1), NONE)

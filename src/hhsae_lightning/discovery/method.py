@@ -53,9 +53,5 @@ def raised(base: float, lift: float) -> float:
     return min(lift * base, (1 + base) / 2)
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-
-
 def column_means(matrix: sparse.csr_matrix) -> np.ndarray:
     return np.asarray(matrix.sum(0)).ravel() / max(matrix.shape[0], 1)

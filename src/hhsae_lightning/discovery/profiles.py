@@ -1,33 +1,101 @@
-"""Semantic profiles: a motif's top atoms, and an atom's top features, in the user's terms."""
-
-from collections.abc import Iterable
+"""A kind's profile: the atoms that really drive its motifs, and the values that really drive those atoms."""
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy import sparse
 
-from hhsae_lightning.data.words import TOP_FEATURES, leading_features, phrase, strongest
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.words import TOP_FEATURES, phrase, strongest
 from hhsae_lightning.fitted import Fitted
 
-TOP_ATOMS = 4
+TOP_ATOMS = 4  # of a motif, where its decoder is all that there is to go by
+MOST_ATOMS = 8
+WEAK_PART = 0.03  # of what a motif gets from all its atoms
+# A listed atom fires in this share of the kind's rows, and this many times as often as elsewhere.
+FIRES_IN, FIRES_MORE = 0.3, 1.8
+CLEAR_Z = 3.0  # a listed value differs between the kind and the other rows by this many standard errors
+MOST_ROWS = 20_000
+COLUMNS = [
+    "motif", "atom", "atom_weight", "column", "feature", "feature_weight",
+    "module", "fires_in_module", "fires_elsewhere", "atom_share",
+]  # fmt: skip
 
 
-def motif_profiles(fitted: Fitted, motifs: Iterable[int]) -> pd.DataFrame:
-    """A row per motif, top atom and top feature."""
-    preprocessor, rows = fitted.preprocessor, []
-    for motif in motifs:
-        for atom in strongest(fitted.motif_atoms[motif], TOP_ATOMS):
-            direction = fitted.atom_directions[atom]
-            for feature in leading_features(preprocessor, direction, TOP_FEATURES):
-                column = preprocessor.columns[preprocessor.owners[feature]]
-                words = phrase(preprocessor, feature, direction[feature])
-                weights = fitted.motif_atoms[motif]
-                rows.append((motif, atom, weights[atom], column.name, words, direction[feature]))
-    return pd.DataFrame(rows, columns=["motif", "atom", "atom_weight", "column", "feature", "feature_weight"])
+def some(chosen: np.ndarray) -> np.ndarray:
+    """The places of at most MOST_ROWS of the rows that `chosen` (rows,) marks."""
+    return np.flatnonzero(chosen)[:: chosen.sum() // MOST_ROWS + 1]
 
 
-def composition(fitted: Fitted, motifs: Iterable[int]) -> tuple[float, float]:
-    """Means over motifs: how many atoms carry 90% of the decoder's mass, and that mass's entropy in nats."""
-    mass = np.abs(fitted.motif_atoms[list(motifs)])
-    mass = -np.sort(-mass / mass.sum(1, keepdims=True), axis=1)
-    counts = (mass.cumsum(1) < 0.9).sum(1) + 1
-    return float(counts.mean()), float(-(mass * np.log(mass + 1e-30)).sum(1).mean())
+def motif_codes(fitted: Fitted, x: np.ndarray) -> sparse.csr_matrix:
+    """The activations (rows, motifs) of all the motifs, even where `encode` is set to give fewer."""
+    return fitted.encode(x).motifs if fitted.tuned is None else sparse.csr_matrix(fitted.tuned.motifs(x).clip(0))
+
+
+def atom_parts(fitted: Fitted, x: np.ndarray, motifs: list[int]) -> np.ndarray:
+    """Each atom's part in each of the `motifs`, over the rows of `x` where that fires -> (motifs, n_atoms)."""
+    fires = (motif_codes(fitted, x)[:, motifs] > 0).astype(float)
+    return (fires.T @ fitted.encode(x).atoms).toarray() * fitted.motif_atoms[motifs].clip(0)
+
+
+def composition(parts: np.ndarray) -> tuple[float, float]:
+    """Means over the motifs of `parts` (motifs, n_atoms): how many atoms make up 90%, and the entropy in nats."""
+    shares = -np.sort(-parts / parts.sum(1, keepdims=True).clip(1e-30), axis=1)
+    counts = np.minimum((shares.cumsum(1) < 0.9).sum(1) + 1, np.count_nonzero(shares, axis=1))
+    return float(counts.mean()), float(-(shares * np.log(shares + 1e-30)).sum(1).mean())
+
+
+def mean_drive(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """The mean over the rows `x` of what each column adds to each atom -> (n_atoms, n_columns)."""
+    preprocessor, tuned = fitted.preprocessor, fitted.tuned
+    if tuned is None:
+        return preprocessor.by_column(fitted.atom_directions * x.mean(0))
+    inputs = sum(tuned.inputs(batch).sum(0) for batch in torch.tensor(x).split(2048)) / len(x)
+    in_column = tuned.owners(preprocessor.owners)[:, None] == np.arange(len(preprocessor.columns))
+    return (tuned.encoder * inputs).numpy() @ sparse.csr_matrix(in_column)
+
+
+def marking_features(fitted: Fitted, inside: np.ndarray, outside: np.ndarray) -> dict[int, tuple[int, float]]:
+    """By column, the feature that is most clearly higher or lower `inside` than `outside`, and by how much."""
+    gaps = inside.mean(0) - outside.mean(0)
+    clear = np.abs(gaps) > CLEAR_Z * np.sqrt(np.maximum(inside.var(0), outside.var(0)) / len(inside))
+    found = {}
+    for place, (column, span) in enumerate(zip(fitted.preprocessor.columns, fitted.preprocessor.spans, strict=True)):
+        # The level that rows move to says more than the one that they leave.
+        has_levels = column.kind == "category" and span.stop - span.start > 1
+        sizes = np.where(clear[span], gaps[span] if has_levels else np.abs(gaps[span]), 0)
+        if sizes.max(initial=0) > 0:
+            feature = span.start + int(sizes.argmax())
+            found[place] = feature, float(gaps[feature])
+    return found
+
+
+def profiles(fitted: Fitted, rows: Rows, member: np.ndarray, motifs: dict[int, list[int]]) -> pd.DataFrame:
+    """A line per kind, motif, atom and feature. `motifs` has those of each kind, and `member` is (rows,)."""
+    preprocessor, lines = fitted.preprocessor, []
+    for number, own in motifs.items():
+        inside, outside = (rows.select(some((member == number) == side)) for side in (True, False))
+        if not (own and len(inside) and len(outside)):
+            continue
+        fires = [fitted.encode(side.x).atoms > 0 for side in (inside, outside)]
+        within, elsewhere = (
+            side.weights @ f / side.weights.sum() for side, f in zip((inside, outside), fires, strict=True)
+        )
+        marks, usual = marking_features(fitted, inside.x, outside.x), mean_drive(fitted, outside.x)
+        is_mark = np.isin(np.arange(len(preprocessor.columns)), list(marks))
+        for motif, parts in zip(own, atom_parts(fitted, inside.x, own), strict=True):
+            shares = parts / max(parts.sum(), 1e-30)
+            listed = (shares > WEAK_PART) & (within >= FIRES_IN) & (within >= FIRES_MORE * elsewhere)
+            for atom in np.argsort(-shares * listed, kind="stable")[: min(listed.sum(), MOST_ATOMS)]:
+                drive = (mean_drive(fitted, inside.x[fires[0][:, atom].nonzero()[0]]) - usual)[atom] * is_mark
+                for place in strongest(drive, TOP_FEATURES):
+                    feature, gap = marks[place]
+                    words, weight = (
+                        phrase(preprocessor, feature, gap),
+                        np.sign(gap) * drive[place] / np.linalg.norm(drive),
+                    )
+                    lines.append((
+                        motif, atom, fitted.motif_atoms[motif, atom], preprocessor.columns[place].name, words, weight,
+                        number, within[atom], elsewhere[atom], shares[atom],
+                    ))  # fmt: skip
+    return pd.DataFrame(lines, columns=COLUMNS)

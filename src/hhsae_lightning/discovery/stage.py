@@ -1,8 +1,10 @@
 """The discovery stage: find the kinds by a method, describe them, and measure them on rows that had no part in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS
@@ -11,8 +13,9 @@ from hhsae_lightning.discovery.description import Describer, named_apart
 from hhsae_lightning.discovery.examples import example_names, take_names
 from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.discovery.lineage import Earlier, inherit
-from hhsae_lightning.discovery.membership import NONE, ByDirection, tally
+from hhsae_lightning.discovery.membership import NONE, tally
 from hhsae_lightning.discovery.method import Method, Resample
+from hhsae_lightning.discovery.profiles import profiles
 from hhsae_lightning.discovery.rules import RuleSearch, all_hold
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.discovery.sketch import take_sketch
@@ -28,6 +31,7 @@ class Discovery:
     kinds: Kinds
     rows: Rows  # that the kinds were found in
     member: np.ndarray  # (rows,)
+    profiles: pd.DataFrame
     held_out: Assignment  # the rows that they were measured on
     confirmation: str  # which rows those are: test, validation or cross_fit; or too_few
 
@@ -38,9 +42,8 @@ def number_kinds(method: Method) -> Kinds:
     clusters, count = membership.assign(method.fitted, rows.x), len(membership.numbers)
     order = np.argsort(-tally(clusters, count, rows.weights * rows.cases), kind="stable")
     order = order[tally(clusters, count, rows.cases)[order] >= FEWEST_CASES].tolist()
-    motifs = [d.motifs for d in membership.directions] if isinstance(membership, ByDirection) else [[]] * count
     numbers = dict.fromkeys(range(count), NONE) | {cluster: number for number, cluster in enumerate(order)}
-    listed = [Kind(number, motifs=motifs[cluster]) for number, cluster in enumerate(order)]
+    listed = [Kind(number, motifs=membership.motifs_of(cluster)) for number, cluster in enumerate(order)]
     return Kinds(listed, membership.renumbered(numbers))
 
 
@@ -65,10 +68,11 @@ def discover(
     settings: DiscoverySettings,
     seed: int,
     earlier: Earlier | None = None,
-    refits: tuple[Method, ...] = (),
+    refits: Sequence[Method] = (),
 ) -> Discovery:
     """`earlier` holds kinds to keep. `refits` are the same method on networks of other seeds, to measure stability."""
-    kinds, fitted, rows = number_kinds(method), method.fitted, method.rows
+    kinds, rows = number_kinds(method), method.rows
+    fitted = kinds.membership.applied_to(method.fitted)
     if earlier is not None:
         member = kinds.assign(fitted, rows.cells, rows.x)
         kinds = inherit(kinds, member[rows.cases], earlier.kinds, earlier.assign(method.part, rows)[rows.cases])
@@ -103,4 +107,5 @@ def discover(
     kinds = replace(kinds, listed=[k.measured(f) for k, f in zip(kinds, figures.to_dict("records"), strict=True)])
     if rows.cases.sum() < TELLING_CASES and not figures["confirmed"].any():
         confirmation = "too_few"
-    return Discovery(fitted, kinds, rows, member, held_out, confirmation)
+    lines = profiles(fitted, rows, member, {kind.number: kind.motifs for kind in kinds})
+    return Discovery(fitted, kinds, rows, member, lines, held_out, confirmation)

@@ -20,6 +20,7 @@ from hhsae_lightning.estimators.inputs import as_frame, as_settings
 from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.budget import mark_budget
 from hhsae_lightning.pipeline.labelled import frame_part
 from hhsae_lightning.pipeline.model import Model
@@ -27,7 +28,6 @@ from hhsae_lightning.pipeline.review import review
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.risk.reasons import contributions
-from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -47,7 +47,7 @@ class Uses(BaseEstimator):
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _risk(self) -> RiskScore:
+    def _risk(self) -> TunedNetwork:
         if (score := self._model().risk) is None:
             raise UserError(
                 "This model has no risk score. Fit HHSAEClassifier or HHSAE(risk={}), or run the risk stage."
@@ -98,12 +98,7 @@ class Uses(BaseEstimator):
     def evidence(self, X: Any) -> pd.DataFrame:
         """The chain of evidence: a line per row (by position), motif, atom and column."""
         fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
-
-        def lines(cells: np.ndarray) -> pd.DataFrame:
-            codes = fitted.encode(x := fitted.preprocessor.expand(cells))
-            return chain(fitted, cells, x, codes, kinds.assign(fitted, cells, x), kinds)
-
-        return self._by_batch(X, lines)
+        return self._by_batch(X, lambda cells: chain(fitted, cells, kinds))
 
     def contributions(self, X: Any) -> pd.DataFrame:
         """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""

@@ -1,21 +1,22 @@
 """A row's risk and kind as a graph. Each function mirrors one of the package's own, which the tests compare it with."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from hhsae_lightning.conditions.rules import parse_rule
 from hhsae_lightning.discovery.kinds import Kinds
-from hhsae_lightning.discovery.membership import LIKENESS_UNIT, NONE, ByDirection, ByGate
+from hhsae_lightning.discovery.membership import NONE, ByDirection, ByMotif, BySorter
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.features import features
 from hhsae_lightning.export.graph import Value, joined
 from hhsae_lightning.model.activations import BatchTopK, GatedTopK, JumpReLU, TopK
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.tiers import Tier
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.prototypes import LIKENESS_UNIT
 
 
 def outputs(model: Model) -> dict[str, Value]:
@@ -25,8 +26,8 @@ def outputs(model: Model) -> dict[str, Value]:
     x = features(model.fitted.preprocessor)
     if model.risk is None:
         return {"module": assign(model, x, None)}
-    logit = risk_logit(model.risk, x)
-    return {"risk": ((logit * -1).exp() + 1).apply("Reciprocal"), "module": assign(model, x, logit)}
+    risk = through(model.risk, x)
+    return {"risk": ((risk.logit * -1).exp() + 1).apply("Reciprocal"), "module": assign(model, x, risk)}
 
 
 def among_top(values: Value, k: int) -> Value:
@@ -34,44 +35,63 @@ def among_top(values: Value, k: int) -> Value:
     return (values >= values.largest(k).named("top")).pick(1, 0)
 
 
-def risk_logit(score: RiskScore, x: Value) -> Value:
-    ramps, inputs = score.ramps, x
-    if len(ramps.features):
-        rising = (x.take(ramps.features) - ramps.start) * (1 / (ramps.end - ramps.start))
+class Tuned(NamedTuple):
+    logit: Value
+    motifs: Value
+
+
+def through(network: TunedNetwork, x: Value) -> Tuned:
+    for own in filter(None, (network.activation, network.context)):
+        raise python_code(own)
+    network, inputs = network.only((network.head != 0) | network.motif_weights.any(0)), x
+    if len(network.ramp_features):
+        starts, ends = array(network.ramp_starts), array(network.ramp_ends)
+        rising = (x.take(array(network.ramp_features)) - starts) * (1 / (ends - starts))
         inputs = joined([x, rising.clip(0, 1).named("ramp")])
-    total = inputs @ score.context + score.baseline
-    if len(score.head):
-        atoms = (inputs @ score.encoder.T + score.bias).relu().named("atom")
-        if score.k[0] < atoms.width:
-            atoms *= among_top(atoms, int(score.k[0]))
-        total += atoms @ score.head
-    return total.named("logit")
+    total = inputs @ array(network.curves) + array(network.baseline)
+    if len(network.head):
+        atoms = (inputs @ array(network.encoder).T + array(network.bias)).relu().named("atom")
+        if network.k is not None:
+            atoms *= among_top(atoms, network.k)
+        total += atoms @ array(network.head)
+        parts = atoms @ array(network.motif_weights).T
+    else:
+        parts = x @ np.zeros((x.width, len(network.motif_bias)))
+    return Tuned(total.named("logit"), (parts + array(network.motif_bias)).named("motif"))
 
 
-def assign(model: Model, x: Value, logit: Value | None) -> Value:
+def assign(model: Model, x: Value, risk: Tuned | None) -> Value:
     kinds = model.kinds or Kinds()
     membership: Any = kinds.membership
     numbers = [max(number, NONE) for number in membership.numbers]
     if max(numbers, default=NONE) == NONE:
         member = x @ np.zeros(x.width) + NONE
-    elif isinstance(membership, ByGate):
-        member = by_gate(membership, numbers, x, logit)
-    else:
+    elif isinstance(membership, ByDirection):
         member = by_direction(membership, numbers, x, model.fitted.network)
+    else:
+        tuned = risk if risk is not None and membership.is_risk else through(membership.network, x)
+        member = (
+            by_motif(membership, numbers, tuned)
+            if isinstance(membership, ByMotif)
+            else by_sorter(membership, numbers, x, tuned.logit)
+        )
     for rule, kind in kinds.overriding_rules:
         member = Value("Rule", detail=parse_rule(rule, model.fitted.preprocessor)[0]).pick(kind.number, member)
     return member.named("kind")
 
 
-def by_gate(membership: ByGate, numbers: list[int], x: Value, logit: Value | None) -> Value:
-    gate, sorter = membership.gate, membership.sorter
-    logit = logit if gate.is_risk and logit is not None else risk_logit(gate.score, x)
+def by_motif(membership: ByMotif, numbers: list[int], tuned: Tuned) -> Value:
+    logit, motifs = tuned
+    return (logit > membership.cut).pick((motifs.largest() > 0).pick(motifs.at_largest(numbers), NONE), NONE)
+
+
+def by_sorter(gate: BySorter, numbers: list[int], x: Value, logit: Value) -> Value:
     if len(gate.prototypes):
-        each = (x @ gate.prototypes.T + gate.offsets).named("prototype")
+        each = (x @ gate.prototypes.T + gate.prototype_offsets).named("prototype")
         most = each.largest().named("nearest")
         likeness = (((each - most).exp() @ np.ones(each.width)).apply("Log") + most) / LIKENESS_UNIT
         logit = logit * gate.blend[0] + likeness.named("likeness").apply("Asinh") * gate.blend[1] + gate.blend[2]
-    strengths = (x @ sorter.weights.T + sorter.offsets).named("strength")
+    strengths = (x @ gate.weights.T + gate.offsets).named("strength")
     return (logit > gate.cut).pick(strengths.at_largest(numbers), NONE)
 
 
@@ -93,7 +113,7 @@ def array(weight: Tensor) -> np.ndarray:
 
 def python_code(part: object) -> UserError:
     return UserError(
-        f"This model's kinds go through its network, and its {type(part).__name__} is Python code, which SQL and ONNX "
+        f"This model goes through its network, whose {type(part).__name__} is Python code, which SQL and ONNX "
         "cannot hold. Export the rules with form=rules, or score on Spark with score_spark."
     )
 

@@ -9,12 +9,12 @@ from importlib import import_module
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from hhsae_lightning.analysis.risk import teacher_of
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.by_cases import boosted_logits
 from hhsae_lightning.model.training import quiet_lightning
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.training import is_light
+from hhsae_lightning.risk.stage import teacher_of
 from hhsae_lightning.risk.teacher import Teacher
 from hhsae_lightning.threads import in_background, n_threads
 
@@ -28,9 +28,9 @@ class Boosters:
 
     def fit(self, data: Dataset, recipe: Recipe) -> None:
         with suppress(Exception):  # the stage meets the same fault, once the network is saved
-            if recipe.wants("risk"):
+            if recipe.tunes_on_label:
                 self.teacher = teacher_of(data, recipe.risk, recipe.seed)
-            if recipe.wants("discovery") and recipe.discovery.chosen_method == "cases":
+            if recipe.wants("discovery") and recipe.is_one_network:
                 self.out_of_fold = boosted_logits(data, recipe.discovery, recipe.seed)
 
 

@@ -11,17 +11,17 @@ from hhsae_lightning.analysis.invisible import invisible_cohort
 from hhsae_lightning.analysis.maps import map_rows
 from hhsae_lightning.analysis.members import list_members
 from hhsae_lightning.analysis.probes import run_probes
-from hhsae_lightning.analysis.risk import RiskResults, run_risk
+from hhsae_lightning.analysis.risk import RiskResults, measure_risk
 from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.discovery.by_cases import ByCases, own_finder
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finders.cofiring import ByCofiring
+from hhsae_lightning.discovery.finders.graph import FEWEST_CASES
 from hhsae_lightning.discovery.lineage import Earlier
-from hhsae_lightning.discovery.method import Method
-from hhsae_lightning.discovery.profiles import motif_profiles
-from hhsae_lightning.discovery.stage import discover
+from hhsae_lightning.discovery.method import Method, cohort_rows
+from hhsae_lightning.discovery.stage import Discovery, discover
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
@@ -33,7 +33,8 @@ from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.risk.stage import fit_risk, risk_parts, teacher_of, untaught_rows
+from hhsae_lightning.risk.teacher import Teacher
 from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.relations import check_settings
@@ -91,10 +92,23 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
         choose_cohorts(data, recipe.subtypes, recipe.seed)
 
 
+def census_of(fitted: Fitted, data: Dataset, seed: int) -> Census:
+    rows = data.train.sample(CENSUS_ROWS, seed)
+    return Census.take(fitted, rows.cells, fitted.encode(rows.x).atoms)
+
+
 def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
-    rows, table = data.train.sample(CENSUS_ROWS, seed), data.table
-    census = Census.take(fitted, rows.cells, fitted.encode(rows.x).atoms)
-    return Model(fitted, table.label, census, table.id, table.simulated, group=table.group, time=table.time)
+    table, census = data.table, census_of(fitted, data, seed)
+    return Model(
+        fitted,
+        table.label,
+        census,
+        table.id,
+        table.simulated,
+        group=table.group,
+        time=table.time,
+        history=table.history,
+    )
 
 
 def risk_figures(risk: RiskResults, data: Dataset) -> ModelFigures:
@@ -107,25 +121,59 @@ def risk_figures(risk: RiskResults, data: Dataset) -> ModelFigures:
     return ModelFigures(**known)
 
 
-def refit_networks(data: Dataset, recipe: Recipe) -> dict[int, Fitted]:
-    """The networks that `discovery.refits` asks for, by seed."""
-    options = replace(recipe.trainer, devices=1, nodes=1)
-    seeds = range(recipe.seed + 1, recipe.seed + 1 + recipe.discovery.refits)
-    return {seed: fit_network(data, recipe.model, options, seed)[0] for seed in seeds}
+def with_risk(model: Model, data: Dataset, recipe: Recipe, teacher: Teacher | None) -> tuple[Model, RiskResults | None]:
+    """The model with its network tuned on the label. It gives a risk, and has figures, if the recipe wants that."""
+    settings, seed, fitted = recipe.risk, recipe.seed, model.fitted
+    (train, val), teacher = risk_parts(data, settings, seed), teacher or teacher_of(data, settings, seed)
+    untaught, device = untaught_rows(data, train, seed), choose_accelerator(recipe.trainer)
+    is_main = recipe.is_one_network and not (recipe.wants("discovery") and recipe.discovery.cohort)
+    sizes = recipe.model if is_main else None
+    network = fit_risk(fitted, train.arrays(), val.arrays(), settings, sizes, seed, teacher, untaught, device)
+    if is_main:
+        fitted = replace(fitted, tuned=network, n_motifs=recipe.model.n_motifs)
+        model = replace(model, fitted=fitted, census=census_of(fitted, data, seed))
+    if not recipe.wants("risk"):
+        return model, None
+    risk = measure_risk(network, teacher, untaught, data, settings, seed)
+    return replace(model, risk=network, figures=risk_figures(risk, data)), risk
 
 
 def discovery_method(
-    fitted: Fitted,
-    data: Dataset,
-    recipe: Recipe,
-    seed: int,
-    risk: RiskScore | None,
-    earlier: Earlier | None,
-    boosted: np.ndarray | None = None,
+    fitted: Fitted, data: Dataset, recipe: Recipe, earlier: Earlier | None, boosted: np.ndarray | None = None
 ) -> Method:
-    if recipe.discovery.chosen_method == "cases":
-        return ByCases(fitted, data, recipe.discovery, seed, risk, recipe.risk, earlier, boosted)
-    return ByCofiring(fitted, data, recipe.discovery, seed)
+    """A network that is not yet tuned on the cases, such as those of a cohort, is tuned here."""
+    settings, seed, device = recipe.discovery, recipe.seed, choose_accelerator(recipe.trainer)
+    if not recipe.is_one_network:
+        return ByCofiring(fitted, data, settings, seed)
+    if fitted.tuned is None:
+        train, val = (cohort_rows(part, settings.cohort) for part in risk_parts(data, recipe.risk, seed))
+        if train.rare_count >= FEWEST_CASES:
+            network = fit_risk(fitted, train, val, recipe.risk, recipe.model, seed, device=device)
+            fitted = replace(fitted, tuned=network, n_motifs=recipe.model.n_motifs)
+    return ByCases(fitted, data, settings, recipe.risk, seed, earlier, boosted, device)
+
+
+def refit_methods(data: Dataset, recipe: Recipe, earlier: Earlier | None) -> list[Method]:
+    """The same method on each of the networks that `discovery.refits` asks for."""
+    options, methods = replace(recipe.trainer, devices=1, nodes=1), []
+    for seed in range(recipe.seed + 1, recipe.seed + 1 + recipe.discovery.refits):
+        fitted, _ = fit_network(data, recipe.model, options, seed)
+        methods.append(discovery_method(fitted, data, replace(recipe, seed=seed), earlier))
+    return methods
+
+
+def with_kinds(model: Model, found: Discovery, data: Dataset, recipe: Recipe) -> Model:
+    """The model with the kinds that were `found`, and with what it takes to sample them."""
+    fitted, held_out = found.fitted, found.held_out
+    return replace(
+        model,
+        fitted=fitted,
+        risk=fitted.tuned if model.risk and model.risk is model.fitted.tuned else model.risk,
+        census=census_of(fitted, data, recipe.seed),
+        kinds=found.kinds,
+        blueprint=Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
+        figures=replace(model.figures, cases=int(held_out.cases.sum()), unexplained=held_out.unexplained),
+    )
 
 
 def fit(
@@ -145,50 +193,42 @@ def fit(
     if trained is None:
         with fitting_boosters(data, recipe) as boosters:
             _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
-    fitted = Fitted(data.preprocessor, trained.network)
-    model = new_model(fitted, data, seed)
+    model = new_model(Fitted(data.preprocessor, trained.network), data, seed)
     watcher.grown(model)
     risk = discovery = members = probes = invisible = points = subtypes = synthesis = None
 
-    if recipe.wants("risk"):
+    if recipe.tunes_on_label:
         with watcher.stage("risk"):
-            risk = run_risk(fitted, data, recipe.risk, seed, boosters.teacher)
-            model = replace(model, risk=risk.score, figures=risk_figures(risk, data))
+            model, risk = with_risk(model, data, recipe, boosters.teacher)
             watcher.grown(model)
 
     if recipe.wants("discovery"):
         with watcher.stage("discovery"):
             kept = earlier_kinds(earlier, data)
-            method = discovery_method(fitted, data, recipe, seed, model.risk, kept, boosters.out_of_fold)
-            refits = tuple(
-                discovery_method(f, data, recipe, s, model.risk, kept) for s, f in refit_networks(data, recipe).items()
-            )
-            discovery = discover(method, recipe.discovery, seed, kept, refits)
-            members = list_members(fitted, discovery.kinds, model.risk, data) if recipe.report.rows else None
+            method = discovery_method(model.fitted, data, recipe, kept, boosters.out_of_fold)
+            discovery = discover(method, recipe.discovery, seed, kept, refit_methods(data, recipe, kept))
         with watcher.timing("blueprint"):
-            blueprint = Blueprint.fit(fitted, data, discovery.kinds, recipe.synthesis, seed)
-            figures = replace(
-                model.figures, cases=int(discovery.held_out.cases.sum()), unexplained=discovery.held_out.unexplained
-            )
-            model = replace(model, kinds=discovery.kinds, blueprint=blueprint, figures=figures)
+            model = with_kinds(model, discovery, data, recipe)
             watcher.grown(model)
+        if recipe.report.rows:
+            with watcher.timing("discovery"):
+                members = list_members(model.fitted, discovery.kinds, model.risk, data)
 
+    fitted = model.fitted
     if recipe.wants("probes"):
         with watcher.stage("probes"):
-            guided = (
-                None
-                if discovery is None
-                else np.unique(motif_profiles(fitted, discovery.kinds.motifs)["atom"]).astype(int)
-            )
+            guided = None if discovery is None else np.unique(discovery.profiles["atom"]).astype(int)
             probes = run_probes(fitted, data, guided, recipe.probes, seed, risk.baselines if risk else None)
-            invisible = None if discovery is None else invisible_cohort(fitted, probes)
+            invisible = None if discovery is None else invisible_cohort(fitted.untuned, probes)
 
     if discovery is not None and (recipe.draws_maps or recipe.subtypes.wanted):
         with watcher.stage("maps"):
             if recipe.draws_maps:
                 points = map_rows(fitted, data.test or data.val, discovery.kinds, seed)
             if recipe.subtypes.wanted:
-                subtypes = find_subtypes(fitted, discovery.kinds, data, recipe.subtypes, seed, recipe.draws_maps)
+                subtypes = find_subtypes(
+                    fitted.untuned, discovery.kinds, data, recipe.subtypes, seed, recipe.draws_maps
+                )
 
     if recipe.wants("synthesis"):
         with watcher.stage("synthesis"):

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.reading.labels import Label
-from hhsae_lightning.risk.score import RiskScore
 from hhsae_lightning.synthesis.blueprint import Blueprint
 
 
@@ -35,10 +36,11 @@ class Model:
     census: Census
     id: str | None = None
     simulated: bool = False
-    risk: RiskScore | None = None
+    risk: TunedNetwork | None = None  # by default the same network as `fitted.tuned` and the kinds' membership
     kinds: Kinds | None = None  # None until discovery has run
     blueprint: Blueprint | None = None
     figures: ModelFigures = field(default_factory=ModelFigures)
     estimator: dict[str, Any] = field(default_factory=dict)  # its parameters and classes, to rebuild one
     group: str | None = None  # columns of the training table, which newly labelled rows may have too
     time: str | None = None
+    history: History | None = None  # how the columns of a log were made

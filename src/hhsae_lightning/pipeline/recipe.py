@@ -43,5 +43,15 @@ class Recipe:
         return stage in self.stages or (stage == "discovery" and ("synthesis" in self.stages or self.subtypes.wanted))
 
     @property
+    def is_one_network(self) -> bool:
+        """Whether the tuned network takes the autoencoder's place. The paper's modules need that as it was trained."""
+        return self.discovery.chosen_method == "cases"
+
+    @property
+    def tunes_on_label(self) -> bool:
+        """The default kinds need a risk to cut on, even where the model is to give none."""
+        return self.wants("risk") or (self.wants("discovery") and self.is_one_network and not self.discovery.cohort)
+
+    @property
     def draws_maps(self) -> bool:
         return self.wants("report") and self.report.map and self.report.rows

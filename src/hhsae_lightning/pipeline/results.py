@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pandas as pd
+from scipy import special
 from sklearn.metrics import roc_auc_score
 
 from hhsae_lightning.analysis.cards import affinity_graph, typical_values
@@ -13,7 +14,8 @@ from hhsae_lightning.analysis.subtypes import Subtypes
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.inspection import describe_columns
 from hhsae_lightning.discovery.kinds import summarize
-from hhsae_lightning.discovery.profiles import motif_profiles
+from hhsae_lightning.discovery.membership import ByMotif
+from hhsae_lightning.discovery.profiles import motif_codes
 from hhsae_lightning.discovery.stage import Discovery
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.model import Model
@@ -53,9 +55,9 @@ class Results:
             named |= {"column_curves": risk.column_curves}
         if found := self.discovery:
             fitted, kinds, rows = found.fitted, found.kinds, found.rows
-            named |= {"modules": summarize(fitted, kinds), "profiles": motif_profiles(fitted, kinds.motifs)}
+            named |= {"modules": summarize(fitted, kinds), "profiles": found.profiles}
             named["module_features"] = typical_values(fitted.preprocessor, rows, found.member, kinds)
-            named["motifs"], named["affinity"] = affinity_graph(fitted.encode(rows.x[rows.cases]).motifs, kinds)
+            named["motifs"], named["affinity"] = affinity_graph(motif_codes(fitted, rows.x[rows.cases]), kinds)
         if blueprint := self.model.blueprint:
             named["relations"] = blueprint.table(self.data.preprocessor)
         if probes := self.probes:
@@ -81,6 +83,9 @@ class Results:
                 "modules/cases": int(found.held_out.cases.sum()),
                 "modules/unexplained": found.held_out.unexplained,
             }
+            metrics["modules/unexplained_matching_a_rule"] = found.held_out.matching_unexplained
+            if isinstance(membership := found.kinds.membership, ByMotif):
+                metrics["modules/risk_cut"] = float(special.expit(membership.cut))
             metrics["modules/confirmed"] = sum(bool(kind.figures.confirmed) for kind in found.kinds)
         if probes := self.probes:
             metrics |= probe_metrics(probes, self.recipe.probes.kinds[0], self.recipe.probes.fit_on[0])

@@ -10,7 +10,7 @@ from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.confirm import Assignment, confirm
 from hhsae_lightning.discovery.description import Describer
 from hhsae_lightning.discovery.kinds import NONE, Kinds
-from hhsae_lightning.discovery.membership import ByGate
+from hhsae_lightning.discovery.membership import ByMotif, BySorter
 from hhsae_lightning.discovery.method import cohort_rows
 from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.rules import RuleSearch
@@ -47,7 +47,7 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0) -> Model:
     moved = {*before[before != member], *member[before != member], *(group[0] for group in edits.merge)}
     stale = [kind.number for kind in kinds if kind.number in moved or not kind.is_measured]
 
-    logits = kinds.membership.gate.logit(rows.x) if isinstance(kinds.membership, ByGate) else None
+    logits = kinds.membership.network.logit(rows.x) if isinstance(kinds.membership, ByMotif | BySorter) else None
     describer = Describer(fitted, rows, RuleSearch.of(fitted.preprocessor, rows, member != NONE, seed, logits))
     described = [describer.describe_again(kind, member == kind.number, kind.number in moved) for kind in kinds]
     unseen = are_unseen(rows.cells[rows.cases], kinds.sketch)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.discovery.evidence import module_column, top_evidence
+from hhsae_lightning.discovery.evidence import confidence, module_column, top_evidence
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.pipeline.model import Model
@@ -31,5 +31,6 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
     if model.risk is not None:
         columns |= {"risk": special.expit(logit), "logit": logit}
         columns |= top_reasons(model.risk, fitted.preprocessor, cells, x)
+    columns["module_confidence"] = confidence(kinds, fitted.preprocessor, cells, x, member)
     typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}
     return pd.DataFrame(typed), Census.take(fitted, cells, codes.atoms)

@@ -1,1 +1,1 @@
-"""The risk score that explains itself."""
+"""The teacher, and the tuning of the network on it."""

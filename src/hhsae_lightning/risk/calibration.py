@@ -7,14 +7,14 @@ from scipy import optimize, special
 
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.evaluation.classifiers import log_loss
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.model.tuned import TunedNetwork
 
 USUAL_ERROR = 0.3  # of a score's log slope and of its logit, before it is calibrated
 
 
-def calibrate(score: RiskScore, val: Rows) -> RiskScore:
+def calibrate(network: TunedNetwork, val: Rows) -> TunedNetwork:
     """Platt scaling, folded into the weights. A prior holds it near no change when cases are few."""
-    logit = score.logit(val.x)
+    logit = network.logit(val.x)
     centre = float(np.average(logit, weights=val.weights * special.expit(logit)))
 
     def cost(params: np.ndarray) -> float:
@@ -22,9 +22,9 @@ def calibrate(score: RiskScore, val: Rows) -> RiskScore:
         return val.weights.sum() * log_loss(val, scaled) + params @ params / (2 * USUAL_ERROR**2)
 
     log_slope, shift = optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
-    slope = np.exp(log_slope)
-    baseline = slope * (score.baseline - centre) + centre + shift
-    return replace(score, baseline=baseline, context=slope * score.context, head=slope * score.head)
+    slope = float(np.exp(log_slope))
+    baseline = slope * (network.baseline - centre) + centre + shift
+    return replace(network, baseline=baseline, curves=slope * network.curves, head=slope * network.head)
 
 
 def sampling_noise(case_risks: np.ndarray, held: Rows) -> float:
@@ -37,14 +37,14 @@ def sampling_noise(case_risks: np.ndarray, held: Rows) -> float:
     return float(1 + (other / case - 1) * typical_risk)
 
 
-def levelled(score: RiskScore, held: Rows) -> RiskScore:
+def levelled(network: TunedNetwork, held: Rows) -> TunedNetwork:
     """Move the baseline until the weighted risks of `held` sum to its cases, or less far if its sample is thin.
 
     A slope fitted on sampled rows suits the middle of the sample, while most of the sum comes from its very top.
     """
-    logit = score.logit(held.x)
+    logit = network.logit(held.x)
     risks = special.expit(logit[held.y == 1])
     reach = np.abs(logit).max() + 50  # far enough to take every risk to 0, or to 1
     move = optimize.brentq(lambda by: held.weights @ (special.expit(logit + by) - held.y), -reach, reach)
     variance = sampling_noise(risks, held) / max((1 - risks).sum(), 1e-12)
-    return replace(score, baseline=score.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))
+    return replace(network, baseline=network.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))

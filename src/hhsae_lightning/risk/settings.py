@@ -5,20 +5,21 @@ from hhsae_lightning.errors import UserError, check_range
 
 @dataclass(frozen=True)
 class RiskSettings:
-    n_atoms: int = 64  # to start with; those that do nothing are dropped
+    n_atoms: int = 64  # the most that the risk reads; three quarters as many fresh ones join the dictionary
     k_atoms: int | None = None  # the most that one row may have
     steps: int = 3000  # fewer on small tables
     lr: float = 2e-2
     l1: float = 2e-4  # keeps each atom to a few columns
-    lessons: int = 150_000  # rows that the teacher labels; fewer on small or wide tables
+    reconstruction: float = 0.3  # the weight of the autoencoder's own loss while it is tuned
+    lessons: int = 150_000  # mixed rows that the teacher labels; fewer on small or wide tables
     max_rows: int = 150_000  # of each split; cases are kept first
     knots: int = 96  # of all the columns' curves together; 0 makes every curve a line
-    network: bool = True  # false is a control: atoms start at random, and the network's own are not tried
+    network: bool = True  # false is a control: all atoms start at random, and rebuild nothing
 
     def __post_init__(self) -> None:
         check_range(self, "risk.", "n_atoms k_atoms steps lessons", 1)
         check_range(self, "risk.", "lr", 0, above=True)
-        check_range(self, "risk.", "l1 knots", 0)
+        check_range(self, "risk.", "l1 knots reconstruction", 0)
         check_range(self, "risk.", "max_rows", 1000)
         if self.k_atoms is not None and self.k_atoms > self.n_atoms:
             raise UserError(f"risk.k_atoms ({self.k_atoms}) is above risk.n_atoms ({self.n_atoms}). Lower it.")

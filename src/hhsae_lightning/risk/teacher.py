@@ -1,4 +1,4 @@
-"""The committee that the risk score learns from: a smooth booster, a sharp one and logistic regression."""
+"""The committee that the network learns its risk from: a smooth booster, a sharp one and logistic regression."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 from scipy import optimize, special
 
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.data.splits import stratified_places
+from hhsae_lightning.data.splits import folds_of
 from hhsae_lightning.evaluation.classifiers import Scorer, as_sampled, fit_booster, fit_linear, log_loss
 from hhsae_lightning.risk.trees import Trees
 
 GUIDING_CASES = 50  # with fewer in the validation rows, early stopping and the choice of a penalty are noise
-FOLDS = 3
+CLEAR_GAIN = 4.0  # in log likelihood; chance gives that much a few times in a thousand
 SMOOTH: dict[str, Any] = {
     "learning_rate": 0.1, "num_leaves": 8, "extra_trees": True, "feature_fraction": 0.3, "bagging_fraction": 0.7,
     "bagging_freq": 1, "lambda_l2": 10.0, "max_bin": 63, "min_data_in_leaf": 10,
@@ -39,9 +39,10 @@ class Teacher:
 
     def baselines(self) -> dict[str, Scorer]:
         """Guided members are the usual plain baselines as well. The keys are those of CLASSIFIERS."""
+        if not self.is_guided:
+            return {}
         _, boosted, linear = self.members
-        plain = {"lightgbm": lambda x: boosted(x) + self.shift, "linear": lambda x: linear(x) + self.shift}
-        return plain if self.is_guided else {}
+        return {"lightgbm": lambda x: boosted(x) + self.shift, "linear": lambda x: linear(x) + self.shift}
 
     def splits(self) -> np.ndarray:
         """Feature, threshold and gain (n_splits, 3) of all the trees, with each gain weighted by its member's vote."""
@@ -62,10 +63,9 @@ def logits_of(members: list[Scorer], x: np.ndarray) -> np.ndarray:
     return np.stack([member(x) for member in members], axis=1)
 
 
-def out_of_fold(train: Rows, groups: np.ndarray | None, seed: int) -> np.ndarray:
+def out_of_fold(train: Rows, seed: int) -> np.ndarray:
     """Each member's logits (rows, n_members), from a fit without the row's group; the base rate if none can be made."""
-    groups = np.arange(len(train.y)) if groups is None else groups
-    folds = (stratified_places(train.y, groups, np.random.default_rng(seed)) * FOLDS).astype(int)
+    folds = folds_of(train.y, train.groups, seed)
     logits = np.full((len(folds), len(USUAL_VOTES)), base_logit(train))
     for fold in np.unique(folds):
         held = folds == fold
@@ -93,23 +93,38 @@ def count_votes(held: Rows, base: float, usual_votes: np.ndarray = USUAL_VOTES) 
     return params[:-1], base * (1 - params[:-1].sum()) + params[-1]
 
 
-def fit_teacher(train: Rows, val: Rows, groups: np.ndarray | None, seed: int) -> Teacher:
+def fit_teacher(train: Rows, val: Rows, seed: int) -> Teacher:
     """The votes are counted on `val`, and also on folds of `train` if `val` has few cases."""
     train, val, shift = as_sampled(train, val)
     is_guided = val.rare_count >= GUIDING_CASES
     members = fit_members(train, val if is_guided else None, seed)
     held = replace(val, x=logits_of(members, val.x))
     if not is_guided:
-        logits = np.r_[held.x, out_of_fold(train, groups, seed)]
+        logits = np.r_[held.x, out_of_fold(train, seed)]
         held = Rows(logits, np.r_[val.y, train.y], np.r_[val.weights, train.weights])
     votes, intercept = count_votes(held, base_logit(train))
     clarity = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))
     return Teacher(members, votes, intercept, clarity, shift, is_guided)
 
 
-def honest_logits(train: Rows, groups: np.ndarray | None, seed: int) -> np.ndarray:
+def out_of_fold_logits(train: Rows, seed: int) -> np.ndarray:
     """A logit for each training row (rows,), from a committee that has not seen it, on the scale of the risk score."""
     train, _, shift = as_sampled(train, None)
-    logits = out_of_fold(train, groups, seed)
+    logits = out_of_fold(train, seed)
     votes, intercept = count_votes(replace(train, x=logits), base_logit(train))
     return logits @ votes + intercept + shift
+
+
+def with_member(teacher: Teacher, member: Scorer, val: Rows) -> Teacher:
+    """A committee of `teacher` and one more `member`, if that clearly lowers the loss on `val`; and else `teacher`."""
+    base, both = base_logit(val), replace(val, x=logits_of([teacher, member], val.x))
+
+    def best_votes(held: Rows, usual_votes: list[float]) -> tuple[np.ndarray, float, float]:
+        votes, intercept = count_votes(held, base, np.array(usual_votes))
+        return votes, intercept, log_loss(held, held.x @ votes + intercept)
+
+    (votes, intercept, loss), alone = best_votes(both, [0.5, 0.5]), best_votes(replace(both, x=both.x[:, :1]), [1.0])
+    if (alone[2] - loss) * val.weights.sum() < CLEAR_GAIN:
+        return teacher
+    clarity = 1 - loss / log_loss(val, np.array(base))
+    return Teacher([teacher, member], votes, intercept, clarity, teacher.shift, is_guided=False)

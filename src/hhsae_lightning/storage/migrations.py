@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from hhsae_lightning.discovery.membership import DROPPED, NONE
 
 Record = dict[str, Any]
@@ -32,13 +34,44 @@ def from_format_1(index: Record, arrays: Record) -> Record:
     }
 
 
+def as_tuned_network(score: Record) -> Record:
+    """A risk score was a tuned network with no decoder and no motif. In format 1 it had no ramps either."""
+    ramps, (n_atoms, n_inputs), k = score.get("ramps", {}), score["encoder"].shape, int(score["k"][0])
+    features = ramps.get("features", np.zeros(0, np.int64))
+    return {
+        "ramp_features": features,
+        "ramp_starts": ramps.get("start", np.zeros(0)),
+        "ramp_ends": ramps.get("end", np.zeros(0)),
+        **{name: score[name] for name in ("encoder", "bias", "baseline", "head")},
+        "curves": score["context"],
+        "decoder": np.zeros((n_atoms, n_inputs - len(features))),
+        "motif_weights": np.zeros((0, n_atoms)),
+        "motif_bias": np.zeros(0),
+        "k": k if k < n_atoms else None,
+        "activation": None,
+        "context": None,
+    }
+
+
 def from_format_2(index: Record) -> None:
     """To format 3, in place. Each kind listed the membership's groups that it had, which now name their kind."""
+    networks: list[Record] = []
+
+    def network_number(score: Record) -> int:
+        networks.append(as_tuned_network(score))
+        return len(networks) - 1
+
+    index.update(tuned_networks=networks, tuned=None, n_motifs=None)
+    index["risk"] = index["risk"] and network_number(index["risk"])
     if (kinds := index["kinds"]) is None:
         return
     membership = kinds["membership"]
+    if gate := membership.get("gate"):
+        membership = membership["sorter"] | {name: gate[name] for name in ("cut", "is_risk", "prototypes", "blend")}
+        membership["network"], membership["prototype_offsets"] = network_number(gate["score"]), gate["offsets"]
+        membership["in_residual"] = len(gate["prototypes"]) > 0
     numbers = dict.fromkeys(kinds.pop("dropped_groups"), DROPPED)
     for kind in (*kinds["listed"], *kinds["gone"]):
         numbers |= dict.fromkeys(kind.pop("groups"), kind["number"])
-    count = len(membership["directions"] if "directions" in membership else membership["sorter"]["offsets"])
-    membership["numbers"] = [numbers.get(group, NONE) for group in range(count)]
+    count = len(membership["offsets" if gate else "directions"])
+    kinds["membership"] = membership | {"numbers": [numbers.get(group, NONE) for group in range(count)]}

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from copy import deepcopy
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,17 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from hhsae_lightning import __version__
+from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
-from hhsae_lightning.discovery.membership import membership_from_stored
+from hhsae_lightning.discovery.membership import ByDirection, ByMotif, BySorter, Direction, Membership
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.network import Shape, build_network, check_subclass, spec_of
+from hhsae_lightning.model.network import Network, Shape, build_network, check_subclass, spec_of
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.reading.labels import Label
-from hhsae_lightning.risk import score
 from hhsae_lightning.storage.migrations import from_format_1, from_format_2, section
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.writing import replacing, write_text
@@ -32,16 +34,35 @@ WEIGHTS = f"weights-{'?' * 16}.safetensors"
 PARTS = ("census", "risk", "kinds", "blueprint")
 
 
-def lift_arrays(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """`value` as JSON. Each array in it moves to `arrays`, and leaves its name behind."""
-    if isinstance(value, np.ndarray):
-        arrays[name] = value
+def to_record(value: Any, name: str, arrays: dict[str, np.ndarray], networks: list[TunedNetwork]) -> Any:
+    """`value` as JSON. An array moves to `arrays` and leaves its name; one of the `networks` leaves its number."""
+    if isinstance(value, np.ndarray | torch.Tensor):
+        arrays[name] = np.asarray(value)
         return {"$array": name}
+    if isinstance(value, TunedNetwork):
+        return networks.index(value)
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: lift_arrays(item, f"{name}.{key}", arrays) for key, item in value.items()}
+        return {key: to_record(item, f"{name}.{key}", arrays, networks) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [lift_arrays(item, f"{name}.{place}", arrays) for place, item in enumerate(value)]
+        return [to_record(item, f"{name}.{place}", arrays, networks) for place, item in enumerate(value)]
     return value
+
+
+def tuned_record(network: TunedNetwork) -> dict[str, Any]:
+    """A user's context is the autoencoder's own, and so is the class of their activation."""
+    activation = None if network.activation is None else network.activation.state_dict()
+    return vars(network) | {"activation": activation, "context": network.context is not None}
+
+
+def tuned_from(record: dict[str, Any], autoencoder: Network) -> TunedNetwork:
+    weights: dict[str, Any] = {k: torch.tensor(v) for k, v in record.items() if isinstance(v, np.ndarray)}
+    activation = None if record["activation"] is None else deepcopy(autoencoder.atoms.activation)
+    if activation is not None:
+        activation.load_state_dict({name: torch.tensor(array) for name, array in record["activation"].items()})
+    context = autoencoder if record["context"] else None
+    return TunedNetwork(**weights, k=record["k"], activation=activation, context=context).to("cpu", torch.float64)
 
 
 def restore_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -60,7 +81,11 @@ def save(model: Model, folder: Path) -> None:
     check_subclass(model.fitted.network)
     arrays = {f"network.{name}": weight.numpy() for name, weight in model.fitted.network.state_dict().items()}
     parts = {name: getattr(model, name) for name in PARTS}
-    records = {name: None if part is None else lift_arrays(asdict(part), name, arrays) for name, part in parts.items()}
+    parts |= {"tuned": model.fitted.tuned, "n_motifs": model.fitted.n_motifs}
+    used = (model.fitted.tuned, model.risk, getattr(getattr(model.kinds, "membership", None), "network", None))
+    networks = list(dict.fromkeys(filter(None, used)))  # by default, all three are one
+    parts["tuned_networks"] = list(map(tuned_record, networks))
+    records = {name: to_record(part, name, arrays, networks) for name, part in parts.items()}
     content = safetensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     weights = folder / weights_name(content)
     index = {
@@ -72,6 +97,7 @@ def save(model: Model, folder: Path) -> None:
         "id": model.id,
         "group": model.group,
         "time": model.time,
+        "history": model.history and asdict(model.history),
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
         "network": spec_of(model.fitted.network),
@@ -131,8 +157,14 @@ def load(folder: Path, allow_import: bool = False) -> Model:
         ) from error
 
 
-def kinds_from(record: dict[str, Any]) -> Kinds:
-    parts: dict[str, Any] = {"membership": membership_from_stored(record["membership"])}
+def membership_from(record: dict[str, Any], networks: list[TunedNetwork]) -> Membership:
+    if "directions" in record:
+        return ByDirection([Direction(**direction) for direction in record["directions"]], numbers=record["numbers"])
+    return (BySorter if "prototypes" in record else ByMotif)(**record | {"network": networks[record["network"]]})
+
+
+def kinds_from(record: dict[str, Any], networks: list[TunedNetwork]) -> Kinds:
+    parts: dict[str, Any] = {"membership": membership_from(record["membership"], networks)}
     for key in ("listed", "gone"):
         parts[key] = [Kind(**kind | {"figures": KindFigures(**kind["figures"])}) for kind in record[key]]
     return Kinds(**record | parts)
@@ -147,17 +179,20 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
     network = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
     network.eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
+    networks = [tuned_from(record, network) for record in index["tuned_networks"]]
+    tuned = None if index["tuned"] is None else networks[index["tuned"]]
     return Model(
-        Fitted(Preprocessor.from_json(index["columns"]), network),
+        Fitted(Preprocessor.from_json(index["columns"]), network, tuned, index["n_motifs"]),
         Label(**index["label"]),
         Census(**census),
         id=index["id"],
         simulated=index["simulated"],
-        risk=None if risk is None else score.from_stored(risk),
-        kinds=None if kinds is None else kinds_from(kinds),
+        risk=None if risk is None else networks[risk],
+        kinds=None if kinds is None else kinds_from(kinds, networks),
         blueprint=None if blueprint is None else Blueprint.from_stored(blueprint),
         figures=ModelFigures(**index["figures"]),
         estimator=index["estimator"],
         group=index.get("group"),
         time=index.get("time"),
+        history=History.from_stored(index["history"]) if index.get("history") else None,
     )

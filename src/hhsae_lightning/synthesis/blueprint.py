@@ -86,7 +86,7 @@ class Blueprint:
             if tried[-1][1] >= ENOUGH_HITS:
                 break
         best = max(hits for _, hits in tried)
-        if kinds.lie_in_residual and best < SURE_HITS and len(push := np.array(kinds.numbered(number).push)):
+        if kinds.membership.in_residual and best < SURE_HITS and len(push := np.array(kinds.numbered(number).push)):
             pushed = shift(fitted.preprocessor, marginals, ordinary, push, random)
             if np.mean(kinds.assign(fitted, pushed) == number) >= max(SURE_HITS, best + 0.05):
                 return None

@@ -11,7 +11,7 @@ from scipy import special
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.risk.score import RiskScore
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.carriers import Carriers, Families
 from hhsae_lightning.synthesis.marginals import Marginals
@@ -36,7 +36,7 @@ class Steering:
     fitted: Fitted
     modules: Kinds
     blueprint: Blueprint
-    risk: RiskScore | None
+    risk: TunedNetwork | None
     settings: SynthesisSettings
     real: Carriers | None = None  # carriers; without them they are drawn from the blueprint's density
 
@@ -91,7 +91,7 @@ class Steering:
         spread = self.blueprint.density.spread
         noise = random.standard_normal((rows, len(spread)), np.float32)
         alpha = random.uniform(*PAPER_INTENSITY, rows) if knobs.intensity is None else np.full(rows, knobs.intensity)
-        motifs = np.zeros((len(self.modules) + 1, fitted.network.shape.n_motifs))
+        motifs = np.zeros((len(self.modules) + 1, len(fitted.motif_atoms)))
         for place, kind in enumerate(self.modules):
             motifs[place, kind.motifs] = kind.beta
         innovation = self.modules.by_row(member, motifs @ fitted.motif_atoms @ fitted.atom_directions)
@@ -162,7 +162,7 @@ class Steering:
         return Cases(self.keeper.mend_or_undo(cells, cases.cells, random), cases.module)
 
     def check(self, knobs: Knobs) -> None:
-        knobs.check(self.fitted.network.shape.n_atoms)
+        knobs.check(self.fitted.shape.n_atoms)
         if knobs.module is not None:
             self.modules.numbered(knobs.module)
         _ = self.keeper  # reads the conditions

@@ -54,6 +54,7 @@ def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[st
         "data": describe_data(data),
         "warnings": run_warnings(job, data, cells=job.config.report.rows),
         "network": asdict(trained.network.shape),
+        "tuned_network": found.model.fitted.tuned and asdict(found.model.fitted.shape),
         "steps": trained.history[-1]["step"],
         "step_path": trained.path,
         "step_reason": trained.reason,

@@ -20,9 +20,10 @@ from hhsae_lightning.discovery.membership import (
     tally,
     winners,
 )
-from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, column_means, raised, unit
+from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, column_means, raised
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.prototypes import unit
 
 MIN_LIFT = 2.0  # the default of `discovery.min_lift`
 FEWEST_ROWS = 3  # of the cohort, in a module

@@ -8,7 +8,7 @@ from scipy import sparse
 from hhsae_lightning.discovery.cases import Cases
 from hhsae_lightning.discovery.finders.communities import graph_communities
 from hhsae_lightning.discovery.membership import NONE
-from hhsae_lightning.discovery.method import unit
+from hhsae_lightning.risk.prototypes import unit
 
 NEIGHBOURS = 15
 # With many cases, each has this share of them as neighbours. Uncertain cases are more alike by chance, so get more.

@@ -1,31 +1,32 @@
-"""What the student is taught on: the rows that the teacher labels, and ramps where the teacher cuts."""
+"""What the network is tuned on: the rows that the teacher labels, and ramps where the teacher cuts."""
 
 from itertools import pairwise
 
 import numpy as np
 
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.risk.score import Ramps
 
 CASE_SHARE = 0.2  # of the draws go to the rarer class, which matters most
 MOST_KNOTS = 32  # of one feature
 STEP = 0.004  # half the width of the steepest ramp, in a feature's units: far above what rounding can move
 
 
-def draw_chances(train: Rows) -> np.ndarray:
+def draw_chances(train: Rows, case_share: float = CASE_SHARE) -> np.ndarray:
     """How likely each row (rows,) is to be drawn."""
     everyone = train.weights / train.weights.sum()
     rare = everyone * (train.y == (everyone @ train.y < 0.5))
-    return (1 - CASE_SHARE) * everyone + CASE_SHARE * rare / rare.sum()
+    return (1 - case_share) * everyone + case_share * rare / rare.sum()
 
 
-def mixed_rows(train: Rows, owners: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def mixed_rows(
+    train: Rows, owners: np.ndarray, count: int, random: np.random.Generator, case_share: float
+) -> np.ndarray:
     """Training rows with up to half of their columns taken from another row -> (count, n_features).
 
     `owners` (n_features,) is each feature's column.
     """
     rows = np.empty((count, train.x.shape[1]), np.float32)
-    pairs = random.choice(len(train.y), (count, 2), p=draw_chances(train))
+    pairs = random.choice(len(train.y), (count, 2), p=draw_chances(train, case_share))
     blocks = count // 4096 + 1
     for block, pair in zip(np.array_split(rows, blocks), np.array_split(pairs, blocks), strict=True):
         swapped = random.random((len(block), owners.max() + 1), np.float32) < 0.5 * random.random((len(block), 1))
@@ -41,8 +42,11 @@ def knots_of(cuts: np.ndarray, gains: np.ndarray, count: int) -> np.ndarray:
     return sides[order][np.searchsorted(reached, (np.arange(count) + 0.5) / count)]
 
 
-def choose_ramps(splits: np.ndarray, x: np.ndarray, count: int) -> Ramps:
-    """About `count` knots, shared by the root of each feature's gain. `splits` is as `Trees.splits` gives it."""
+def choose_ramps(splits: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
+    """The feature, start and end (n_ramps, 3) of each ramp. `splits` is as `Trees.splits` gives it.
+
+    There are about `count` knots, which the features share by the root of their gain.
+    """
     features, cuts, gains = splits.T
     low, high = x.min(0), x.max(0)
     is_flag = ((x == low) | (x == high)).all(0)  # its one weight says all that can be said
@@ -53,5 +57,4 @@ def choose_ramps(splits: np.ndarray, x: np.ndarray, count: int) -> Ramps:
         inner = knots_of(cuts[features == feature], gains[features == feature], allowed[feature])
         knots = np.unique(np.r_[low[feature], inner, high[feature]])
         lines += [(feature, start, end) for start, end in pairwise(knots) if end - start > STEP]
-    owners, starts, ends = np.array(lines, float).reshape(-1, 3).T.copy()
-    return Ramps(owners.astype(np.int64), starts, ends)
+    return np.array(lines, float).reshape(-1, 3)

@@ -1,0 +1,85 @@
+"""The risk stage: a teacher labels mixed rows, the network is tuned on them, and validation rows calibrate it."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.evaluation.classifiers import Scorer, as_sampled, linear_weights
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.calibration import calibrate, levelled
+from hhsae_lightning.risk.inputs import choose_ramps
+from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.risk.start import dense_atoms, starting_network, telling_atoms
+from hhsae_lightning.risk.teacher import Teacher, base_logit, fit_teacher, with_member
+from hhsae_lightning.risk.tuning import TuningRows, tune_risk
+
+NOISY, CLEAR = 0.35, 0.65  # the teacher's clarity at which the labels start to count, and at which they count fully
+UNTAUGHT_CELLS = 30_000_000
+
+
+def risk_parts(data: Dataset, settings: RiskSettings, seed: int) -> tuple[Part, Part]:
+    """The training and the validation rows, each cut down to `risk.max_rows`."""
+    return data.train.keep_cases(settings.max_rows, seed), data.val.keep_cases(settings.max_rows, seed)
+
+
+def teacher_of(data: Dataset, settings: RiskSettings, seed: int) -> Teacher:
+    train, val = risk_parts(data, settings, seed)
+    return fit_teacher(train.arrays(), val.arrays(), seed)
+
+
+def untaught_rows(data: Dataset, taught: Part, seed: int) -> Rows:
+    """The validation rows. In a split by chance, the other training rows that are not in `taught` join them."""
+    table, rows = data.table, data.val
+    spare = data.train.rows[(data.train.y == 0) & ~np.isin(data.train.rows, taught.rows)]
+    if len(spare) and 0 in rows.y and table.group is None and table.time is None and table.assigned is None:
+        both = Part(table, np.sort(np.r_[rows.rows, spare]), data.preprocessor)
+        share = rows.weights[rows.y == 0].sum() / both.weights[both.y == 0].sum()
+        rows = replace(both, corrected=both.weights * np.where(both.y == 0, share, 1))
+    return rows.keep_cases(UNTAUGHT_CELLS // len(data.preprocessor.features), seed).arrays()
+
+
+def on_atoms(fitted: Fitted, train: Rows, val: Rows, most: int) -> Scorer:
+    """Logistic regression on the autoencoder's `most` telling atoms. It sees patterns that no single column shows."""
+    network = telling_atoms(fitted, train, most)
+    some = network.inputs(torch.tensor(train.x[:: len(train) // 4000 + 1]))
+    scale = network.gates(some).std(0).numpy() + 1e-6
+    train, val = (replace(rows, x=dense_atoms(network, rows.x) / scale) for rows in (train, val))
+    slopes, intercept = linear_weights(train, val)
+    return replace(network, head=torch.tensor(slopes / scale), baseline=network.baseline + float(intercept)).logit
+
+
+def fit_risk(
+    fitted: Fitted,
+    train: Rows,
+    val: Rows,
+    settings: RiskSettings,
+    model: ModelSettings | None,
+    seed: int,
+    teacher: Teacher | None = None,
+    untaught: Rows | None = None,
+    device: str = "cpu",
+) -> TunedNetwork:
+    """The autoencoder of `fitted`, tuned to give the risk. `train` needs both classes, and `val` may be empty.
+
+    `model` is as in `starting_network`. `teacher` saves fitting one. `untaught` stands for the same rows as `val`,
+    with more of the rows that are not cases.
+    """
+    teacher, random = teacher or fit_teacher(train, val, seed), np.random.default_rng(seed)
+    sampled, guide, shift = as_sampled(train, val)
+    ramps = choose_ramps(teacher.splits(), train.x, settings.knots)
+    network = starting_network(fitted, sampled, ramps, settings, model, random)
+    if settings.network and guide.rare_count:
+        teacher = with_member(teacher, on_atoms(fitted, sampled, guide, settings.n_atoms), guide)
+    rows = TuningRows.draw(fitted, sampled, settings, random)
+    # The labels of a noisy table would be overfitted, while those of a clear one take the network past its teacher.
+    trust = float(np.clip((teacher.clarity - NOISY) / (CLEAR - NOISY), 0, 1))
+    network = tune_risk(network, rows, teacher(rows.mixed), base_logit(sampled), trust, settings, seed, device)
+    # As sampled: at its full weight, one risky row of a thinned background would sway the slope.
+    network = calibrate(network, guide) if len(guide) else network
+    network = replace(network, baseline=network.baseline + shift)
+    return levelled(network, untaught or val) if shift and val.rare_count else network

@@ -1,0 +1,112 @@
+"""The trained autoencoder in the form that is tuned: each atom gets a threshold, and fresh atoms join them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.model.activations import BatchTopK, GatedTopK, JumpReLU, TopK
+from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.settings import RiskSettings
+
+SEEN_ROWS = 4000  # enough to tell how often an atom fires
+FEWEST_FIRINGS = 0.005
+NO_RAMPS = np.zeros((0, 3))
+FRESH_SHARE = 0.75  # of `risk.n_atoms`: how many atoms start at random, to draw thresholds and corners
+FRESH_LENGTH = 0.5  # of a fresh atom's encoder
+
+
+def thresholds(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """An atom fires by beating the others. This is the fixed threshold (n_atoms,) that it passes as often in `x`."""
+    shares = np.maximum(fitted.encode(x).atoms.getnnz(0) / len(x), FEWEST_FIRINGS)
+    drives = np.sort(fitted.residual(x) @ fitted.network.atoms.encoder.detach().numpy().T, axis=0)
+    return drives[((1 - shares) * (len(x) - 1)).astype(int), np.arange(len(shares))]
+
+
+def with_thresholds(fitted: Fitted, x: np.ndarray, ramps: np.ndarray, keep_activation: bool = False) -> TunedNetwork:
+    """The autoencoder's atoms, which do not yet read the `ramps` (n_ramps, 3), and give no risk and no motif."""
+    network, tier = fitted.network, fitted.network.atoms
+    encoder, is_linear = tier.encoder.detach().numpy(), type(network) is Network
+    unread = np.zeros((len(encoder), len(ramps)))
+    weights = np.c_[fitted.through_residual(encoder), unread] if is_linear else np.c_[encoder, unread, -encoder]
+    is_own = keep_activation and type(tier.activation) not in (GatedTopK, TopK, JumpReLU, BatchTopK)
+    features, starts, ends = torch.tensor(ramps).T
+    return TunedNetwork(
+        features.long(),
+        starts,
+        ends,
+        encoder=torch.tensor(weights),
+        bias=tier.gate_bias if is_own else -torch.tensor(thresholds(fitted, x[:: len(x) // SEEN_ROWS + 1])),
+        decoder=tier.decoder,
+        baseline=torch.zeros(1),
+        curves=torch.zeros(weights.shape[1]),
+        head=torch.zeros(len(weights)),
+        motif_weights=torch.zeros(0, len(weights)),
+        motif_bias=torch.zeros(0),
+        k=tier.k if is_own and isinstance(tier.activation, TopK) else None,
+        activation=tier.activation if is_own else None,
+        context=None if is_linear else network,
+    ).to("cpu", torch.float64)
+
+
+def dense_atoms(network: TunedNetwork, x: np.ndarray) -> np.ndarray:
+    """(rows, n_atoms), for a few rows."""
+    return torch.cat([atoms for _, atoms in network.batches(x)]).numpy()
+
+
+def by_signal(network: TunedNetwork, train: Rows) -> np.ndarray:
+    """The atoms (n_atoms,), from the one that tells cases from other rows best to the one that does so worst."""
+    everyone, cases = (dense_atoms(network, x[:: len(x) // SEEN_ROWS + 1]) for x in (train.x, train.x[train.cases]))
+    return np.argsort(-np.abs(cases.mean(0) - everyone.mean(0)) / (everyone.std(0) + 1e-6), kind="stable")
+
+
+def telling_atoms(fitted: Fitted, train: Rows, most: int, ramps: np.ndarray = NO_RAMPS) -> TunedNetwork:
+    """`with_thresholds`, for only the `most` atoms that tell cases from other rows best."""
+    network = with_thresholds(fitted, train.x, ramps)
+    return network.only(torch.tensor(by_signal(network, train)[:most]))
+
+
+def spare_atoms(network: TunedNetwork, x: np.ndarray) -> np.ndarray:
+    """The atoms that can change without moving the risk, from the one that rebuilds least of `x` to the most."""
+    energy = np.square(dense_atoms(network, x)).sum(0) * network.decoder.square().sum(1).numpy()
+    spare = np.flatnonzero((network.head == 0).numpy() & network.atoms_are_independent)
+    return spare[np.argsort(energy[spare], kind="stable")]
+
+
+def restarted(network: TunedNetwork, atoms: np.ndarray, random: np.random.Generator) -> TunedNetwork:
+    """With the `atoms` pointing in random directions. A number past the last atom's adds one to the dictionary."""
+    n_features, added = network.decoder.shape[1], max(atoms.max(initial=0) + 1 - len(network.bias), 0)
+    encoder, bias, decoder, head, motifs = (
+        torch.cat([weights, weights.new_zeros(added, *weights.shape[1:])])
+        for weights in (network.encoder, network.bias, network.decoder, network.head, network.motif_weights.T)
+    )
+    directions = torch.nn.functional.normalize(torch.tensor(random.normal(size=(len(atoms), n_features))))
+    encoder[atoms], bias[atoms], decoder[atoms] = 0, 0, 0
+    encoder[atoms, :n_features] = FRESH_LENGTH * directions
+    return replace(network, encoder=encoder, bias=bias, decoder=decoder, head=head, motif_weights=motifs.T)
+
+
+def starting_network(
+    fitted: Fitted,
+    train: Rows,
+    ramps: np.ndarray,
+    settings: RiskSettings,
+    model: ModelSettings | None,
+    random: np.random.Generator,
+) -> TunedNetwork:
+    """The whole autoencoder, within the sizes that `model` gives. With None, a small copy that only gives the risk."""
+    if model is None:
+        network, k = telling_atoms(fitted, train, settings.n_atoms, ramps), settings.k_atoms
+    else:
+        network, k = with_thresholds(fitted, train.x, ramps, keep_activation=True), settings.k_atoms or model.k_atoms
+    width, fresh = len(network.bias), round(FRESH_SHARE * settings.n_atoms)
+    if network.activation is not None or (model is not None and model.n_atoms):  # the width is fixed
+        atoms = by_signal(network, train)[::-1][: min(fresh, width // 2)].copy()
+    else:
+        atoms, width = width + np.arange(fresh), width + fresh
+    network = restarted(network, atoms if settings.network else np.arange(width), random)
+    return replace(network, k=min(k, width)) if k else network
