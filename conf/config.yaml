@@ -59,15 +59,16 @@ subtypes:
   max_rows: 4000
   map: true  # draw the figure; the first time, its UMAP compiles for a minute or more
 risk:
-  n_atoms: 64  # to start with; those that do nothing are dropped
+  n_atoms: 64  # the most that the risk reads; three quarters as many fresh ones join the dictionary
   k_atoms: null  # the most that one row may have
   steps: 3000  # fewer on small tables
   lr: 0.02
   l1: 0.0002  # keeps each atom to a few columns
-  lessons: 150000  # rows that the teacher labels; fewer on small or wide tables
+  reconstruction: 0.3  # the weight of the autoencoder's own loss while it is tuned
+  lessons: 150000  # mixed rows that the teacher labels; fewer on small or wide tables
   max_rows: 150000  # of each split; cases are kept first
   knots: 96  # of all the columns' curves together; 0 makes every curve a line
-  network: true  # false is a control: atoms start at random, and the network's own are not tried
+  network: true  # false is a control: all atoms start at random, and rebuild nothing
 report:
   map: true  # the map of single rows
   rows: true  # False leaves everything that shows single rows out of the report and the run folder
