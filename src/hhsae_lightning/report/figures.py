@@ -8,10 +8,12 @@ import plotly.graph_objects as go
 from hhsae_lightning.report.network_figures import affinity, hierarchy, row_map, subtype_map
 from hhsae_lightning.report.style import COLOURS, GREY, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
+from hhsae_lightning.report.words import count
 from hhsae_lightning.storage.runs import Run
 
 ROW_FIGURES = ("map", "subtype_cluster", "subtype_truth")  # a point is a row
 CURVE_HEIGHT = 270
+LEAST_EFFECT = 0.5  # in logits, either way from zero, that the axis of a column's curve spans
 LOG_AXIS: dict[str, Any] = {"yaxis_type": "log", "yaxis_dtick": "D2", "yaxis_tickformat": "~r"}
 CURVES = {
     "Loss parts, before weighting": ("train/fidelity", "train/stiffness", "train/coherence", "train/sparsity"),
@@ -59,7 +61,9 @@ def level_bars(column: str, levels: pd.DataFrame, reach: list[float]) -> go.Figu
     bars = go.Bar(x=levels["contribution"], y=places, orientation="h", **hover)
     names = {"yaxis_tickvals": places, "yaxis_ticktext": [safe(level, 22) for level in levels["level"]]}
     scale = {"xaxis_range": reach, "xaxis_hoverformat": "+.2f", "yaxis_zeroline": False, "yaxis_showgrid": False}
-    return figure([bars], safe(column, 40), "change in logit", "", CURVE_HEIGHT, **names, **scale)
+    left_out = int(levels["levels_left_out"].max()) if "levels_left_out" in levels else 0
+    below = "change in logit" + f"<br>{count(left_out, 'rarer level')} not shown" * bool(left_out)
+    return figure([bars], safe(column, 40), below, "", CURVE_HEIGHT, **names, **scale)
 
 
 def column_curve(column: str, points: pd.DataFrame, reach: list[float]) -> go.Figure:
@@ -88,7 +92,7 @@ def column_curve(column: str, points: pd.DataFrame, reach: list[float]) -> go.Fi
 
 def column_curves(table: pd.DataFrame) -> dict[str, go.Figure]:
     """All on one scale, so that a steep curve is a strong column."""
-    low, high = min(table["contribution"].min(), 0), max(table["contribution"].max(), 0)
+    low, high = min(table["contribution"].min(), -LEAST_EFFECT), max(table["contribution"].max(), LEAST_EFFECT)
     reach = [low - 0.1 * (high - low), high + 0.1 * (high - low)]
     columns = table.sort_values("importance", ascending=False, kind="stable").groupby("column", sort=False)
     return {f"column_{n}": column_curve(name, points, reach) for n, (name, points) in enumerate(columns)}
@@ -131,7 +135,8 @@ def distribution(column: str, shares: pd.DataFrame) -> go.Figure:
         )
         for place, (source, lines) in enumerate(shares.groupby("source", sort=False))
     ]
-    return figure(traces, safe(column, 40), height=400, yaxis_tickformat=".0%", xaxis_type="category")
+    axes: dict[str, Any] = {"yaxis_tickformat": ".0%", "xaxis_type": "category", "xaxis_tickangle": 60}
+    return figure(traces, safe(column, 40), height=400, **axes)
 
 
 def draw_run(run: Run) -> dict[str, go.Figure]:

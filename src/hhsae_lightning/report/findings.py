@@ -12,6 +12,7 @@ from hhsae_lightning.storage.runs import Run
 STRONG_AUC = 0.7
 STRONG_ARI = 0.3
 FEWEST_FOR_ARI = 20  # among fewer cases, chance alone can pass STRONG_ARI
+NO_TEST_ROWS = "This model was fitted with no test rows, so no figure here comes from rows that were set aside."
 
 Signs = dict[Hashable, int]
 
@@ -23,7 +24,8 @@ class Finding(NamedTuple):
 
 def lead(run: Run) -> str:
     """What a run says first: the unexplained cases, or that no kind was confirmed."""
-    return " ".join(kinds.lead(run)).strip()
+    doubt = [] if run.results["data"]["rows"]["test"] else [NO_TEST_ROWS]
+    return " ".join([*doubt, *kinds.lead(run)]).strip()
 
 
 def about_risk(run: Run, signs: Signs) -> Iterator[Finding]:
@@ -84,9 +86,7 @@ def about_synthesis(run: Run, signs: Signs) -> Iterator[Finding]:
 
 def about_test_rows(run: Run) -> Iterator[Finding]:
     data = run.results["data"]
-    if not data["rows"]["test"]:
-        yield Finding("note", "This is a final model with no test rows, so no score is measured on unseen rows.")
-    elif data["positives"]["test"] < FEWEST_CASES:
+    if data["rows"]["test"] and data["positives"]["test"] < FEWEST_CASES:
         held = f"The test rows hold {count(data['positives']['test'], 'case')}"
         yield Finding("note", f"{held}: too few for a verdict on any score. That takes {FEWEST_CASES}.")
 

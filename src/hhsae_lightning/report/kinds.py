@@ -41,6 +41,7 @@ class Rows:
     """Some of the table `members`, the riskiest first."""
 
     total: int
+    cases: int
     shown: pd.DataFrame
     embedded: int
     csv: str
@@ -145,7 +146,8 @@ def member_rows(run: Run) -> dict[int, Rows]:
         sink = io.BytesIO()
         pyarrow.csv.write_csv(for_spreadsheets(pa.Table.from_pandas(rows.head(most), preserve_index=False)), sink)
         shown = rows.head(SHOWN_ROWS).drop(columns="module").dropna(axis=1, how="all")
-        found[int(number)] = Rows(len(rows), shown, min(most, len(rows)), sink.getvalue().decode())
+        cases = int(rows["label"].sum())
+        found[int(number)] = Rows(len(rows), cases, shown, min(most, len(rows)), sink.getvalue().decode())
     return found
 
 
@@ -165,8 +167,18 @@ def why_none(run: Run, found: int) -> str:
     )
 
 
+def source_of_figures(run: Run) -> str:
+    """Which rows the kinds' figures come from, where those are not simply the test rows."""
+    checked = run.results["statements"].get("confirmation")
+    if checked == "cross_fit":
+        return "These figures come from folds, in which each row was judged by kinds that were found without it."
+    if checked == "validation":
+        return "These figures come from the validation rows, which helped to choose the kinds, so they may flatter."
+    return ""
+
+
 def lead(run: Run) -> tuple[str, str]:
-    """The first sentence of the report, and those that follow it. Both are empty if no kinds were looked for."""
+    """The first sentence about the kinds, and those that follow it. Both are empty if none were looked for."""
     if "modules" not in run.tables:
         return "", ""
     kinds, cases, word = described(run), held_out_cases(run), case_word(run)
@@ -183,4 +195,4 @@ def lead(run: Run) -> tuple[str, str]:
     holding = f"{count(len(real), 'confirmed kind')} {'holds' if len(real) == 1 else 'hold'} {held:,}"
     if len(present) > len(real) and (unsure := cases - left - held) > 0:
         holding += f", and {unsure:,} more {'is' if unsure == 1 else 'are'} in kinds that were not confirmed"
-    return first, " ".join([*more, f"{holding}."])
+    return first, " ".join([*more, f"{holding}.", source_of_figures(run)]).strip()

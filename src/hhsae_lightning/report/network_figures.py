@@ -30,6 +30,9 @@ def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure | None:
     flow = share * lines["atom_weight"]
     words = {"module": "kind ", "motif": "motif ", "atom": "atom ", "feature": " "}
     steps = [word + lines[name].astype(str) for name, word in words.items()]
+    height = 100 + 30 * max(step.nunique() for step in steps)
+    # Plotly writes the last step's labels leftwards, over the atoms' labels. So an unseen step follows the features.
+    steps.append(pd.Series("", lines.index))
     links = (
         pd.concat(
             pd.DataFrame({"source": a, "target": b, "module": lines["module"], "flow": flow})
@@ -39,26 +42,27 @@ def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure | None:
         .sum()
     )
     nodes = pd.Index(pd.concat(steps).unique())
-    tint = [colour(int(node.split()[1])) if node.startswith("kind ") else "#6b7280" for node in nodes]
+    tint = [colour(int(node.split()[1])) if node.startswith("kind ") else "#6b7280" for node in nodes[:-1]]
     sankey = go.Sankey(
         node={
             "label": [safe(node, 44) for node in nodes],
-            "color": tint,
+            "color": [*tint, faded(GREY, 0)],
             "thickness": 10,
-            "pad": 10,
+            "pad": 16,  # more than a label's height
             "line": {"width": 0},
         },
         link={
             "source": nodes.get_indexer(links["source"]),
             "target": nodes.get_indexer(links["target"]),
             "value": links["flow"],
-            "color": [faded(colour(module), 0.25) for module in links["module"]],
+            "color": [faded(colour(link.module), 0.25 if link.target else 0) for link in links.itertuples()],
         },
+        domain={"x": [0, 0.66]},
         textfont={"shadow": "none"},
         valueformat=".3f",
         arrangement="fixed",
     )
-    return figure([sankey], height=100 + 26 * steps[-1].nunique())
+    return figure([sankey], height=height)
 
 
 def affinity(motifs: pd.DataFrame, edges: pd.DataFrame) -> go.Figure:

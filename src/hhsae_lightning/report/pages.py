@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from hhsae_lightning.comparison.measures import held_out_cases
 from hhsae_lightning.comparison.study import Study
 from hhsae_lightning.report import findings, kinds, published, sweep_tables, tables, words
-from hhsae_lightning.report.figures import draw_run
+from hhsae_lightning.report.figures import LEAST_EFFECT, draw_run
 from hhsae_lightning.report.style import colour
 from hhsae_lightning.report.sweep_figures import draw_study
 from hhsae_lightning.storage.runs import REPORT, Run
@@ -39,6 +39,7 @@ def render_report(run: Run, figures: dict[str, Figure] | None = None) -> str:
         kinds=kinds,
         findings=findings,
         held_out=held_out_cases(run),
+        LEAST_EFFECT=LEAST_EFFECT,
         figures=draw_run(run) if figures is None else figures,
         config=yaml.safe_dump(run.results["config"], sort_keys=False, allow_unicode=True),
     )

@@ -50,6 +50,19 @@ addEventListener("beforeprint", () => layOut(true));
 addEventListener("afterprint", () => layOut(false));
 matchMedia("print").addEventListener("change", event => layOut(event.matches));
 
+for (const button of document.querySelectorAll("button[data-copy]")) {
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(JSON.parse(button.dataset.copy));
+      button.textContent = "Copied";
+    } catch {  // a page that is served without HTTPS has no clipboard
+      getSelection().selectAllChildren(button.previousElementSibling);
+      button.textContent = "Selected: copy it now";
+    }
+    setTimeout(() => button.textContent = "Copy", 2000);
+  });
+}
+
 for (const link of document.querySelectorAll("a[data-csv]")) {
   link.href = URL.createObjectURL(new Blob([link.dataset.csv], {type: "text/csv"}));
 }

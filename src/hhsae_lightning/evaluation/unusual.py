@@ -1,0 +1,137 @@
+"""How far a row lies from the ordinary training rows, and which of its columns put it there.
+
+The distance is Mahalanobis's: it counts a direction for more, the less that ordinary rows vary in it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.splits import folds_of
+from hhsae_lightning.data.words import MINOR, TOP_FEATURES, cell_words, join_words, top_places
+
+MOST_ROWS, MOST_CELLS = 20_000, 8_000_000  # to fit on
+MOST_AXES = 256  # in a wider table, all further directions share one variance
+FLOOR = 0.01  # added to each variance, as a share of their mean, so that no direction counts without end
+FOLDS = 4
+SHARES = np.r_[np.linspace(0, 0.9, 91), 1 - np.geomspace(0.095, 1e-4, 60), 1]  # at which the distances are kept
+LEVELS = np.array([0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998])  # of `unusual`, above which marks are counted
+MARK = 0.25  # a feature marks a row if its part in the distance is this share of the largest part
+EXPLAINED = 0.9  # the columns of a row that is less unusual than this are not named
+
+
+@dataclass(frozen=True)
+class Ordinary:
+    """The mean of ordinary rows, and their inverse covariance: `diag(rest) + axes @ diag(gains) @ axes.T`."""
+
+    centre: np.ndarray  # (n_features,)
+    axes: np.ndarray  # (n_features, n_axes)
+    gains: np.ndarray  # (n_axes,)
+    rest: np.ndarray  # (n_features,)
+
+    @classmethod
+    def fit(cls, x: np.ndarray, weights: np.ndarray, used: np.ndarray) -> "Ordinary":
+        """On ordinary rows `x` (rows, n_features). Only the features marked in `used` count."""
+        shares = (weights / weights.sum()).astype(np.float32)
+        centre, width = shares @ x, max(used.sum(), 1)
+        away = (x - centre) * np.sqrt(shares)[:, None] * used
+        total = float(np.square(away).sum())
+        floor = min(FLOOR + (width / len(x)) ** 2, 1) * total / width + 1e-6  # few rows understate small variances
+        if x.shape[1] <= MOST_AXES:
+            variances, axes = np.linalg.eigh((away.T @ away).astype(float))
+            rest = 0.0
+        else:
+            _, spreads, turned = randomized_svd(away, min(MOST_AXES, len(x)), n_iter=1, random_state=0)
+            variances, axes = spreads**2, turned.T
+            rest = 1 / (max(total - variances.sum(), 0) / max(width - len(variances), 1) + floor)
+        parts = centre, axes * used[:, None], 1 / (variances.clip(0) + floor) - rest, rest * used
+        return cls(*(part.astype(np.float32) for part in parts))
+
+    def distance(self, x: np.ndarray) -> np.ndarray:
+        """The squared distance (rows,) of features (rows, n_features)."""
+        away = x - self.centre
+        return np.square(away @ self.axes) @ self.gains + np.square(away) @ self.rest
+
+    def parts(self, x: np.ndarray) -> np.ndarray:
+        """Each feature's part (rows, n_features) in `distance`, to which they sum."""
+        away = x - self.centre
+        return away * ((away @ self.axes * self.gains) @ self.axes.T + away * self.rest)
+
+    def marks(self, x: np.ndarray) -> sparse.csr_matrix:
+        """(rows, 2 * n_features + 1): the features that make a row unusual by being high, then by being low.
+
+        The last mark is on every row, and stands for "in any way".
+        """
+        parts, high = self.parts(x), x > self.centre
+        large = parts > MARK * parts.max(1, keepdims=True, initial=0)
+        return sparse.csr_matrix(np.c_[large & high, large & ~high, np.ones(len(x), bool)])
+
+
+def count_marks(marks: sparse.csr_matrix, unusual: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight (levels, marks) of the rows that have each mark, among those that are `unusual` above each level."""
+    return (marks.T @ ((unusual[:, None] > LEVELS) * weights[:, None])).T
+
+
+def share_below(distances: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """`distances` are those at SHARES. Rows that are as far as `distance` (rows,) are not below it."""
+    return np.interp(distance * (1 - 1e-4), distances, SHARES)
+
+
+@dataclass(frozen=True)
+class Unusual:
+    """Each training row was measured against other training rows, so that new rows like them get the same figures."""
+
+    ordinary: Ordinary
+    distances: np.ndarray  # of the training rows, at SHARES
+    marked: np.ndarray  # `count_marks` of the training rows, as shares of them
+    rows: float  # how many of equal weight those shares rest on
+
+    @classmethod
+    def fit(cls, train: Part, seed: int) -> "Unusual":
+        preprocessor = train.preprocessor
+        rows = train.sample(min(MOST_ROWS, MOST_CELLS // len(preprocessor.features)), seed).arrays()
+        # Every later row has a date that training never saw.
+        used = np.array([column.kind != "date" for column in preprocessor.columns])[preprocessor.owners]
+
+        def of_others(seen: np.ndarray) -> Ordinary:
+            others = ~rows.cases & seen if (~rows.cases & seen).any() else ~rows.cases
+            return Ordinary.fit(rows.x[others], rows.weights[others], used)
+
+        folds = folds_of(rows.y, rows.groups, seed, FOLDS)
+        left_out = [(of_others(folds != fold), rows.x[folds == fold]) for fold in np.unique(folds)]
+        distance = np.concatenate([ordinary.distance(x) for ordinary, x in left_out])
+        marks = sparse.vstack([ordinary.marks(x) for ordinary, x in left_out], format="csr")
+        shares = rows.weights[np.argsort(folds, kind="stable")] / rows.weights.sum()
+        distances = np.quantile(distance, SHARES, weights=shares, method="inverted_cdf")
+        marked = count_marks(marks, share_below(distances, distance), shares)
+        return cls(of_others(~rows.cases), distances, marked.astype(np.float32), float(1 / (shares @ shares)))
+
+    @classmethod
+    def from_stored(cls, record: dict[str, Any]) -> "Unusual":
+        return cls(**record | {"ordinary": Ordinary(**record["ordinary"])})
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """The share (rows,) of training rows that are more ordinary than each of `x` (rows, n_features)."""
+        return share_below(self.distances, self.ordinary.distance(x))
+
+    def columns(self, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The columns that do most to make each row unusual, with their values, as text (rows,)."""
+        places, _ = top_places(preprocessor.by_column(self.ordinary.parts(x)), TOP_FEATURES, MINOR)
+        return join_words(cell_words(preprocessor, cells, places))
+
+
+def unusual_columns(
+    unusual: Unusual | None, preprocessor: Preprocessor, cells: np.ndarray, x: np.ndarray
+) -> dict[str, np.ndarray]:
+    """What scoring writes. Both are empty for a model that was saved without `unusual`."""
+    shares, words = np.full(len(x), np.nan), np.full(len(x), None, dtype=object)
+    if unusual is not None:
+        shares = unusual(x).round(4)
+        if (named := shares >= EXPLAINED).any():
+            words[named] = unusual.columns(preprocessor, cells[named], x[named])
+    return {"unusual": shares, "unusual_columns": words}
