@@ -12,6 +12,8 @@ date_format: null  # dayfirst, monthfirst, or a strptime format
 categorical: [admission_type_id, discharge_disposition_id, admission_source_id, diag_1, diag_2, diag_3]
 numeric: []  # text in these columns counts as a gap
 as_written: []  # in these columns, a word such as NA is a level, not a gap
+quote: null  # around a cell: double, single or none
+escape: null  # before a quote within quotes: backslash; by default the quote is doubled
 kind: diabetes  # the file in data/domains that reads it
 name: diabetes130  # for tables and reports; by default the file's or the domain's
 val_share: 0.2

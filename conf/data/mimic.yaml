@@ -12,6 +12,8 @@ date_format: null  # dayfirst, monthfirst, or a strptime format
 categorical: []
 numeric: []  # text in these columns counts as a gap
 as_written: []  # in these columns, a word such as NA is a level, not a gap
+quote: null  # around a cell: double, single or none
+escape: null  # before a quote within quotes: backslash; by default the quote is doubled
 kind: mimic  # the file in data/domains that reads it
 name: null  # for tables and reports; by default the file's or the domain's
 val_share: 0.2

@@ -16,6 +16,7 @@ from hhsae_lightning.data.inspection import describe_columns
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import inference
 from hhsae_lightning.reading.cells import distinct_text
 from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.reading.notices import DataWarning, without_cells
@@ -162,6 +163,21 @@ def test_limits_and_lost_cells_are_told():
 def test_the_short_cut_for_plain_numbers_changes_no_value(odd):
     text = pa.array(["2", None, "-40", odd])
     assert_array_equal(plain_numbers(text, None).values, parse_numbers(text, None).values)
+
+
+def test_the_short_cut_for_words_changes_no_column(monkeypatch):
+    columns = [["red", "v12"], ["inf", "-inf"], ["USD5", "USD7"], ["Aug2022", "May2023"], ["PT6H", "P2D"], ["Q1_2022"]]
+    quick = [typed(cells * 2) for cells in columns]
+    monkeypatch.setattr(inference, "are_words", lambda probe: False)
+    for cells, table in zip(columns, quick, strict=True):
+        plain = typed(cells * 2)
+        assert (table.features.equals(plain.features), table.warnings) == (True, plain.warnings)
+
+
+def test_too_many_features_are_refused_before_the_other_columns_are_fitted():
+    levels = pd.Categorical(np.resize(np.arange(40), 80))
+    with pytest.raises(UserError, match=r"first 103 of the 200 columns.*the limit is 4,096"):
+        Preprocessor.fit(pd.DataFrame(dict.fromkeys(map(str, range(200)), levels)))
 
 
 def test_a_model_remembers_its_decimal_mark_where_a_file_is_ambiguous():

@@ -9,6 +9,8 @@ import arff
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyreadstat
 import pytest
 from support import claims
 
@@ -17,6 +19,7 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import formats
 from hhsae_lightning.reading.database import connect
 from hhsae_lightning.reading.files import read_batches
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.reading.settings import ReadSettings
 
 FRAME = claims(300)
@@ -47,6 +50,8 @@ def clean(tmp_path_factory):
 SAME = {
     "semicolon": (FRAME.to_csv(index=False, sep=";"), {}),
     "tab": (FRAME.to_csv(index=False, sep="\t"), {}),
+    "quotes as Spark escapes them": (TEXT.replace('(""x"")', '(\\"x\\")'), {}),
+    "single quotes": (FRAME.to_csv(index=False, quotechar="'"), {"quote": "single"}),
     "pipe": (FRAME.to_csv(index=False, sep="|"), {"sep": "pipe"}),
     "decimal comma": (FRAME.to_csv(index=False, sep=";", decimal=","), {"decimal": "comma"}),
     "decimal comma, unasked": (FRAME.to_csv(index=False, sep=";", decimal=","), {}),
@@ -96,7 +101,16 @@ def save_arff(path):
     )
 
 
+def save_stream(path):
+    table = pa.table(FRAME)
+    with pa.ipc.new_stream(str(path), table.schema) as stream:
+        stream.write_table(table, 100)
+
+
 FORMATS = {
+    "t.arrow": save_stream,
+    "t.csv.gzip": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
+    "T.CSV.GZ": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
     "t.csv.gz": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
     "t.parquet": lambda path: (
         FRAME.assign(day=pd.to_datetime(FRAME["day"])).set_axis(FRAME.index[::-1] ** 2).to_parquet(path)
@@ -225,3 +239,80 @@ def test_a_wide_file_is_read_on_a_machine_with_32_threads(tmp_path, monkeypatch)
         assert database.sql("SELECT current_setting('threads')").fetchall() == [(2,)]
     (tmp_path / "t.csv").write_text(",".join(f"c{n}" for n in range(2000)) + ("\n" + ",".join(["1.25"] * 2000)) * 50)
     assert sum(map(len, read_batches(tmp_path / "t.csv", ReadSettings(), ["c0"]))) == 50
+
+
+def rows_of(path, expected=("a",), **settings):
+    return pd.concat(read_batches(path, ReadSettings(**settings), expected))
+
+
+@pytest.mark.parametrize("sep", ["\t", ","])
+def test_stray_quotes_swallow_no_line_without_a_word(sep, tmp_path):
+    def save(notes, end=""):
+        (tmp_path / "t.txt").write_text(
+            "".join(f"{n}{sep}{note}{sep}2\n" for n, note in [("a", "b"), *enumerate(notes)]) + end
+        )
+        return tmp_path / "t.txt"
+
+    notes = ["fine"] * 5 + ['"open'] + ["fine"] * 32 + ['12"', "fine"]
+    with pytest.raises(UserError, match=r"line 7 makes one cell of 34 lines.*data\.quote=none"):
+        rows_of(save(notes))
+    assert rows_of(save(notes), quote="none")["b"].tolist() == notes
+    assert len(rows_of(save(notes), quote="double")) == 7
+    with pytest.warns(DataWarning, match="line 7 makes one cell"):
+        rows_of(save(notes, end=f'9{sep}"x{sep}y"{sep}2\n'))
+    if sep == "\t":  # a quote that is never closed can only be a character
+        assert rows_of(save(notes[:9]))["b"].tolist() == notes[:9]
+
+
+def test_an_escape_after_the_first_rows_names_its_setting(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + "1,x\n" * 30_000 + '2,"say \\"y\\", twice"\n')
+    with pytest.raises(UserError, match=r"(?s)Line: 30002.*data\.escape"):
+        rows_of(tmp_path / "t.csv")
+    assert rows_of(tmp_path / "t.csv", escape="backslash")["b"].iloc[-1] == 'say "y", twice'
+
+
+@pytest.mark.parametrize("name", ["t.dta", "t.dta.gz"])
+def test_a_stata_number_with_a_labelled_code_stays_a_number(name, tmp_path):
+    rows = pd.DataFrame({"age": np.resize([99, *range(20, 60)], 200), "sex": np.resize([1, 2, 2, 1, 7], 200)})
+    labels = {"age": {99: "Refused"}, "sex": {1: "M", 2: "F"}}
+    rows.assign(y=rows.index % 3 == 0).to_stata(tmp_path / name, write_index=False, value_labels=labels)
+    data = TableDataModule(path=tmp_path / name, label="y").prepare()
+    assert data.table.features["age"].tolist() == rows["age"].tolist()
+    assert data.table.features["sex"][:5].tolist() == ["M", "F", "F", "M", "7"]
+
+    rows[:1].to_stata(tmp_path / name, write_index=False, value_labels=labels)  # here every age has a label
+    [new] = read_batches(tmp_path / name, data.preprocessor.for_files(ReadSettings()))
+    assert new.iloc[0].tolist() == [99, "M"]
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_narrow_sas_transport_file_keeps_every_row(version, tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "batch_rows", lambda width: 40)
+    rows = pd.DataFrame({"a": np.arange(101.0), "b": np.resize(["x", ""], 101)})
+    pyreadstat.write_xport(rows, tmp_path / "t.xpt", file_format_version=version)
+    assert rows_of(tmp_path / "t.xpt").to_numpy().tolist() == rows.to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.jsonl", b'{"a": 1, "A": 2}', "keys that differ only in letter case"),
+        ("t.npy", b"\x93NUMPY", "format that is not read"),
+        ("t.csv", gzip.compress(b"a,b"), "ending of its format"),
+    ],
+)
+def test_a_file_that_is_not_read_gets_the_right_diagnosis(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        rows_of(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.xlsx"])
+def test_rows_of_gaps_can_keep_their_places(name, tmp_path):
+    rows = pd.DataFrame({"a": [np.nan, 1, np.nan, 3], "b": [None, "x", None, "y"]})
+    {"t.csv": rows.to_csv, "t.parquet": rows.to_parquet, "t.xlsx": rows.to_excel}[name](tmp_path / name, index=False)
+    if name == "t.csv":
+        (tmp_path / name).write_text(",\n" + (tmp_path / name).read_text() + "\n")
+    kept = pd.concat(read_batches(tmp_path / name, ReadSettings(), ["a"], keep_gaps=True))
+    assert kept["b"].fillna("").tolist() == ["", "x", "", "y"]
+    assert len(rows_of(tmp_path / name)) == 2

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -58,7 +59,7 @@ def typed_by_hand(frame, random):
 
 
 def save_xport(frame, path):
-    pytest.importorskip("pyreadstat").write_xport(frame, path, file_format_version=5)
+    pyreadstat.write_xport(frame, path, file_format_version=5)
 
 
 WRITERS = {

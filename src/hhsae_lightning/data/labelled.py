@@ -183,7 +183,8 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
     warnings = [*table.warnings, *typed.warnings]
     for name in typed.features.select_dtypes("category").columns.difference(settings.as_written, sort=False):
         found = without_gap_words(typed.features[name], is_text)
-        typed.features[name] = found.values
+        if found.values.dtype != typed.features[name].dtype:
+            typed.features[name] = found.values
         warnings += filter(None, [found.warning])
     if times is not None:
         hidden[settings.time] = times.values

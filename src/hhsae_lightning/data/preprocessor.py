@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from hhsae_lightning.reading.values import Spelling
 MAX_FEATURES = 4096
 CHUNK_ROWS = 8192
 PLAIN = ReadSettings()
+Settings = TypeVar("Settings", bound=ReadSettings)
 
 
 def warn_of_unseen(column: CategoryColumn, given: pd.Series, cells: np.ndarray) -> None:
@@ -59,6 +60,7 @@ class Preprocessor:
     ) -> "Preprocessor":
         """`frame` holds typed training rows: numbers, dates, times, durations and categories."""
         columns: list[Column] = []
+        width = 0
         for name, column in frame.items():
             title = (titles or {}).get(name, name)
             if isinstance(column.dtype, types.CategoricalDtype):
@@ -68,15 +70,15 @@ class Preprocessor:
                 columns.append(
                     NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped, spelling)
                 )
-        fitted = cls(tuple(columns))
-        if not fitted.features:
+            if (width := width + len(columns[-1].features)) > MAX_FEATURES:
+                raise UserError(
+                    f"The first {len(columns):,} of the {frame.shape[1]:,} columns and their levels make {width:,} "
+                    f"features, and the limit is {MAX_FEATURES:,}. "
+                    "Leave columns out with data.drop, or set model.one_hot=false."
+                )
+        if not width:
             raise UserError("No column varies among the training rows, so there is nothing to learn from.")
-        if len(fitted.features) > MAX_FEATURES:
-            raise UserError(
-                f"The columns and their levels make {len(fitted.features):,} features, and the limit is "
-                f"{MAX_FEATURES:,}. Leave columns out with data.drop, or set model.one_hot=false."
-            )
-        return fitted
+        return cls(tuple(columns))
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -115,6 +117,12 @@ class Preprocessor:
             hint = f" {LAYOUT_HINT}" if 2 * len(missing) > len(found) else ""
             raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
+
+    def for_files(self, settings: Settings) -> Settings:
+        """The settings with which to open a file, so that Stata's codes and labels come as they did in training."""
+        levels = [column.name for column in self.columns if isinstance(column, CategoryColumn)]
+        numbers = [column.name for column in self.columns if column.name not in levels]
+        return replace(settings, categorical=levels, numeric=numbers)
 
     def read(
         self, frame: Any, settings: ReadSettings = PLAIN, quiet: bool = False, tallies: dict[int, Tally] | None = None
@@ -171,7 +179,8 @@ class Preprocessor:
             alike = None if getattr(settings, key) else pooled[spelling]
             found = settle(column.name, tally, spelling, is_lenient, alike, single_row=len(given[place]) == 1)
             if found != spelling or (tally.shown() and not getattr(settings, key) and not getattr(column, key)):
-                settled[place] = replace(settings, **{key: found})
+                changes: dict[str, Any] = {key: found}
+                settled[place] = replace(settings, **changes)
         return settled
 
     def expand(self, cells: np.ndarray) -> np.ndarray:

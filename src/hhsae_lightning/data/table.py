@@ -72,9 +72,11 @@ class Table:
         cls, name: str, raw: pd.DataFrame, y: np.ndarray, label: Label, hidden: pd.DataFrame, settings: ReadSettings
     ) -> "Table":
         """Type the columns of `raw`, which is emptied on the way so that the table is not held twice."""
-        names = [column for column in raw if column not in settings.categorical]
-        mark = settings.decimal or file_decimal([raw[column] for column in names])
-        typed = {column: infer(raw.pop(column), replace(settings, decimal=mark)) for column in list(raw)}
+        mark = settings.decimal or file_decimal([raw[column] for column in raw if column not in settings.categorical])
+        typed = {}
+        for column in list(raw):
+            typed[column] = infer(raw[column], replace(settings, decimal=mark))
+            raw[column] = False  # pandas is slow to pop from a wide frame
         features = pd.DataFrame({column: found.values for column, found in typed.items()}, raw.index, copy=False)
         return cls(
             name, features, y, label, hidden,

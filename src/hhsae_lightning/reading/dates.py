@@ -24,7 +24,7 @@ WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 DATE = rf"(?i)^{WEEKDAY}({DAY_PART})(,?[ t:].*\d.*)?$"
 YEAR_MONTH = rf"(?i)^((1[89]|2\d)\d\d[-/]\d\d?|\d\d?/(1[89]|2\d)\d\d|{MONTH}[-/ ]?\d{{4}})$"
 DATE_LIKE = (
-    rf"(?i)\d[-/]\d\d?[-/]\d|\d\.\d\d?\.(19|20)\d\d\b|\b{MONTH}[-/ ']*\d|\d[-/. ]+\pL{{3,9}}[-/. ]+\d{{4}}"
+    rf"(?i)\d[-/]\d\d?[-/]\d|\d\.\d\d?\.(19|20)\d\d\b|\b{MONTH}[-/ ']*\d|\d[-/. ]+[^\d\s[:punct:]]{{3,9}}[-/. ]+\d{{4}}"
     r"|^\d{4}-?[qw]\d|^q\d.\d{4}|\d年"
 )
 CLOCK = r"(?i)^\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]\.?m\.?)?$"

@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyreadstat import PyreadstatError, ReadstatError
 from zstandard import ZstdError
 
 from hhsae_lightning.errors import UserError, listing, suggestion
@@ -30,7 +32,10 @@ from hhsae_lightning.reading.paths import File, each_file, find_files
 from hhsae_lightning.reading.settings import ReadSettings
 
 TITLE_ROWS = 30  # how far down a header is looked for
-LAYOUT_HINT = "If the file was misread, set data.sep, data.skip, data.header, data.sheet or data.encoding."
+LAYOUT_HINT = (
+    "If the file was misread, set data.sep, data.quote, data.escape, data.skip, data.header, data.sheet "
+    "or data.encoding."
+)
 DAMAGE = (ValueError, OSError, EOFError, struct.error, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError)
 
 
@@ -66,7 +71,13 @@ def explain(error: BaseException, path: Path, settings: ReadSettings) -> str:
     cause = " ".join(line[:160] for line in lines[:4] if line.strip())
     cause = re.sub(r' in file ".*?"', "", cause)  # it is the working copy
     if isinstance(error, UnicodeError) or "invalid unicode" in cause.lower():
-        return f"{path} is not {settings.encoding} text. Set data.encoding, such as cp1252 or utf-16."
+        return (
+            f"{path} is not {settings.encoding} text. Set data.encoding, such as cp1252 or utf-16. "
+            "If it is no text at all, give it the ending of its format, such as .parquet, .xlsx or .csv.gz."
+        )
+    if re.search("differ only in case|Duplicate name", cause):
+        named = " and ".join(re.findall(r"""['"].*?['"]""", cause)[:2])
+        return f"{path} has keys that differ only in letter case, such as {named}. Rename one of them."
     hint = LAYOUT_HINT if opener_of(path) is open_text else "It may be damaged, or not what its name says."
     return f"Cannot read {path}. {cause}\n{hint}"
 
@@ -78,7 +89,7 @@ def explained(path: Path, settings: ReadSettings) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (duckdb.Error, pa.ArrowException, MemoryError, *DAMAGE) as error:
+    except (duckdb.Error, pa.ArrowException, PyreadstatError, ReadstatError, MemoryError, *DAMAGE) as error:
         raise UserError(explain(error, path, settings)) from error
 
 
@@ -97,11 +108,17 @@ def split_header(
     return unique_names(first.iloc[place]), first.iloc[place + 1 :]
 
 
-def read_file(file: File, settings: ReadSettings, expected: Sequence[str]) -> Iterator[pd.DataFrame]:
+def read_file(file: File, settings: ReadSettings, expected: Sequence[str], keep_gaps: bool) -> Iterator[pd.DataFrame]:
     with ExitStack() as stack:
         source = opener_of(file.path)(file.path, settings, stack)
-        filled = (batch[~blank] if (blank := blank_rows(batch)).any() else batch for batch in source.batches)
-        first = next((batch for batch in filled if len(batch)), None)
+        filled = source.batches
+        if not keep_gaps:
+            filled = (batch[~blank] if (blank := blank_rows(batch)).any() else batch for batch in source.batches)
+        if keep_gaps and not source.named and settings.header is not False:  # blank rows may stand above a header
+            starts = (batch[np.logical_or.accumulate(~blank_rows(batch))] for batch in filled)
+        else:
+            starts = filled
+        first = next((batch for batch in starts if len(batch)), None)
         if first is None:
             return
         names, first = split_header(first, source, settings, expected)
@@ -128,13 +145,15 @@ def like_first(rows: pd.DataFrame, names: list[str], file: str, first_file: str)
     return rows[order].set_axis(names, axis=1)
 
 
-def read_parts(location: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[Batch]:
-    """The rows in order, without the blank ones, streamed where the format allows it."""
+def read_parts(
+    location: str | Path, settings: ReadSettings, expected: Sequence[str] = (), keep_gaps: bool = False
+) -> Iterator[Batch]:
+    """The rows in order, streamed where the format allows it. Those that hold only gaps need `keep_gaps`."""
     path, names, first_file = Path(location).expanduser(), None, ""
     with explained(path, settings):
         for file in each_file(path):
             with explained(path / file.name if path.is_dir() else Path(file.name or path), settings):
-                for rows in read_file(file, settings, expected):
+                for rows in read_file(file, settings, expected, keep_gaps):
                     if names is None:
                         names, first_file = list(rows.columns), file.name
                     is_text = opener_of(file.path) in (open_text, open_workbook)
@@ -153,10 +172,12 @@ def stated_rows(location: str | Path) -> int:
     return rows
 
 
-def read_batches(file: str | Path, settings: ReadSettings, expected: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
+def read_batches(
+    file: str | Path, settings: ReadSettings, expected: Sequence[str] = (), keep_gaps: bool = False
+) -> Iterator[pd.DataFrame]:
     """As `read_parts`, with each batch's rows numbered from 0."""
     rows = pd.DataFrame()
-    for rows, *_ in read_parts(file, settings, expected):
+    for rows, *_ in read_parts(file, settings, expected, keep_gaps):
         yield rows.reset_index(drop=True)
     if len(rows) > 1 and says_total(rows.iloc[-1]) and not says_total(rows.iloc[-2]):
         message = f"The last row (line {rows.index[-1]}) looks like a row of totals. If it is, delete it."

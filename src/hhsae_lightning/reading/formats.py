@@ -3,27 +3,32 @@
 import codecs
 import re
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import count, islice, takewhile
 from pathlib import Path
+from typing import IO, Any, NamedTuple
 
+import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import pyreadstat
 
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.reading.cells import GAPS
+from hhsae_lightning.reading.cells import GAPS, fold, matches, spell, to_arrow
 from hhsae_lightning.reading.database import connect, literal_path
 from hhsae_lightning.reading.frames import batch_rows, from_arrow
-from hhsae_lightning.reading.settings import SEPARATORS, ReadSettings
+from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.reading.settings import ESCAPES, QUOTES, SEPARATORS, ReadSettings
 
 TIDIED_BYTES = 200_000_000
-COMPRESSED = (".gz", ".gzip", ".zst", ".bz2", ".xz")
-XPORT_ZERO = 16.0**-65  # what pandas makes of a zero in a SAS transport file
+COMPRESSED = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,22 @@ class Source:
     batches: Iterator[pd.DataFrame]
     named: bool = True  # the format stores the column names apart from the rows
     has_header: bool = True
+
+
+class Layout(NamedTuple):
+    """Of delimited text."""
+
+    delimiter: str
+    skip: int
+    has_header: bool
+    width: int
+    quote: str
+    escape: str
+
+
+def unpacked(path: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
+    """The file, to be opened in a `with`. It is decompressed if its name says so."""
+    return fsspec.open(str(path), mode, COMPRESSED.get(path.suffix.lower()), encoding, expand=False)
 
 
 def numbered(batches: Iterable[pd.DataFrame], first: int = 1) -> Iterator[pd.DataFrame]:
@@ -42,11 +63,12 @@ def numbered(batches: Iterable[pd.DataFrame], first: int = 1) -> Iterator[pd.Dat
 
 def tidy_text(path: Path, settings: ReadSettings, stack: ExitStack) -> tuple[Path, np.ndarray]:
     """The file as DuckDB wants it: UTF-8, one kind of line end, no line of spaces. And its empty lines, from 0."""
-    native = codecs.lookup(settings.encoding).name == "utf-8" and path.suffix not in (".bz2", ".xz")
+    unpacks = path.suffix in (".gz", ".zst") or path.suffix.lower() not in COMPRESSED
+    native = codecs.lookup(settings.encoding).name == "utf-8" and unpacks
     if native and path.stat().st_size >= TIDIED_BYTES:  # a huge file is spared the copy
-        with fsspec.open(str(path), "rb", "infer", expand=False) as file:
+        with unpacked(path) as file:
             return path, np.array([number for number, line in enumerate(file) if line in (b"\n", b"\r\n")], int)
-    lines = stack.enter_context(fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False))
+    lines = stack.enter_context(unpacked(path, "rt", settings.encoding))
     tidy, empty = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "table", []
     with tidy.open("w", encoding="utf-8", newline="") as copy:
         for number, line in enumerate(lines):
@@ -72,32 +94,79 @@ def with_lines(batches: Iterable[pa.RecordBatch], skip: int, empty: np.ndarray) 
         start += int(heights.sum())
 
 
+def find_layout(database: duckdb.DuckDBPyConnection, path: Path, settings: ReadSettings) -> Layout:
+    """DuckDB finds the separator, the header and any title lines.
+
+    It looks only at the first rows, which may hold no quote. So the usual quoting is tried first, then Spark's, and
+    then none. The first under which the lines have the same several columns is taken.
+    """
+    quote = '"' if settings.quote is None else QUOTES.get(settings.quote, settings.quote)
+    escape = quote if settings.escape is None else ESCAPES.get(settings.escape, settings.escape)
+    given = {"delim": SEPARATORS.get(settings.sep or "", settings.sep), "skip": settings.skip}
+    gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
+
+    def sniff(quote: str, escape: str, **more: bool) -> Layout:
+        options = {name: value for name, value in given.items() if value is not None}
+        options |= {"quote": quote, "escape": escape, "comment": "", "nullstr": gaps, **more}
+        named = ", ".join(f"{name}=${name}" for name in options)
+        query = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv($path, {named})"
+        [(delimiter, skip, has_header, width)] = database.execute(
+            query, options | {"path": literal_path(path)}
+        ).fetchall()
+        return Layout(delimiter, skip, has_header, width, quote, escape)
+
+    tries = [(quote, escape), *[(quote, "\\")] * (settings.escape is None and quote != "")]
+    for marks in tries + [("", "")] * (settings.quote is None):
+        with suppress(duckdb.InvalidInputException):
+            layout = sniff(*marks)
+            # Programs that separate by commas always quote, so there a lone quote is damage.
+            if layout.width > 1 and (marks in tries or layout.delimiter not in ",;"):
+                return layout
+    # One ragged line makes a file look like a single column. Looking past it lets the reader name that line.
+    return sniff(quote, escape, ignore_errors=True)
+
+
+def checked_for_stray_quotes(batches: Iterable[pd.DataFrame], path: Path, layout: Layout) -> Iterator[pd.DataFrame]:
+    """A quote that opens a cell, and one that ends a later cell, swallow the rows between them."""
+
+    def all_are_rows(lines: Iterable[str]) -> bool:
+        return all(line.count(layout.delimiter) == layout.width - 1 for line in lines if not line.isspace())
+
+    for batch in batches:
+        for place, (_, column) in enumerate(batch.items()):
+            if b"\n" not in to_arrow(column).buffers()[2].to_pybytes():
+                continue
+            before, after = layout.delimiter * place, layout.delimiter * (layout.width - 1 - place)
+            for line, cell in column[matches(to_arrow(column), "\n")].items():
+                if not all_are_rows(lines := [f"{part}\n" for part in f"{before}{cell}{after}".split("\n")]):
+                    continue
+                doubt = (
+                    f"A quote on line {line} makes one cell of {len(lines):,} lines that look like rows. If the file "
+                    "has no quoting, set data.quote=none. If they are one cell, set data.quote=double."
+                )
+                with unpacked(path, "rt", "utf-8") as text:
+                    if all_are_rows(islice(text, layout.skip, None)):
+                        raise UserError(doubt)
+                if len(lines) > 2 and layout.width > 2:  # in a narrower table, prose often looks like rows
+                    warnings.warn(DataWarning(doubt), stacklevel=2)
+        yield batch
+
+
 def open_text(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
-    """DuckDB finds the separator, the header and any title lines."""
     path, empty = tidy_text(path, settings, stack)
     database = stack.enter_context(connect(gigabytes=1))
-    given = {"delim": SEPARATORS.get(settings.sep or "", settings.sep), "skip": settings.skip}
-    options = {name: value for name, value in given.items() if value is not None}
-    # Quotes and comments are fixed: a guess from the first rows would silently misread later ones.
-    fixed = """$path, quote='"', escape='"', comment=''"""
-    extra = "".join(f", {name}=${name}" for name in options)
-    gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
-    sniff = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv({fixed}, nullstr=$gaps{extra}"
-    # One ragged line makes a file look like a single column. Looking past it lets the read below name that line.
-    for ending in (")", ", ignore_errors=true)"):
-        [(delimiter, skip, has_header, width)] = database.execute(
-            sniff + ending, options | {"path": literal_path(path), "gaps": gaps}
-        ).fetchall()
-        if width > 1:
-            break
-    rows = batch_rows(width)
+    layout = find_layout(database, path, settings)
+    rows = batch_rows(layout.width)
     reader = database.read_csv(
-        literal_path(path), sep=delimiter, skiprows=skip, quotechar='"',
-        escapechar='"', comment="", columns={f"c{i}": "VARCHAR" for i in range(width)}, header=False,
+        literal_path(path), sep=layout.delimiter, skiprows=layout.skip, quotechar=layout.quote,
+        escapechar=layout.escape, comment="", columns={f"c{i}": "VARCHAR" for i in range(layout.width)}, header=False,
         auto_detect=False, hive_partitioning=False,
     ).to_arrow_reader(rows)  # fmt: skip
     # In a file of one column, an empty line is a row.
-    return Source(with_lines(reader, skip, empty if width > 1 else empty[:0]), named=False, has_header=has_header)
+    batches = with_lines(reader, layout.skip, empty if layout.width > 1 else empty[:0])
+    if settings.quote is None and layout.width > 1:
+        batches = checked_for_stray_quotes(batches, path, layout)
+    return Source(batches, named=False, has_header=layout.has_header)
 
 
 def open_json(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
@@ -135,22 +204,67 @@ def open_parquet(path: Path, settings: ReadSettings, stack: ExitStack) -> Source
 
 
 def open_feather(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
+    """Arrow's files and its streams go by the same endings."""
     import pyarrow.dataset
 
-    file = pyarrow.dataset.dataset(path, format="feather")
-    kept = own_columns(file.schema)
-    batches = file.to_batches(batch_size=batch_rows(len(kept)), batch_readahead=1)
-    return Source(numbered(from_arrow(batch.select(kept)) for batch in batches))
+    with path.open("rb") as start:
+        is_stream = start.read(4) == b"\xff\xff\xff\xff"
+    if is_stream:
+        stream = pa.ipc.open_stream(stack.enter_context(pa.OSFile(str(path))))
+        schema, batches = stream.schema, stream
+    else:
+        file = pyarrow.dataset.dataset(path, format="feather")
+        schema, batches = (
+            file.schema,
+            file.to_batches(batch_size=batch_rows(len(own_columns(file.schema))), batch_readahead=1),
+        )
+    return Source(numbered(from_arrow(batch.select(own_columns(schema))) for batch in batches))
 
 
 def open_stata(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
-    reader = stack.enter_context(pd.read_stata(path, chunksize=50_000, order_categoricals=False))
-    return Source(numbered(reader))
+    """Value labels are read in place of codes where they name half of a column's values, or `settings` say so."""
+
+    def chunks(**options: Any) -> Iterator[pd.DataFrame]:  # pandas knows more of Stata's dates than pyreadstat
+        file = stack.enter_context(unpacked(path))
+        return stack.enter_context(pd.read_stata(file, chunksize=50_000, convert_categoricals=False, **options))
+
+    with unpacked(path) as file:
+        about = pyreadstat.read_dta(file, metadataonly=True)[1]
+    batch_rows(about.number_columns)
+    numeric, categorical = set(map(fold, settings.numeric)), set(map(fold, settings.categorical))
+    labels = {name: words for name, words in about.variable_value_labels.items() if fold(name) not in numeric}
+    values: dict[str, set] = {name: set() for name in labels if fold(name) not in categorical}
+    for chunk in chunks(columns=list(values)) if values else ():
+        for name, seen in values.items():
+            seen.update(chunk[name].dropna().unique().tolist())
+    for name, seen in values.items():
+        if 2 * len(seen & labels[name].keys()) < len(seen):  # such as an age, with 99 for "refused"
+            del labels[name]
+
+    def labelled(codes: pd.Series) -> pd.Series:
+        words = {code: labels[codes.name].get(code, spell(code)) for code in codes.dropna().unique().tolist()}
+        return codes.map(words).astype("category")
+
+    return Source(numbered(chunk.assign(**{name: labelled(chunk[name]) for name in labels}) for chunk in chunks()))
 
 
 def open_sas(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
-    reader = stack.enter_context(pd.read_sas(path, chunksize=50_000, encoding=settings.encoding))
-    return Source(numbered(batch.replace(XPORT_ZERO, 0.0) for batch in reader))
+    file = stack.enter_context(unpacked(path))
+    reader = pd.read_sas(file, format="sas7bdat", chunksize=50_000, encoding=settings.encoding)
+    return Source(numbered(stack.enter_context(reader)))
+
+
+def open_xport(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
+    """Not through pandas, which loses the last rows of a narrow file and knows only version 5."""
+
+    def read(**options: Any) -> pd.DataFrame:
+        with unpacked(path) as file:
+            return pyreadstat.read_xport(file, encoding=settings.encoding, disable_datetime_conversion=True, **options)[
+                0
+            ]
+
+    size = batch_rows(read(metadataonly=True).shape[1])
+    return Source(numbered(takewhile(len, (read(row_offset=start, row_limit=size) for start in count(0, size)))))
 
 
 def open_workbook(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
@@ -169,7 +283,7 @@ def open_workbook(path: Path, settings: ReadSettings, stack: ExitStack) -> Sourc
 def open_arff(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
     import arff
 
-    with fsspec.open(str(path), "rt", "infer", settings.encoding, expand=False) as file:
+    with unpacked(path, "rt", settings.encoding) as file:
         # The library knows no date attribute, and dates are read from text anyway.
         text = re.sub(r"(?im)^(@attribute\s+('[^']*'|\S+)\s+)date\b.*$", r"\1string", file.read().lstrip("\ufeff"))
     try:
@@ -186,11 +300,13 @@ def refuse(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
 
 OPENERS: dict[str, Callable[[Path, ReadSettings, ExitStack], Source]] = {
     **dict.fromkeys([".parquet", ".pq"], open_parquet),
-    **dict.fromkeys([".feather", ".arrow", ".ipc"], open_feather),
+    **dict.fromkeys([".feather", ".arrow", ".arrows", ".ipc"], open_feather),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], open_json),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], open_workbook),
-    **dict.fromkeys([".sas7bdat", ".xpt"], open_sas),
-    **dict.fromkeys([".sav", ".rds", ".rdata", ".orc", ".avro", ".pkl", ".h5", ".sqlite", ".tar", ".7z"], refuse),
+    **dict.fromkeys([".sav", ".rds", ".rda", ".rdata", ".mat", ".orc", ".avro", ".h5", ".hdf5", ".tar", ".7z"], refuse),
+    **dict.fromkeys([".npy", ".npz", ".pkl", ".pickle", ".pt", ".sqlite", ".db", ".duckdb", ".pdf", ".docx"], refuse),
+    ".sas7bdat": open_sas,
+    ".xpt": open_xport,
     ".dta": open_stata,
     ".arff": open_arff,
 }

@@ -1,5 +1,6 @@
 """Decide what a training column holds: numbers, dates, times, durations or levels."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from hhsae_lightning.reading import dates
 from hhsae_lightning.reading.cells import GAPS, NUMBER, arrow_text, as_category, as_text, matches, measured_text
 from hhsae_lightning.reading.frames import EXACT
 from hhsae_lightning.reading.notices import Notice, notice, quote
-from hhsae_lightning.reading.numerals import Numbers, parse_numbers, plain_numbers, read_numbers
+from hhsae_lightning.reading.numerals import CODES, Numbers, parse_numbers, plain_numbers, read_numbers
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.reading.spellings import Tally, settle
 from hhsae_lightning.reading.values import Spelling, by_row, distinct_words, is_decimal, number_cells, unread
@@ -23,6 +24,9 @@ from hhsae_lightning.reading.values import Spelling, by_row, distinct_words, is_
 PROBE = 1000  # cells that are looked at to choose a parser
 FEW_LEVELS = 20
 WITH_UNIT = r"^[+-]?\d[\d.,' ]*?\s*(?P<unit>[^\d\s.,][^\d]{0,11})$"
+# Text with no digit, or a code such as v12 that starts as no date, duration or amount does.
+VALUE_STARTS = rf"{dates.MONTH}|{CODES.replace(' ', '|')}|kr|rs|fr|rp|ft|pt?\d|q\d"
+WORD = re.compile(rf"(?![+-]?inf)\D*|(?!inf|{VALUE_STARTS})[a-z]\w*", re.IGNORECASE | re.ASCII)
 AGREE = "or in data.categorical to agree."
 
 
@@ -171,6 +175,11 @@ def temporal_kind(probe: pa.Array, date_format: str | None) -> str | None:
     return "span" if (matches(figures, dates.CLOCK) | matches(figures, dates.DURATION)).mean() > 0.5 else None
 
 
+def are_words(probe: pa.Array) -> bool:
+    """A short cut for cells such as "red" and "v12", none of which can be part of a number, a date or a time."""
+    return len(probe) > 0 and all(WORD.fullmatch(cell) for cell in probe.unique().to_pylist())
+
+
 def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typed:
     """Levels, with a warning if they look like something else. `numbers` is a reading of `probe`, or of all cells."""
     counted, strays = numbers.values[np.isfinite(numbers.values)], numbers.strays
@@ -206,6 +215,8 @@ def infer(column: pd.Series, settings: ReadSettings) -> Typed:
         text = measured_text(column)
         filled = text.drop_null()
         probe = filled.take(np.arange(0, len(filled), len(filled) // PROBE + 1))
+        if not lenient and "%" not in (settings.date_format or "") and are_words(probe):
+            return Typed(as_category(column))
         if kind := temporal_kind(probe, settings.date_format):
             return from_temporal_text(column, kind, replace(spelling, decimal=None))
         numbers = parse_numbers(probe, spelling.decimal)

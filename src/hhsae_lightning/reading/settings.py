@@ -7,6 +7,8 @@ from hhsae_lightning.errors import UserError, check_choice, check_range
 
 # Names, because Hydra's grammar makes these characters awkward to type.
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+QUOTES = {"double": '"', "single": "'", "none": ""}
+ESCAPES = {"backslash": "\\", **QUOTES}
 DECIMALS = {"point": "point", "comma": "comma", ".": "point", ",": "comma"}
 
 
@@ -24,12 +26,15 @@ class ReadSettings:
     categorical: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)  # text in these columns counts as a gap
     as_written: list[str] = field(default_factory=list)  # in these columns, a word such as NA is a level, not a gap
+    quote: str | None = None  # around a cell: double, single or none
+    escape: str | None = None  # before a quote within quotes: backslash; by default the quote is doubled
 
     def __post_init__(self) -> None:
         check_choice("data.decimal", self.decimal, [None, *DECIMALS])
         check_range(self, "data.", "skip", 0)
-        if self.sep is not None and len(self.sep) != 1:
-            check_choice("data.sep", self.sep, SEPARATORS)
+        for name, words in (("sep", SEPARATORS), ("quote", QUOTES), ("escape", ESCAPES)):
+            if (value := getattr(self, name)) is not None and len(value) != 1:
+                check_choice(f"data.{name}", value, words)
         try:
             codecs.lookup(self.encoding)
         except LookupError:
