@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hhsae_lightning.data.history.query import slot, steps_and_select, typed_name
+from hhsae_lightning.data.history.query import Windows, slot, typed_name
 from hhsae_lightning.data.history.recipe import LARGEST, Field, History, Related
 from hhsae_lightning.errors import listing
 from hhsae_lightning.export.dialects import Dialect
@@ -14,22 +14,19 @@ from hhsae_lightning.reading.labels import Label, rare_values
 
 @dataclass(frozen=True)
 class Database:
-    """The `Printer` for the user's own tables. It reads their fields as `store.read_field` does."""
+    """Reads the fields of the user's own tables, as `store.read_field` does."""
 
     dialect: Dialect
     label: Label
 
-    def name(self, name: str) -> str:
-        return self.dialect.identifier(name)
-
-    def text(self, value: str) -> str:
-        return self.dialect.text(value)
-
     def double(self, value: str) -> str:
         return f"CAST({value} AS {self.dialect.double})"
 
+    def words(self, words: list[str]) -> str:
+        return ", ".join(map(self.dialect.text, dict.fromkeys(words)))
+
     def read(self, field: Field) -> str:
-        column = f"r.{self.name(self.label.name if field.role == 'label' else field.name)}"
+        column = f"source.{self.dialect.identifier(self.label.name if field.role == 'label' else field.name)}"
         if (scale := field.scale) and field.is_dated:
             return f"CAST({self.dialect.micros['zoned' if scale.zone else scale.kind].format(column)} AS BIGINT)"
         if scale is not None:
@@ -38,7 +35,7 @@ class Database:
             steps = f"CAST({steps} AS BIGINT)" if field.role == "time" else self.double(steps)
             return f"CASE WHEN ABS({number}) < {LARGEST / field.steps:.0e} THEN {steps} END"
         word = f"REGEXP_REPLACE(TRIM(CAST({column} AS {self.dialect.string})), '[.]0+$', '')"
-        is_filled = f"LOWER({word}) NOT IN ({self.dialect.words(GAPS)})"
+        is_filled = f"LOWER({word}) NOT IN ({self.words(GAPS)})"
         if field.role != "label":
             return f"CASE WHEN {is_filled} THEN {word if field.role == 'id' else f'LOWER({word})'} END"
         is_case = f"LOWER({word}) IN ({self.spellings([self.label.positive])})"
@@ -49,19 +46,23 @@ class Database:
         """The label's `values`, with the other words for yes or no if they say that."""
         words, known = np.array(list(TRUTHS)), [str(self.label.positive), *(self.label.others or ())]
         same = [word for value in values for word in words[rare_values(list(TRUTHS), value, known)].tolist()]
-        return self.dialect.words(list(dict.fromkeys([*map(level_key, values), *same])))
+        return self.words([*map(level_key, values), *same])
 
-    def fields(self, fields: list[Field], source: str) -> str:
-        columns = ",".join(f"\n    {self.read(field)} AS {slot(field)}" for field in fields)
-        return f"SELECT{columns}\n  FROM {source} AS r"
+    def fields(self, fields: list[Field], source: str, *kept: str) -> str:
+        columns = ",\n    ".join([*kept, *(f"{self.read(field)} AS {slot(field)}" for field in fields)])
+        return f"SELECT\n    {columns}\n  FROM {source} AS source"
 
     def joined(self, table: Related, source: str) -> str:
         """`source` with the columns of a table that has a row per key. A key whose rows differ matches none."""
-        own = "".join(f", r.{self.name(name)} AS v{place}" for place, name in enumerate(table.joined))
-        added = "".join(f", t.v{place} AS {self.name(name)}" for place, name in enumerate(table.joined.values()))
-        rows = f"SELECT DISTINCT {self.read(table.key)} AS id{own} FROM {self.name(table.name)} AS r"
+        own = "".join(
+            f", source.{self.dialect.identifier(name)} AS v{place}" for place, name in enumerate(table.joined)
+        )
+        added = "".join(
+            f", t.v{place} AS {self.dialect.identifier(name)}" for place, name in enumerate(table.joined.values())
+        )
+        rows = f"SELECT DISTINCT {self.read(table.key)} AS id{own} FROM {self.dialect.identifier(table.name)} AS source"
         return (
-            f"SELECT r.*{added}\n  FROM {source} AS r\n"
+            f"SELECT source.*{added}\n  FROM {source} AS source\n"
             f"  LEFT JOIN (SELECT d.*, COUNT(*) OVER (PARTITION BY id) AS versions FROM ({rows}) AS d) AS t\n"
             f"    ON t.versions = 1 AND t.id = {self.read(table.to)}"
         )
@@ -74,12 +75,14 @@ def with_history(history: History, label: Label, dialect: Dialect, source: str) 
         if table.joined:
             steps[typed_name(history, table)], source = database.joined(table, source), typed_name(history, table)
         else:
-            steps[typed_name(history, table)] = database.fields(history.fields(table), database.name(table.name))
-    if history.made:
-        steps |= {"hhsae_rows": database.fields(history.fields(), source), "hhsae_log": "SELECT * FROM hhsae_rows"}
-    blocks, select = steps_and_select(history, database, source, "r.*")
-    named = ",\n".join(f"{name} AS (\n  {sql}\n)" for name, sql in (steps | dict(blocks)).items())
-    return f"(\nWITH {named}\n{select}\n)"
+            steps[typed_name(history, table)] = database.fields(history.fields(table), dialect.identifier(table.name))
+    steps["hhsae_rows"] = database.fields(history.fields(), source, dialect.keep_row)
+    steps["hhsae_log"] = "SELECT * FROM hhsae_rows"
+    windows = Windows(history, dialect.identifier, dialect.text, dialect.double)
+    ours = ", ".join([*map(slot, history.fields()), *windows.log.columns.values()])
+    kept = dialect.restore_row.format(ours=ours)
+    named = ",\n".join(f"{name} AS (\n  {sql}\n)" for name, sql in steps.items())
+    return f"(\nWITH {named}\n{windows.select('r.' + kept if kept.startswith('*') else kept)}\n)"
 
 
 def sql_notes(history: History) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from hhsae_lightning.data.history import columns, related, windows
-from hhsae_lightning.data.history.query import slot, steps_and_select, typed_name
+from hhsae_lightning.data.history.query import Windows, slot, typed_name
 from hhsae_lightning.data.history.recipe import Field, History, Related
 from hhsae_lightning.data.history.store import Spool, load, named, read_field
 from hhsae_lightning.data.labelled import LISTS, set_aside, with_exact_names
@@ -31,20 +31,12 @@ GIGABYTES = 2  # DuckDB spills to disk beyond these
 MOST_UNMATCHED = 0.2  # of the rows; more are a warning, and fewer a note
 
 
-class Loaded:
-    """The `Printer` for tables that `load` has made."""
+def quoted(name: str) -> str:
+    return exp.to_identifier(name, quoted=True).sql("duckdb")
 
-    def name(self, name: str) -> str:
-        return exp.to_identifier(name, quoted=True).sql("duckdb")
 
-    def text(self, value: str) -> str:
-        return exp.Literal.string(value).sql("duckdb")
-
-    def double(self, value: str) -> str:
-        return f"CAST({value} AS DOUBLE)"
-
-    def read(self, field: Field) -> str:
-        return f"r.{slot(field)}"
+def literal(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")
 
 
 def with_paths(batch: Batch, wanted: Iterable[str], path: object) -> pd.DataFrame:
@@ -108,8 +100,8 @@ class Work:
             said = self.warnings if unmatched > MOST_UNMATCHED * rows else self.notes
             said.append(related.unmatched_words(table, unmatched, rows))
 
-    def run(self, history: History) -> None:
-        """Make the table `made` from `hhsae_rows` and `hhsae_log`, with a line for each of the former."""
+    def load_related(self, history: History) -> None:
+        """Load the tables that are summarised, and count the rows of `hhsae_rows` that they lack."""
         for table in (table for table in history.related if not table.joined):
             (source, spool), name = self.sources[table.name], typed_name(history, table)
             load(self.database, name, spool, history.fields(table), source)
@@ -118,13 +110,6 @@ class Work:
             self.count_unmatched(table, *counts)
             if table.time and (untimed := self.count(f"{name} WHERE instant IS NULL")):
                 self.warnings.append(f"{untimed:,} rows of the table {table.name} have no time, and are left out.")
-        steps, select = steps_and_select(history, Loaded(), "hhsae_rows", "r.place")
-        self.database.execute("SET preserve_insertion_order = false")
-        for name, sql in steps.items():  # one at a time, so that each has all the memory
-            self.database.execute(f"CREATE TABLE {name} AS {sql}")
-        self.database.execute(f"CREATE TABLE made AS {select}")
-        for name in ["hhsae_rows", *steps]:
-            self.database.execute(f"DROP TABLE {name}")
 
     def count(self, source: str) -> int:
         return self.database.sql(f"SELECT COUNT(*) FROM {source}").fetchall()[0][0]
@@ -132,7 +117,9 @@ class Work:
     def batches(self, spool: Spool, history: History) -> Iterator[Batch]:
         """The spooled rows with their made columns. The work's files go when the last has been taken."""
         try:
-            made = self.database.sql("SELECT * FROM made ORDER BY 1").to_arrow_reader(100_000)
+            select = Windows(history, quoted, literal, "DOUBLE").select("r.place")
+            with explained(Path(self.settings.path or "the table"), self.settings):
+                made = self.database.sql(f"FROM ({select}) WHERE place >= 0 ORDER BY 1").to_arrow_reader(100_000)
             held = made.schema.empty_table()
             for batch in spool:
                 rows = batch.rows
@@ -241,7 +228,7 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
         label = Field("label", "label") if history.delay is not None and history.entities else None
         read = [time, *history.entities, *(one.of for one in tracked), label, *(t.to for t in history.related)]
         positive = Label(str(settings.label), settings.positive)  # type: ignore[arg-type]
-        load(work.database, "hhsae_rows", spool, filter(None, read), settings, positive)
+        load(work.database, "hhsae_rows", spool, filter(None, read), settings, [positive])
         work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
 
         history = windows.with_span(history, settings, work.database)
@@ -255,7 +242,7 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
                 f"Each {settings.entities[0]} has its own {time.name}, so it is a feature and does not cut the split."
             ]
         history = with_summaries(history, work, names)
-        work.run(history)
+        work.load_related(history)
     return Started(work.batches(spool, history), history, work.notes + notes, work.warnings)
 
 
@@ -292,15 +279,19 @@ def merge_earlier(history: History, work: Work) -> None:
 
     Earlier rows that run on into the input, as a whole log does, may hold the input's own rows. Those count once.
     """
-    database, rows = work.database, "hhsae_rows"
+    database, fields = work.database, history.fields()
     if work.count("earlier WHERE instant > (SELECT MIN(instant) FROM hhsae_rows)"):
-        same = [slot(field) for field in history.fields() if field.role != "label"]
-        rows += " r ANTI JOIN earlier e ON " + " AND ".join(f"r.{n} IS NOT DISTINCT FROM e.{n}" for n in same)
-    database.execute(f"CREATE TABLE hhsae_log AS FROM earlier UNION ALL FROM {rows}")
+        same = " AND ".join(f"r.{slot(f)} IS NOT DISTINCT FROM e.{slot(f)}" for f in fields if f.role != "label")
+        for label in [slot(history.label)] if history.label else []:
+            database.execute(
+                f"UPDATE hhsae_rows r SET {label} = e.{label} FROM earlier e WHERE {same} AND r.{label} IS NULL"
+            )
+        database.execute(f"DELETE FROM earlier e USING hhsae_rows r WHERE {same}")
+    database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows UNION ALL SELECT * REPLACE (NULL AS place) FROM earlier")
 
 
 def continue_history(
-    history: History,
+    history: History | None,
     batches: Iterable[Batch],
     earlier: Iterable[Batch] | None,
     settings: TableSettings,
@@ -310,38 +301,42 @@ def continue_history(
     """New rows with the columns of a model's `history`. What is doubtful about them is a `DataWarning`.
 
     `earlier` are rows that came before, read from `earlier_path` if from files. `settings.tables` replace the related
-    tables of training. Rows that have the made columns and no time or key to make them from, as synthetic rows do,
-    are left as they are.
+    tables of training. With no `earlier` rows, those that already have the made columns are left as they are.
     """
+    if earlier is not None and not (history and history.entities):
+        warnings.warn(DataWarning("history is ignored: this model was trained with no entities."), stacklevel=2)
+    if history is None:
+        return iter(batches)
     first = next(batches := iter(batches))
+    if earlier is None and all(named(first.rows, name) for name in history.names):
+        return chain([first], batches)
     needed = [field.name for field in (*history.fields(), *(t.to for t in history.related)) if field.role != "label"]
     lacking = [
         n for n in dict.fromkeys(needed) if n not in (*history.names, *history.by_file) and not named(first.rows, n)
     ]
-    if lacking and all(named(first.rows, name) for name in history.names):
-        return chain([first], batches)
     if lacking:
         raise UserError(f"The model makes its history from column(s) that the input lacks: {listing(lacking)}.")
     for name in set(settings.tables) - {table.name for table in history.related}:
         raise UserError(f"data.tables.{name} is no table of this model: {listing(t.name for t in history.related)}.")
 
-    work = Work(settings)
+    own = label if settings.positive is None else Label(label.name, settings.positive)
+    work, labels = Work(settings), [replace(own, name=settings.label or label.name), label]
     with explained(Path(settings.path or "the table"), settings):
         for table in history.related:
             _, spool = work.open(table.name, table.source | dict(settings.tables.get(table.name, {})))
             work.lookups += [related.Lookup(table, spool)] if table.joined else []
         spool = work.spool(chain([first], batches), history)
-        load(work.database, "hhsae_rows", spool, history.fields(), settings, label)
+        load(work.database, "hhsae_rows", spool, history.fields(), settings, labels)
         if earlier is None or not history.entities:
             work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
         else:
             before = (work.joined(batch, history, earlier_path) for batch in earlier)
-            load(work.database, "earlier", before, history.fields(), settings, label)
+            load(work.database, "earlier", before, history.fields(), settings, labels)
             merge_earlier(history, work)
         if history.time and history.made and (untimed := work.count("hhsae_rows WHERE instant IS NULL")):
             work.warnings.append(f"{untimed:,} rows have no time in {history.time.name!r}, so they have no history.")
         work.warnings += shortfall(history, work, label)
-        work.run(history)
+        work.load_related(history)
     for said in (*work.warnings, *work.notes):
         warnings.warn(DataWarning(said), stacklevel=2)
     return work.batches(spool, history)

@@ -1,7 +1,7 @@
 """Rows on disk while their columns are made: the cells as they were read, and their fields in DuckDB."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,12 +63,14 @@ def outcomes(column: pd.Series, label: Label) -> np.ndarray:
     return np.append(rare_values(values, label.positive), np.nan)[codes]
 
 
-def read_field(rows: pd.DataFrame, field: Field, settings: ReadSettings, label: Label | None = None) -> pa.Array:
-    """The values that `Printer.read` stands for. Text that is no number or time is a gap."""
+def read_field(rows: pd.DataFrame, field: Field, settings: ReadSettings, labels: Sequence[Label] = ()) -> pa.Array:
+    """A field as `query.Windows` takes it. Text that is no number or time is a gap.
+
+    The label is the first of `labels` that the rows have.
+    """
     if field.role == "label":
-        assert label is not None
-        name = named(rows, label.name)
-        return pa.nulls(len(rows)) if name is None else pa.array(outcomes(rows[name], label), from_pandas=True)
+        found = (outcomes(rows[name], label) for label in labels if (name := named(rows, label.name)))
+        return pa.array(next(found, np.full(len(rows), np.nan)), from_pandas=True)
     column = rows[find_column(rows.columns, field.name, "The model's history")]
     if field.scale is None:
         return key_text(column) if field.role == "id" else pc.utf8_lower(key_text(column))
@@ -86,7 +88,7 @@ def load(
     batches: Iterable[Batch],
     fields: Iterable[Field],
     settings: ReadSettings,
-    label: Label | None = None,
+    labels: Sequence[Label] = (),
 ) -> None:
     """Make the table `name`, with each row's `place` and its fields."""
     slots = {slot(field): field for field in fields}
@@ -94,6 +96,6 @@ def load(
     database.from_arrow(schema.empty_table()).create(name)
     start = 0
     for rows, *_ in batches:
-        values = [read_field(rows, field, settings, label) for field in slots.values()]
+        values = [read_field(rows, field, settings, labels) for field in slots.values()]
         database.from_arrow(pa.table([np.arange(start, start + len(rows)), *values], schema=schema)).insert_into(name)
         start += len(rows)
