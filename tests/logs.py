@@ -86,13 +86,13 @@ def plainly(frame, row, key, other):
         f"amount_{key}_trend": np.float64(middle["amount"].mean()) / longest["amount"].mean(),
         f"balance_vs_{key}_usual": row["balance"] - longest["balance"].mean(),
         f"balance_{key}_trend": middle["balance"].mean() - longest["balance"].mean(),
-        f"lactate_{key}_mean_9d": longest["lactate"].mean(),
+        **{f"{name}_{key}_mean_9d": longest[name].mean() for name in ("amount", "balance", "lactate")},
         f"{key}_distinct_channel_9d": channels.nunique(),
         f"channel_new_to_{key}": channel,
         f"{key}_distinct_{other}_9d": longest[other].nunique(),
         "shop_new_to_customer": np.nan if pd.isna(row[other]) else row[other] not in set(longest[other]),
         f"{key}_case_share_3d": own["fraud"][age.between(2, 5)].astype(float).mean(),
-        f"{key}_case_share_9d": labelled["fraud"].astype(float).mean(),
+        f"{key}_days_since_first_case": age[labelled.index[labelled["fraud"] == 1]].max(),
         f"{key}_last_was_case": labelled["fraud"][labelled["time"] == labelled["time"].max()].astype(float).max(),
     }
 

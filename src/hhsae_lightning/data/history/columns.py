@@ -53,7 +53,7 @@ def is_fixed(values: pd.Series, keys: pd.Series) -> bool:
 
 
 def how_to_compare(values: pd.Series) -> str:
-    """A ratio suits amounts, and a difference numbers that reach zero. A flag or a rare measurement gets its mean."""
+    """A ratio suits amounts, and a difference numbers that reach zero. A flag or a rare measurement gets only a mean."""
     if values.isna().mean() > 0.5 or values.nunique() <= 2:
         return "mean"
     return "ratio" if values.min() >= 0 and (values == 0).mean() < 0.01 else "difference"
@@ -98,15 +98,16 @@ def log_columns(history: History, tracked: list[Tracked], label: Field | None) -
                 # A terminal is new to a customer just when the customer is new to the terminal.
                 if not any(one.of == key and one.key == of for one in tracked if of in history.entities[:place]):
                     yield Made(f"{of.name}_new_to_{entity}", "new", key, of, longest)
-            elif how == "mean":
-                yield Made(f"{of.name}_{entity}_mean_{length(longest)}", how, key, of, longest)
-            else:
+                continue
+            yield Made(f"{of.name}_{entity}_mean_{length(longest)}", "mean", key, of, longest)
+            if how != "mean":
                 yield Made(f"{of.name}_vs_{entity}_usual", how, key, of, longest)
-                if middle < longest:
-                    yield Made(f"{of.name}_{entity}_trend", how, key, of, longest, recent=middle)
+            if how != "mean" and middle < longest:
+                yield Made(f"{of.name}_{entity}_trend", how, key, of, longest, recent=middle)
         if label is not None:
-            for window in dict.fromkeys([middle, longest]):
-                yield Made(f"{entity}_case_share_{length(window)}", "case_share", key, label, window)
+            unit = "days" if history.time.is_dated else "time"
+            yield Made(f"{entity}_case_share_{length(middle)}", "case_share", key, label, middle)
+            yield Made(f"{entity}_{unit}_since_first_case", "since_first_case", key, label, longest)
             yield Made(f"{entity}_last_was_case", "last_was_case", key, label, longest)
 
 

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hhsae_lightning.data.history.recipe import Field, History, Made, Related
+from hhsae_lightning.reading.dates import MICROS
 
-HOUR = 3_600_000_000  # in steps of a date
+HOUR, DAY = MICROS // 24, MICROS  # in steps of a date
 SUMMARIES = {"mean": "AVG", "min": "MIN", "max": "MAX"}
 
 
@@ -82,10 +83,10 @@ class Windows:
         value = f"CASE WHEN {' AND '.join(f'{own(field)} IS NOT NULL' for field in needed)} THEN {value} END"
         return value if made.is_level else f"CAST({value} AS {self.double})"
 
-    def since(self, then: str) -> str:
-        """The time from `then` to the row, in hours if it is a date."""
+    def since(self, then: str, unit: int = HOUR) -> str:
+        """The time from `then` to the row, in the `unit` if it is a date."""
         time, steps = self.history.time, f"CAST(r.instant - {then} AS {self.double})"
-        return f"{steps} / {HOUR}" if time and time.is_dated else in_units(steps, time)
+        return f"{steps} / {unit}" if time and time.is_dated else in_units(steps, time)
 
     def of_log(self, made: Made) -> str:
         """A column that sums up the entity's own earlier rows."""
@@ -100,6 +101,8 @@ class Windows:
         labelled = over(key, delay + (made.window or 0), max(delay, 1))
         if made.how == "case_share":
             return f"AVG({value}) {labelled}"
+        if made.how == "since_first_case":
+            return self.since(f"MIN(CASE {value} WHEN 1 THEN r.instant END) {labelled}", DAY)
         if made.how == "last_was_case":
             # The latest labelled instant has the highest of these numbers, which is odd if it holds a case.
             return f"ABS(MOD(MAX(2 * r.instant + CASE {value} WHEN 1 THEN 1 WHEN 0 THEN 0 END) {labelled}, 2))"
