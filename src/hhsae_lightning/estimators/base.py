@@ -12,19 +12,21 @@ from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import _check_sample_weight
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.labelled import label_rows, with_arguments, with_types
+from hhsae_lightning.data.history.advice import log_warnings
+from hhsae_lightning.data.history.making import start_history
+from hhsae_lightning.data.labelled import label_rows, with_arguments, with_exact_names, with_types
 from hhsae_lightning.data.settings import DataSettings, TableSettings
-from hhsae_lightning.data.splits import Split, stratified_places
+from hhsae_lightning.data.splits import Split, places_of
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored
 from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
-from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.files import Batch, find_column
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.storage import models
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from hhsae_lightning.model.training import Trained
 
 GROUPS, KINDS = "groups (of fit)", "kinds (of fit)"  # hidden columns, named so that no user's column is
+HISTORY = ("entities", "windows", "tracked", "time", "label_delay", "tables")  # the first three are lists
 
 
 class Base(Uses):
@@ -46,6 +49,9 @@ class Base(Uses):
         Changes to the command line's settings of the same name, such as ``model={"n_atoms": 512}``.
     categorical : list of str, optional
         Columns that hold codes, though they look like numbers.
+    history : dict, optional
+        For a log: its ``time``, and any of ``entities``, ``windows``, ``label_delay``, ``tracked`` and ``tables``, as
+        in the command line's ``data``. The latest rows are then the ones held out.
     positive : optional
         The rare class. By default 1, true or yes; or else the rarer of the two.
     val_share : float
@@ -66,6 +72,7 @@ class Base(Uses):
         risk: dict[str, Any] | None = None,
         synthesis: dict[str, Any] | None = None,
         categorical: Sequence[str] | None = None,
+        history: dict[str, Any] | None = None,
         positive: Any = None,
         val_share: float = DataSettings.val_share,
         accelerator: str = TrainerSettings.accelerator,
@@ -75,6 +82,7 @@ class Base(Uses):
         self.model, self.discovery, self.risk, self.synthesis = model, discovery, risk, synthesis
         self.categorical, self.positive, self.val_share = categorical, positive, val_share
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
+        self.history = history
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -102,18 +110,26 @@ class Base(Uses):
             if len(set(labels[sample_weight > 0])) < 2:
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
         categorical = [find_column(frame.columns, name, "categorical") for name in listed(self.categorical)]
-        own = {GROUPS: np.arange(len(frame)) if groups is None else np.asarray(groups)}
+        own = {} if groups is None else {GROUPS: np.asarray(groups)}
         own |= {} if kinds is None else {KINDS: np.asarray(kinds, dtype=object)}
-        settings = TableSettings(categorical=categorical, group=GROUPS, val_share=self.val_share, test_share=0)
+        for key in self.history or {}:
+            check_choice("A key of `history`", key, HISTORY)
+        log = {key: listed(value) if key in HISTORY[:3] else value for key, value in (self.history or {}).items()}
+        group = None if groups is None else GROUPS
+        settings = TableSettings(categorical=categorical, group=group, val_share=self.val_share, test_share=0, **log)
         frame, settings = with_arguments(frame.assign(**own), settings, labels, None, sample_weight)
-        return replace(with_types(label_rows(frame, settings), settings, own), label=label)
+        started = start_history([Batch(frame)], replace(settings, drop=list(own)))
+        [batch] = started.batches
+        settings = with_exact_names(settings, list(batch.rows.columns))
+        return replace(with_types(started.noted_in(label_rows(batch.rows, settings)), settings, own), label=label)
 
     def _split(self, table: Table, recipe: Recipe) -> Dataset:
         if recipe.discovery.examples is not None:
             table = table.hiding(recipe.discovery.examples, "discovery.examples")
-        for doubt in table.warnings:
+        rows = np.arange(len(table.y))
+        for doubt in (*table.warnings, *log_warnings(table, rows)):
             warnings.warn(DataWarning(doubt), stacklevel=3)
-        held = stratified_places(table.y, table.groups(), np.random.default_rng(recipe.seed)) >= 1 - self.val_share
+        held = places_of(table, rows, np.random.default_rng(recipe.seed)) >= 1 - self.val_share
         held &= len(set(table.y[~held])) == 2  # or else training would lose a class
         split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
         return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags)
@@ -128,6 +144,8 @@ class Base(Uses):
         params = self.get_params() | {"random_state": None if self.random_state is None else seed}
         if self.positive is not None:
             params["positive"] = model.label.positive
+        if model.history and model.history.related:  # a frame among them is the user's rows
+            params["history"] = (self.history or {}) | {"tables": {t.name: t.source for t in model.history.related}}
         return as_stored(params)
 
     def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:

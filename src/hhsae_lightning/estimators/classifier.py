@@ -31,15 +31,15 @@ class HHSAEClassifier(ClassifierMixin, Base):
         self._model()
         return self._classes
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, history: Any = None) -> np.ndarray:
         """The logit of `classes_[1]`, as scikit-learn expects. `explain` always speaks of the rare class."""
-        logit = self._risk().logit(self._features(X))
+        logit = self._risk().logit(self._features(X, history))
         rare_is_first = "classes" in self.model_.estimator and self.classes_[0] == self.model_.label.positive
         return -logit if rare_is_first else logit
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return special.expit(np.outer(self.decision_function(X), [-1, 1]))
+    def predict_proba(self, X: Any, *, history: Any = None) -> np.ndarray:
+        return special.expit(np.outer(self.decision_function(X, history=history), [-1, 1]))
 
-    def predict(self, X: Any) -> np.ndarray:
-        second = self.decision_function(X) > 0
+    def predict(self, X: Any, *, history: Any = None) -> np.ndarray:
+        second = self.decision_function(X, history=history) > 0
         return self.classes_[second.astype(int)]

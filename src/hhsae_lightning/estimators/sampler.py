@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.preprocessor import PLAIN
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
 from hhsae_lightning.reading.frames import as_pandas
@@ -86,6 +87,8 @@ class HHSAESampler(BaseOverSampler):
         for positive, rows in self.sampling_strategy_.items():
             if rows:
                 model = HHSAE() if self.estimator is None else clone(self.estimator)
+                if model.history:
+                    raise UserError("A synthetic row has no place in a log. Resample the rows of with_history().")
                 seed = model.random_state if self.random_state is None else self.random_state
                 model.set_params(positive=positive, risk=model.risk or {}, random_state=seed).fit(X, y)
                 for name, made in zip(X.columns, self._new_columns(model, X, y == positive, int(rows)), strict=True):

@@ -22,9 +22,9 @@ class HHSAE(TransformerMixin, Base):
         tags.classifier_tags = ClassifierTags(multi_class=False)  # how a transformer says that y has two classes
         return tags
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any, *, history: Any = None) -> np.ndarray:
         """The three tiers side by side, dense so that `set_output` works. `encode` keeps them sparse."""
-        context, atoms, motifs = self.encode(X)
+        context, atoms, motifs = self.encode(X, history=history)
         return sparse.hstack([sparse.csr_matrix(context), atoms, motifs]).toarray()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -22,11 +22,12 @@ from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.budget import mark_budget
-from hhsae_lightning.pipeline.labelled import frame_part
+from hhsae_lightning.pipeline.labelled import frame_part, with_made_columns
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import review
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.frames import named_frame
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
@@ -37,6 +38,7 @@ BATCH_ROWS = 20_000
 class Uses(BaseEstimator):
     model_: Model
     synthesis: dict[str, Any] | None
+    history: dict[str, Any] | None
     random_state: Any
 
     def _seed(self, given: Any = None) -> int:
@@ -54,15 +56,28 @@ class Uses(BaseEstimator):
             )
         return score
 
-    def _cells(self, X: Any) -> np.ndarray:
-        return self._model().fitted.preprocessor.read(as_frame(self, X, reset=False))
+    def with_history(self, X: Any, y: Any = None, *, history: Any = None) -> pd.DataFrame:
+        """`X` with the columns that the model joins and makes. Every method that takes `history` begins with this.
 
-    def _features(self, X: Any) -> np.ndarray:
-        return self._model().fitted.preprocessor.expand(self._cells(X))
+        `history` is the rows that came before: a frame, with the label among its columns, or a pair `(X, y)`.
+        """
+        model, frame = self._model(), as_frame(self, X, reset=False)
+        if model.history is None and history is None:
+            return frame
+        if isinstance(history, tuple):
+            history = named_frame(history[0]).assign(**{model.label.name: np.ravel(history[1])})
+        tables = (self.history or {}).get("tables", {})
+        return with_made_columns(model, frame, y, None if history is None else named_frame(history), tables)
 
-    def _by_batch(self, X: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
+    def _cells(self, X: Any, history: Any = None) -> np.ndarray:
+        return self._model().fitted.preprocessor.read(self.with_history(X, history=history))
+
+    def _features(self, X: Any, history: Any = None) -> np.ndarray:
+        return self._model().fitted.preprocessor.expand(self._cells(X, history))
+
+    def _by_batch(self, X: Any, history: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
         """Join tables whose `row` column counts from the start of each batch."""
-        cells = self._cells(X)
+        cells = self._cells(X, history)
         starts = range(0, max(len(cells), 1), BATCH_ROWS)
         parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
         return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
@@ -79,35 +94,35 @@ class Uses(BaseEstimator):
             raise UserError("This model was saved without the discovery stage, which finds the relations.")
         return blueprint.table(self.model_.fitted.preprocessor)
 
-    def encode(self, X: Any) -> Codes:
+    def encode(self, X: Any, *, history: Any = None) -> Codes:
         """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
-        return self._model().fitted.encode(self._features(X))
+        return self._model().fitted.encode(self._features(X, history))
 
-    def explain(self, X: Any, budget: int | str | None = None) -> pd.DataFrame:
+    def explain(self, X: Any, budget: int | str | None = None, *, history: Any = None) -> pd.DataFrame:
         """A line per row, as `task=score` writes it: module and evidence, risk and reasons.
 
         `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
         """
-        lines = self._by_batch(X, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
+        lines = self._by_batch(X, history, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
         lines = lines.drop(columns="row")
         if budget is not None:
             self._risk()
             lines, _ = mark_budget(lines, budget)
         return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
 
-    def evidence(self, X: Any) -> pd.DataFrame:
+    def evidence(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """The chain of evidence: a line per row (by position), motif, atom and column."""
         fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
-        return self._by_batch(X, lambda cells: chain(fitted, cells, kinds))
+        return self._by_batch(X, history, lambda cells: chain(fitted, cells, kinds))
 
-    def contributions(self, X: Any) -> pd.DataFrame:
+    def contributions(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""
         score = self._risk()
-        return self._by_batch(X, lambda cells: contributions(score, self.model_.fitted.preprocessor, cells))
+        return self._by_batch(X, history, lambda cells: contributions(score, self.model_.fitted.preprocessor, cells))
 
-    def drift(self, X: Any) -> pd.DataFrame:
+    def drift(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """How far each column and atom of `X` is from the training rows, largest shift first."""
-        fitted, cells = self._model().fitted, self._cells(X)
+        fitted, cells = self._model().fitted, self._cells(X, history)
         census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
         return measure_drift(fitted, self.model_.census, census)
 
@@ -122,22 +137,33 @@ class Uses(BaseEstimator):
         add: Mapping[str, str] | None = None,
         groups: Any = None,
         sample_weight: Any = None,
+        history: Any = None,
     ) -> Self:
         """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`."""
         model, edits = self._model(), Edits.read({"rename": rename, "merge": merge, "drop": drop, "add": add})
-        part = frame_part(model, as_frame(self, X, reset=False), y, groups=groups, sample_weight=sample_weight)
+        part = frame_part(
+            model, self.with_history(X, y, history=history), y, groups=groups, sample_weight=sample_weight
+        )
         reviewed = copy.copy(self)
         reviewed.model_ = review(model, edits, part)
         return reviewed
 
     def check(
-        self, X: Any, y: Any, by: Any = None, *, time: str | None = None, groups: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        by: Any = None,
+        *,
+        time: str | None = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+        history: Any = None,
     ) -> Check:
         """The tables of `task=check` on newly labelled rows. `.failed` lists what no longer holds.
 
         `by` names columns of `X` to repeat the figures for, and `time` a column to follow the kinds over.
         """
-        frame = as_frame(self, X, reset=False)
+        frame = self.with_history(X, y, history=history)
         return check_frame(self._model(), frame, y, by, time=time, groups=groups, sample_weight=sample_weight)
 
     def export(self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
@@ -155,11 +181,14 @@ class Uses(BaseEstimator):
         intensity: float | None = None,
         atoms: Mapping[int, float] | None = None,
         random_state: Any = None,
+        *,
+        history: Any = None,
     ) -> pd.DataFrame:
         """The rows of `X`, pushed towards a module, or with single atoms turned up or down."""
         source, knobs = self._steering(), Knobs(module, intensity, dict(atoms or {}))
         random = np.random.default_rng(self._seed(random_state))
-        return what_if(source, as_frame(self, X, reset=False), self._cells(X), knobs, random)
+        frame = self.with_history(X, history=history)
+        return what_if(source, frame, self._cells(frame), knobs, random)
 
     def sample(
         self,

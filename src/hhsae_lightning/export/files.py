@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.export.dialects import DIALECTS
+from hhsae_lightning.export.history import made_columns_note
 from hhsae_lightning.export.sql import FORMS, to_sql
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.writing import replacing
@@ -30,6 +31,7 @@ def export_model(
         from hhsae_lightning.export.onnx import to_onnx
 
         content, notes = to_onnx(model)
+        notes += [made_columns_note(model.history, "The ONNX model")] if model.history else []
         if (dialect, table) != ("duckdb", "input"):
             notes.append("dialect and table are ignored: they are for .sql.")
     if ending == ".onnx" or form == "model":

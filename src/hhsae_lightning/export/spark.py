@@ -13,9 +13,11 @@ import pyarrow as pa
 
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.export.history import made_columns_note
 from hhsae_lightning.export.names import beside
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells
+from hhsae_lightning.reading.cells import fold
 from hhsae_lightning.reading.frames import from_arrow, unique_names
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.reading.spellings import Tally
@@ -99,6 +101,8 @@ def score_spark(
     if model.kinds is None and model.risk is None:
         raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
     preprocessor, theirs = model.fitted.preprocessor, unique_names(frame.columns)
+    if model.history and not set(map(fold, model.history.names)) & set(map(fold, theirs)):
+        raise UserError(made_columns_note(model.history, "score_spark"))
     found = preprocessor.locate(pd.DataFrame(columns=theirs))
     places = {own: theirs.index(name) for own, name in enumerate(found) if preprocessor.columns[own].features}
     example, _ = score_cells(model, preprocessor.usual[None])

@@ -7,6 +7,7 @@ from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.export.conditions import Conditions
 from hhsae_lightning.export.dialects import DIALECTS, Dialect
+from hhsae_lightning.export.history import sql_notes, with_history
 from hhsae_lightning.export.names import beside, renamed
 from hhsae_lightning.export.query import Query
 from hhsae_lightning.export.scoring import outputs
@@ -95,10 +96,14 @@ def to_sql(model: Model, dialect: str, table: str, form: str = "rules") -> tuple
     ours = ["risk"] * (form == "model" and model.risk is not None) + ["module", "module_name"]
     names = {name: beside(name, known) for name in ours}
     source = engine.table(table)  # what follows FROM: a name, or a query in brackets
+    if history := model.history:
+        source = with_history(history, model.label, engine, source) + " AS source" * (form == "rules")
     query, used = FORMS[form](model, engine, source, names)
     refuse_twins(used, known, engine)
 
-    notes = casts(used, engine) + renamed(names)
+    made = {one.name for one in history.made} if history else set()
+    notes = casts([column for column in used if column.name not in made], engine) + renamed(names)
+    notes += sql_notes(history) if history else []
     if form == "rules" and (left_out := [kind.number for kind in model.kinds or () if kind.rule is None]):
         notes.append(f"These modules have no rule, so the query never gives them: {listing(left_out)}.")
     if not engine.tested:

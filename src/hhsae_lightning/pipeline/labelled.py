@@ -8,12 +8,15 @@ import pandas as pd
 
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.history.making import continue_history
 from hhsae_lightning.data.labelled import label_rows, with_arguments, with_exact_names
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.cells import GAPS, as_category, as_levels, fold, id_text
+from hhsae_lightning.reading.files import Batch
 from hhsae_lightning.reading.inference import infer
 from hhsae_lightning.reading.labels import label_key
 
@@ -63,7 +66,7 @@ def as_trained(model: Model, table: Table, settings: TableSettings) -> Part:
     # A check has no list of warnings about its table, so these join the notes.
     notes = (*table.notes, *table.warnings)
     table = replace(table, name="input", features=features, hidden=hidden, simulated=model.simulated, notes=notes)
-    return Part(table, np.arange(len(raw)), preprocessor, table_cells=cells)
+    return Part(replace(table, history=model.history), np.arange(len(raw)), preprocessor, table_cells=cells)
 
 
 def labelled_part(model: Model, frame: pd.DataFrame, settings: TableSettings = PLAIN) -> Part:
@@ -81,11 +84,28 @@ def frame_part(
 ) -> Part:
     """For the estimators. `y`, `groups` and `sample_weight` have a value per row, and `time` names a column."""
     frame, settings = with_arguments(frame, TableSettings(time=time), y, groups, sample_weight)
-    # A model that was trained from a file calls its classes 0 and 1, whatever the file called them.
+    return labelled_part(model, frame, with_coding(model, frame, settings))
+
+
+def with_made_columns(
+    model: Model, frame: pd.DataFrame, y: Any, earlier: pd.DataFrame | None, tables: dict[str, Any]
+) -> pd.DataFrame:
+    """For the estimators: `frame` with the columns that the model joins and makes. `y` is its labels, or None."""
+    rows, settings = frame, TableSettings(tables=tables)
+    if y is not None:
+        rows, settings = with_arguments(frame, settings, y, None, None)
+        settings = with_coding(model, rows, settings)
+    before = None if earlier is None else [Batch(earlier)]
+    [batch] = continue_history(model.history, [Batch(rows)], before, settings, model.label)
+    return batch.rows.drop(columns=listed(settings.label)).set_axis(frame.index)
+
+
+def with_coding(model: Model, frame: pd.DataFrame, settings: TableSettings) -> TableSettings:
+    """A model that was trained from a file calls its classes 0 and 1, whatever the file called them."""
     is_coded = set(map(label_key, as_levels(frame[settings.label])[1])) <= {"0", "1"}
     if is_coded and "classes" not in model.estimator and label_key(model.label.positive) not in ("0", "1"):
-        settings = replace(settings, positive="1")
-    return labelled_part(model, frame, settings)
+        return replace(settings, positive="1")
+    return settings
 
 
 def read_moments(column: pd.Series, settings: TableSettings) -> pd.Series:

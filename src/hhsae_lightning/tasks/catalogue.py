@@ -9,7 +9,8 @@ ALWAYS = ("task", "threads", "hydra", "experiment", "search")
 SPELLING = tuple(f"data.{setting.name}" for setting in fields(ReadSettings))  # of a file
 SAVED = ("allow_import",)
 ROLES = ("label", "positive", "id", "group", "time", "weight", "max_others")
-LABELLED = (*SAVED, *SPELLING, "seed", *(f"data.{key}" for key in ROLES))
+ROWS = (*SAVED, *SPELLING, "history", "data.tables")  # of every task that puts a file through a saved model
+LABELLED = (*ROWS, "seed", *(f"data.{key}" for key in ROLES))
 TRAINING = ("data", "model", "ablation", "trainer", "callbacks", "optimizer", "scheduler", "logger", "seed")
 STAGES = {"probes": "probes", "discovery": "discovery", "risk": "risk", "synthesis": "discovery"}  # key: its reader
 
@@ -23,10 +24,13 @@ class Task:
 TASKS = {
     "run": Task(reads=(*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper")),
     "inspect": Task(reads=("data", "model", "seed", "discovery.examples", "subtypes.truth")),
-    "score": Task(("model_dir", "input", "output"), (*SAVED, *SPELLING, "data.id", "budget", "value", "once_per")),
+    "score": Task(
+        ("model_dir", "input", "output"),
+        (*ROWS, "data.id", "data.label", "data.positive", "budget", "value", "once_per"),
+    ),
     "sample": Task(
         ("model_dir", "output"),
-        (*SAVED, *SPELLING, "synthesis", "seed", "input", "rows", "module", "intensity", "atoms", "carriers"),
+        (*ROWS, "synthesis", "seed", "input", "rows", "module", "intensity", "atoms", "carriers"),
     ),
     "review": Task(("model_dir", "edits", "input", "output"), LABELLED),
     "check": Task(("model_dir", "input"), (*LABELLED, "by", "strict", "report")),

@@ -54,6 +54,7 @@ class Config(Recipe):
     # The other tasks
     model_dir: str | None = None
     input: str | None = None  # rows to score; or, for task=sample, real rows to turn the knobs on
+    history: str | None = None  # for a model of a log: the rows that came before the input
     output: str | None = None
     rows: int = 1000
     module: int | None = None

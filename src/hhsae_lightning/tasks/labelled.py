@@ -1,23 +1,40 @@
 """The `input` of `task=check` and `task=review`: a file of newly labelled rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.history.making import continue_history
 from hhsae_lightning.data.labelled import read_rows
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import as_trained, with_roles
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.reading.files import find_column, read_parts
+from hhsae_lightning.reading.files import Batch, find_column, read_parts
 from hhsae_lightning.tasks.config import Config
+
+
+def expected(model: Model) -> list[str]:
+    """Names by which the header of a file for the model is known."""
+    read = model.history.fields() if model.history else []
+    return [column.name for column in (*model.fitted.preprocessor.columns, *read)]
+
+
+def with_history(model: Model, config: Config, path: str, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The `batches` of the file at `path`, with the columns that the model joins and makes."""
+    settings = replace(config.data, path=path) if isinstance(config.data, TableSettings) else TableSettings(path=path)
+    earlier = None if config.history is None else read_parts(config.history, config.data, expected(model))
+    return continue_history(model.history, batches, earlier, settings, model.label, config.history)
 
 
 def read_labelled(model: Model, config: Config) -> Part:
     if not isinstance(config.data, TableSettings):
         raise UserError(f"task={config.task} reads its rows from input=FILE. Leave out data={config.data.kind}.")
     preprocessor = model.fitted.preprocessor
-    batches = read_parts(str(config.input), config.data, [column.name for column in preprocessor.columns])
+    batches = with_history(
+        model, config, str(config.input), read_parts(str(config.input), config.data, expected(model))
+    )
     first = next(batches)
 
     # A missing column is named before the long read.

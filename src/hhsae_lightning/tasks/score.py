@@ -15,11 +15,12 @@ from hhsae_lightning.pipeline.budget import ALERTS, Budget, Shortlist, read_stak
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.reading.cells import fold, id_text
-from hhsae_lightning.reading.files import find_column, read_batches
+from hhsae_lightning.reading.files import find_column, read_parts
 from hhsae_lightning.reading.spellings import Tally
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
+from hhsae_lightning.tasks.labelled import expected, with_history
 from hhsae_lightning.writing import check_output, write_batches
 
 Batch = tuple[pd.DataFrame, pd.DataFrame]  # scored lines, and their `read_stakes`
@@ -29,7 +30,7 @@ def open_model(config: Config) -> tuple[Model, Path]:
     """The model, and an output path that is safe to write."""
     output = Path(str(config.output)).expanduser()
     check_output(output)
-    for source in filter(None, (config.input, config.carriers)):
+    for source in filter(None, (config.input, config.carriers, config.history)):
         if Path(source).expanduser().resolve() == output.resolve():
             raise UserError(f"output={output} would overwrite the file that is being read. Choose another name.")
     return load_model(config), output
@@ -39,7 +40,7 @@ def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.Data
     """Batches of raw rows, and their cells."""
     preprocessor = model.fitted.preprocessor
     tallies: dict[int, Tally] = {}
-    for frame in read_batches(file, config.data, [column.name for column in preprocessor.columns]):
+    for frame, *_ in with_history(model, config, file, read_parts(file, config.data, expected(model))):
         yield frame, preprocessor.read(frame, config.data, tallies=tallies)
 
 
