@@ -58,6 +58,26 @@ def related_tables(seed):
     }
 
 
+def payments(rows=6000):
+    """A log of 57 days, its customers and their logins. A few terminals are compromised for three weeks each, and some
+    payments are large for their customer, though not for others.
+    """
+    random = np.random.default_rng(0)
+    days, customer, terminal = np.sort(random.random(rows)) * 57, *random.integers(80, size=(2, rows))
+    large, since = random.random(rows) < 0.025, days - 3 * terminal
+    log = {
+        "payment": np.arange(rows),
+        "time": START + pd.to_timedelta(days, "D").round("s"),
+        "customer": customer,
+        "terminal": terminal,
+        "amount": (np.exp(customer / 15 + random.normal(0, 0.2, rows)) * np.where(large, 6, 1)).round(2),
+        "fraud": (large | ((terminal < 15) & (since > 0) & (since < 21))).astype(int),
+    }
+    customers = pd.DataFrame({"customer": range(80), "age": random.integers(18, 90, 80)})
+    at = START + pd.to_timedelta(random.random(900) * 57, "D").round("s")
+    return pd.DataFrame(log), customers, pd.DataFrame({"customer": random.integers(80, size=900), "at": at})
+
+
 def start(frame, **settings):
     """The rows with their made columns, and all else that training gets."""
     started = start_history([Batch(frame)], TableSettings(label="fraud", **LOG | settings))

@@ -5,5 +5,6 @@ task: check
 model_dir: null
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 allow_import: false  # let a saved model import the classes of its own activation and network
+history: null  # for a model of a log: the rows that came before the input
 by: []  # task=check: columns whose groups each get the main figures
 strict: false  # task=check: exit with an error when something no longer holds

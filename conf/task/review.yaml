@@ -8,3 +8,4 @@ edits: null  # task=review: a YAML file
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 output: null
 allow_import: false  # let a saved model import the classes of its own activation and network
+history: null  # for a model of a log: the rows that came before the input

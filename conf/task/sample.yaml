@@ -6,6 +6,7 @@ hydra: {run: {dir: .}}  # it has no run folder
 model_dir: null
 output: null
 allow_import: false  # let a saved model import the classes of its own activation and network
+history: null  # for a model of a log: the rows that came before the input
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 rows: 1000
 module: null

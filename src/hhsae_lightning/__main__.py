@@ -24,6 +24,7 @@ python -m hhsae_lightning ...
   task=score   model_dir=DIR input=FILE output=FILE         module, risk and reasons per row
       [budget=200] or [budget=1%]                           mark the rows to look at first
       [value=COLUMN] [once_per=COLUMN]                      by expected loss; one alert for each entity
+      [history=FILE]                                        for a log: the rows before the input
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead

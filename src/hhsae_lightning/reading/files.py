@@ -8,7 +8,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -30,6 +30,7 @@ from hhsae_lightning.reading.labels import says_total
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.reading.paths import File, each_file, find_files
 from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.reading.small_files import read_files
 
 TITLE_ROWS = 30  # how far down a header is looked for
 LAYOUT_HINT = (
@@ -41,7 +42,7 @@ DAMAGE = (ValueError, OSError, EOFError, struct.error, zlib.error, lzma.LZMAErro
 
 class Batch(NamedTuple):
     rows: pd.DataFrame  # the index is each row's line in its file, or its number from 1 in a format with no lines
-    file: str = ""  # which part of the table, if it has several
+    file: str | np.ndarray = ""  # which part of the table, if it has several; or which each row is from
     is_text: bool = False  # the format has no gaps of its own, so words such as NA stand for them
 
 
@@ -150,14 +151,17 @@ def read_parts(
 ) -> Iterator[Batch]:
     """The rows in order, streamed where the format allows it. Those that hold only gaps need `keep_gaps`."""
     path, names, first_file = Path(location).expanduser(), None, ""
+
+    def read(file: File) -> Iterator[pd.DataFrame]:
+        with explained(path / file.name if path.is_dir() else Path(file.name or path), settings):
+            yield from read_file(file, settings, expected, keep_gaps)
+
     with explained(path, settings):
-        for file in each_file(path):
-            with explained(path / file.name if path.is_dir() else Path(file.name or path), settings):
-                for rows in read_file(file, settings, expected, keep_gaps):
-                    if names is None:
-                        names, first_file = list(rows.columns), file.name
-                    is_text = opener_of(file.path) in (open_text, open_workbook)
-                    yield Batch(like_first(rows, names, file.name, first_file), file.name, is_text)
+        for rows, file, origins in read_files(each_file(path), settings, expected, read):
+            if names is None:
+                names, first_file = list(rows.columns), file.name
+            is_text = opener_of(file.path) in (open_text, open_workbook)
+            yield Batch(like_first(rows, names, file.name, first_file), origins, is_text)
     if names is None:
         raise UserError(f"{path} has no rows. {LAYOUT_HINT}")
 
@@ -173,11 +177,15 @@ def stated_rows(location: str | Path) -> int:
 
 
 def read_batches(
-    file: str | Path, settings: ReadSettings, expected: Sequence[str] = (), keep_gaps: bool = False
+    file: str | Path,
+    settings: ReadSettings,
+    expected: Sequence[str] = (),
+    keep_gaps: bool = False,
+    extend: Callable[[Iterator[Batch]], Iterator[Batch]] = iter,
 ) -> Iterator[pd.DataFrame]:
-    """As `read_parts`, with each batch's rows numbered from 0."""
+    """As `read_parts`, with each batch's rows numbered from 0. `extend` may add columns to them."""
     rows = pd.DataFrame()
-    for rows, *_ in read_parts(file, settings, expected, keep_gaps):
+    for rows, *_ in extend(read_parts(file, settings, expected, keep_gaps)):
         yield rows.reset_index(drop=True)
     if len(rows) > 1 and says_total(rows.iloc[-1]) and not says_total(rows.iloc[-2]):
         message = f"The last row (line {rows.index[-1]}) looks like a row of totals. If it is, delete it."

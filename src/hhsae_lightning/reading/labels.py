@@ -137,4 +137,7 @@ def is_totals_row(raw: pd.DataFrame, label: str) -> bool:
 def totals_rows(raw: pd.DataFrame, label: str, files: np.ndarray) -> list[int]:
     """The places of the totals rows. Each of the `files` (rows,) may end with one."""
     edges = [0, *(np.flatnonzero(files[1:] != files[:-1]) + 1), len(raw)]
-    return [end - 1 for start, end in pairwise(edges) if is_totals_row(raw.iloc[start:end], label)]
+    codes, values = as_levels(raw[label])
+    is_odd = np.array([*(label_key(value) not in ("0", "1") for value in values), False])[codes]  # spares most files
+    parts = [(start, end) for start, end in pairwise(edges) if end and is_odd[end - 1]]
+    return [end - 1 for start, end in parts if is_totals_row(raw.iloc[start:end], label)]

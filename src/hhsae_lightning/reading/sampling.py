@@ -71,7 +71,7 @@ def collect(
         start += len(cells)
         kept = keys < bars[strata]
         facts = {"line": cells.index[kept], "place": places[kept], "stratum": strata[kept], "key": keys[kept]}
-        files = pd.Series(np.array([file], object).repeat(kept.sum()), dtype=object)
+        files = pd.Series(np.broadcast_to(np.asarray(file, object), len(cells))[kept], dtype=object)
         held.append(Sample(cells if kept.all() else cells[kept], pd.DataFrame(facts | {"file": files})))
         count += kept.sum()
         sizes = room(cells.shape[1], max_others, transfer)

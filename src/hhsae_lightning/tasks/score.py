@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from hhsae_lightning.pipeline.budget import ALERTS, Budget, Shortlist, read_stak
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
 from hhsae_lightning.reading.cells import fold, id_text
-from hhsae_lightning.reading.files import find_column, read_parts
+from hhsae_lightning.reading.files import find_column, read_batches
 from hhsae_lightning.reading.spellings import Tally
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
@@ -40,7 +41,8 @@ def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.Data
     """Batches of raw rows, and their cells."""
     preprocessor = model.fitted.preprocessor
     tallies: dict[int, Tally] = {}
-    for frame, *_ in with_history(model, config, file, read_parts(file, config.data, expected(model))):
+    extend = partial(with_history, model, config, file)
+    for frame in read_batches(file, config.data, expected(model), extend=extend):
         yield frame, preprocessor.read(frame, config.data, tallies=tallies)
 
 
