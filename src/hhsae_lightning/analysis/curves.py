@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.data.columns import Column
+from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.reasons import column_effects
@@ -12,21 +12,27 @@ from hhsae_lightning.risk.reasons import column_effects
 MAIN_COLUMNS = 9
 POINTS = 41
 LEVELS = 12
-FEWEST_ROWS = 5  # share a level, or lie beyond a curve's end, so that no single row's cell shows
-COLUMNS = ["column", "value", "level", "contribution", "importance"]
+FEWEST_ROWS = 5  # share a level or a value, or lie beyond a curve's end, so that no single row's cell shows
+COLUMNS = ["column", "value", "level", "contribution", "importance", "levels_left_out"]
 
 
 def points_of(column: Column, cells: np.ndarray) -> np.ndarray:
-    """The cells at which to draw a column whose training cells are `cells` (rows,)."""
+    """The cells at which to draw a column whose training cells are `cells` (rows,).
+
+    A value that few rows share gives way to the mean of its neighbours.
+    """
     seen = np.sort(cells[~np.isnan(cells)])
     gap = [np.nan] * (len(cells) - len(seen) >= FEWEST_ROWS)
-    if column.kind == "category":
-        places, counts = np.unique(seen, return_counts=True)
+    if isinstance(column, CategoryColumn):
+        places, counts = np.unique(seen[seen < len(column.levels)], return_counts=True)
         return np.r_[places[counts >= FEWEST_ROWS][:LEVELS], gap]
     if len(seen) <= 2 * FEWEST_ROWS:
         return np.array(gap)
     ranks = special.ndtr(np.linspace(-2.5, 2.5, POINTS)) * len(seen)
-    return np.r_[np.unique(seen[ranks.astype(int).clip(FEWEST_ROWS, len(seen) - 1 - FEWEST_ROWS)]), gap]
+    ranks = ranks.astype(int).clip(FEWEST_ROWS, len(seen) - 1 - FEWEST_ROWS)
+    points, around = seen[ranks], seen[ranks[:, None] + np.arange(-FEWEST_ROWS, FEWEST_ROWS + 1)]
+    is_shared = (around == points[:, None]).sum(1) >= FEWEST_ROWS
+    return np.r_[np.unique(np.where(is_shared, points, around.mean(1))), gap]
 
 
 def mean_logits(network: TunedNetwork, rows: Part, place: int, points: np.ndarray) -> np.ndarray:
@@ -52,9 +58,10 @@ def column_curves(network: TunedNetwork, train: Part, seed: int) -> pd.DataFrame
     for place in np.argsort(-importance, kind="stable")[: min(MAIN_COLUMNS, (importance > 1e-3).sum())]:
         column = preprocessor.columns[place]
         points = points_of(column, many.cells[:, place])
+        left_out = column.distinct - np.isfinite(points).sum() if isinstance(column, CategoryColumn) else 0
         typical, *logits = mean_logits(network, few, place, np.r_[column.usual, points])
         for cell, word, logit in zip(points, column.show(points), logits, strict=True):
             is_number = column.kind == "number" and not np.isnan(cell)
             value, level = (cell, "") if is_number else (np.nan, word)
-            lines.append((column.name, value, level, logit - typical, importance[place]))
+            lines.append((column.name, value, level, logit - typical, importance[place], left_out))
     return pd.DataFrame(lines, columns=COLUMNS)

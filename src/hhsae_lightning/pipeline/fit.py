@@ -11,10 +11,10 @@ from hhsae_lightning.analysis.invisible import invisible_cohort
 from hhsae_lightning.analysis.maps import map_rows
 from hhsae_lightning.analysis.members import list_members
 from hhsae_lightning.analysis.probes import run_probes
-from hhsae_lightning.analysis.risk import RiskResults, measure_risk
+from hhsae_lightning.analysis.risk import OURS, RiskResults, compare_scores, measure_risk
 from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
-from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.by_cases import ByCases, own_finder
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finders.cofiring import ByCofiring
@@ -24,9 +24,11 @@ from hhsae_lightning.discovery.method import Method, cohort_rows
 from hhsae_lightning.discovery.stage import Discovery, discover
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
+from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
 from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.pipeline.recipe import Recipe
@@ -108,17 +110,20 @@ def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
         group=table.group,
         time=table.time,
         history=table.history,
+        unusual=Unusual.fit(data.train, seed),
     )
 
 
-def risk_figures(risk: RiskResults, data: Dataset) -> ModelFigures:
-    """What a later check sets beside its own figures."""
-    found = {"calibrating_cases": risk.calibrating_cases or np.nan}
-    if risk.table is not None:
+def risk_figures(risk: RiskResults, network: TunedNetwork, test: Part, val: Part, seed: int) -> ModelFigures:
+    """What a later check sets beside its own figures. With no test rows, they are those of the validation rows."""
+    found, table, rows = {"calibrating_cases": risk.calibrating_cases or np.nan}, risk.table, test
+    if on_validation := table is None and len(set(val.y)) == 2:
+        table, rows = compare_scores({OURS: network.logit(val.x)}, val, seed), val
+    if table is not None:
         names = ["auc", "auc_low", "auc_high", "auprc", "auprc_low", "auprc_high", "calibration_error"]
-        found |= risk.table.iloc[0][names].to_dict() | {"rate": np.average(data.test.y, weights=data.test.weights)}
+        found |= table.iloc[0][names].to_dict() | {"rate": np.average(rows.y, weights=rows.weights)}
     known: dict = {name: float(value) for name, value in found.items() if np.isfinite(value)}
-    return ModelFigures(**known)
+    return ModelFigures(**known, on_validation=on_validation)
 
 
 def with_risk(model: Model, data: Dataset, recipe: Recipe, teacher: Teacher | None) -> tuple[Model, RiskResults | None]:
@@ -135,7 +140,7 @@ def with_risk(model: Model, data: Dataset, recipe: Recipe, teacher: Teacher | No
     if not recipe.wants("risk"):
         return model, None
     risk = measure_risk(network, teacher, untaught, data, settings, seed)
-    return replace(model, risk=network, figures=risk_figures(risk, data)), risk
+    return replace(model, risk=network, figures=risk_figures(risk, network, data.test, val, seed)), risk
 
 
 def discovery_method(

@@ -6,6 +6,7 @@ from typing import Any
 from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.evaluation.drift import Census
+from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.reading.labels import Label
@@ -27,6 +28,7 @@ class ModelFigures:
     calibrating_cases: float | None = None  # how many cases the level of the risks rests on
     cases: int | None = None  # or rows of the cohort
     unexplained: int | None = None  # of those, in no kind
+    on_validation: bool | None = None  # there were no test rows, so the risk was measured on rows that guided it
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,5 @@ class Model:
     group: str | None = None  # columns of the training table, which newly labelled rows may have too
     time: str | None = None
     history: History | None = None  # how the columns of a log were made
+    weight: str | None = None  # the training table's column of weights
+    unusual: Unusual | None = None  # None in formats 1 and 2

@@ -7,6 +7,7 @@ from scipy import special
 from hhsae_lightning.discovery.evidence import confidence, module_column, top_evidence
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.evaluation.drift import Census
+from hhsae_lightning.evaluation.unusual import unusual_columns
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.risk.reasons import top_reasons
 
@@ -17,7 +18,7 @@ def unclashed(name: str, taken: pd.Index) -> str:
 
 
 def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
-    """A line per row: its module and evidence and, if the model has a risk score, that and its reasons."""
+    """A line per row: its module and evidence, its risk and reasons if there is a risk score, and how unusual it is."""
     fitted, kinds = model.fitted, model.kinds or Kinds()
     x = fitted.preprocessor.expand(cells)
     codes = fitted.encode(x)
@@ -32,5 +33,6 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Census]:
         columns |= {"risk": special.expit(logit), "logit": logit}
         columns |= top_reasons(model.risk, fitted.preprocessor, cells, x)
     columns["module_confidence"] = confidence(kinds, fitted.preprocessor, cells, x, member)
+    columns |= unusual_columns(model.unusual, fitted.preprocessor, cells, x)
     typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}
     return pd.DataFrame(typed), Census.take(fitted, cells, codes.atoms)

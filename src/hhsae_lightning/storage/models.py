@@ -19,6 +19,7 @@ from hhsae_lightning.discovery.kinds import Kind, KindFigures, Kinds
 from hhsae_lightning.discovery.membership import ByDirection, ByMotif, BySorter, Direction, Membership
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census
+from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.network import Network, Shape, build_network, check_subclass, spec_of
 from hhsae_lightning.model.tuned import TunedNetwork
@@ -31,7 +32,7 @@ from hhsae_lightning.writing import replacing, write_text
 FORMAT = 3
 INDEX = "model.json"
 WEIGHTS = f"weights-{'?' * 16}.safetensors"
-PARTS = ("census", "risk", "kinds", "blueprint")
+PARTS = ("census", "risk", "kinds", "blueprint", "unusual")
 
 
 def to_record(value: Any, name: str, arrays: dict[str, np.ndarray], networks: list[TunedNetwork]) -> Any:
@@ -97,6 +98,7 @@ def save(model: Model, folder: Path) -> None:
         "id": model.id,
         "group": model.group,
         "time": model.time,
+        "weight": model.weight,
         "history": model.history and asdict(model.history),
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
@@ -175,7 +177,7 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
     index = from_format_1(index, arrays) if index["format"] == 1 else index
     if index["format"] < 3:
         from_format_2(index)
-    census, risk, kinds, blueprint = (index[name] for name in PARTS)
+    census, risk, kinds, blueprint, unusual = (index.get(name) for name in PARTS)
     network = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
     network.eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
@@ -194,5 +196,7 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
         estimator=index["estimator"],
         group=index.get("group"),
         time=index.get("time"),
+        weight=index.get("weight"),
+        unusual=None if unusual is None else Unusual.from_stored(unusual),
         history=History.from_stored(index["history"]) if index.get("history") else None,
     )
