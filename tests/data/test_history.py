@@ -88,6 +88,7 @@ def test_a_numeric_time_takes_numeric_windows():
     hours = frame.assign(time=(frame["time"] - START) / pd.Timedelta(hours=1) + 1.7e9)
     dated, counted = start(frame)[0], start(hours, windows=[24, 72, 216], label_delay=48)[0]
     assert {"shop_rows_72", "shop_time_since_last"} < set(counted)
+    dated[dated.filter(like="days_since").columns] *= 24
     np.testing.assert_allclose(counted.iloc[:, 8:], dated.iloc[:, 8:])
 
 

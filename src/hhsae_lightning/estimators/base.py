@@ -114,7 +114,7 @@ class Base(Uses):
         own |= {} if kinds is None else {KINDS: np.asarray(kinds, dtype=object)}
         for key in self.history or {}:
             check_choice("A key of `history`", key, HISTORY)
-        log = {key: listed(value) if key in HISTORY[:3] else value for key, value in (self.history or {}).items()}
+        log: dict = {key: listed(v) if key in HISTORY[:3] else v for key, v in (self.history or {}).items()}
         group = None if groups is None else GROUPS
         settings = TableSettings(categorical=categorical, group=group, val_share=self.val_share, test_share=0, **log)
         frame, settings = with_arguments(frame.assign(**own), settings, labels, None, sample_weight)

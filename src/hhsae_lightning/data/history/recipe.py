@@ -107,7 +107,7 @@ class History:
             if isinstance(value, list | tuple):
                 return tuple(map(restore, value))
             if isinstance(value, dict):
-                return Field(**value | {"scale": value["scale"] and Scale(**value["scale"])})
+                return Field(value["name"], value["role"], value["scale"] and Scale(**value["scale"]), value["steps"])
             return value
 
         def build(kind: Any, stored: dict[str, Any], kept: tuple[str, ...] = ()) -> Any:
