@@ -1,11 +1,12 @@
-"""How closely the exports agree with `task=score` and with our own rules, and ONNX Runtime's time for a row.
+"""How closely the exports agree with `task=score`, and how fast they are, on public tables.
 
-python -m experiments.export PYTHON MODEL_DIR FILE [MODEL_DIR FILE ...]
+python -m experiments.export [ROWS]
 
-PYTHON is the interpreter of an environment that has onnxruntime and no torch.
+For the times, rows are drawn from each table with replacement, a million by default. Both DuckDB and `task=score` read
+them from Parquet and write Parquet, on one thread. The command's time is given without its start.
 """
 
-import pickle
+import resource
 import subprocess
 import sys
 import tempfile
@@ -17,14 +18,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.common import show
-from hhsae_lightning.conditions.rules import holds
+from experiments.tables import DATA
+from hhsae_lightning import HHSAEClassifier
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.export.files import export_model
-from hhsae_lightning.export.sql import to_sql
-from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.cells import spell
-from hhsae_lightning.storage import models
 
 TABLES = {
     "thyroid": ("known_kinds/thyroid.csv.gz", "label", "kind"),
@@ -32,19 +29,6 @@ TABLES = {
     "intrusions": ("known_kinds/intrusions.csv.gz", "label", "kind"),
 }  # the file, its label, and a column to leave out
 EXTREMES = [1e300, -1e300, 1e9, -1e9, 1e-300, 0.0, np.inf, -np.inf]
-RUNTIME = """
-import importlib.util, pickle, sys, time, onnxruntime
-assert importlib.util.find_spec("torch") is None, "this environment has torch"
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-session, given = onnxruntime.InferenceSession(sys.argv[1], options), pickle.load(sys.stdin.buffer)
-answer = session.run(None, given)
-rows = [{name: values[[row % len(values)]] for name, values in given.items()} for row in range(2000)]
-start = time.process_time()
-for row in rows:
-    session.run(None, row)
-pickle.dump((*answer, (time.process_time() - start) / len(rows)), sys.stdout.buffer)
-"""
 
 
 def roughen(preprocessor: Preprocessor, frame: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -75,48 +59,64 @@ def feed(preprocessor: Preprocessor, frame: pd.DataFrame) -> dict[str, np.ndarra
     return {column.name: values(frame[column.name], column.kind) for column in preprocessor.columns if column.features}
 
 
-def sql_agreement(model: Model, rough: pd.DataFrame, cells: np.ndarray) -> float:
-    kinds = [kind for kind in model.kinds.by_precedence if kind.rule] if model.kinds else []
-    if not kinds:
-        return np.nan
-    held = [holds(str(kind.rule), model.fitted.preprocessor, cells) for kind in kinds]
-    database = duckdb.connect(config={"threads": 1})
-    database.register("input", rough)
-    theirs = database.sql(to_sql(model, "duckdb", "input")[0]).df().iloc[:, -2].fillna(-1)
-    return (theirs == np.select(held, [kind.number for kind in kinds], -1)).mean()
+def score_seconds(folder: Path, rows: pd.DataFrame) -> float:
+    """The CPU time of the whole command."""
+    rows.to_parquet(folder / "rows.parquet")
+    settings = ["task=score", "model_dir=model", "input=rows.parquet", "output=scored.parquet", "threads=1"]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([sys.executable, "-m", "hhsae_lightning", *settings], cwd=folder, check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def measure(python: str, folder: str, file: str) -> dict[str, object]:
-    model = models.load(Path(folder))
-    preprocessor = model.fitted.preprocessor
-    rough = roughen(preprocessor, pd.read_csv(file, na_values="?"), seed=0)
-    cells = preprocessor.read(rough, quiet=True)
-    ours, _ = score_cells(model, cells)
-    with tempfile.TemporaryDirectory() as scratch:
-        export_model(model, graph := Path(scratch, "model.onnx"))
-        given = pickle.dumps(feed(preprocessor, rough))
-        done = subprocess.run([python, "-I", "-c", RUNTIME, graph], input=given, stdout=subprocess.PIPE, check=True)
-        size = graph.stat().st_size
-    risk, module, seconds = pickle.loads(done.stdout)
-    error, same_kind = np.abs(risk - ours["risk"]), module == ours["module"].fillna(-1)
+def agreement(ours: pd.DataFrame, risk: np.ndarray, module: np.ndarray) -> str:
+    differing = (module != ours["module"].fillna(-1).to_numpy()).sum()
+    return f"{differing}, {np.abs(risk - ours['risk'].to_numpy()).max():.0e}"
+
+
+def measure(name: str, rows: int, folder: Path) -> dict[str, object]:
+    import onnxruntime
+
+    file, label, left_out = TABLES[name]
+    frame = pd.read_csv(DATA / file, na_values="?").drop(columns=left_out)
+    labels = frame.pop(label)
+    model = HHSAEClassifier(random_state=0).fit(frame, labels)
+    model.save(folder / "model")
+    model.export(folder / "model.sql", form="model")
+    model.export(folder / "model.onnx")
+    query, preprocessor = (folder / "model.sql").read_text(encoding="utf-8"), model.model_.fitted.preprocessor
+
+    rough = roughen(preprocessor, frame, seed=0)
+    ours, given = model.explain(rough), feed(preprocessor, rough)
+    theirs = duckdb.connect().register("input", rough).sql(query).df()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    singles = [{name: values[[row]] for name, values in given.items()} for row in range(2000)]
     start = time.process_time()
-    for row in range(50):
-        score_cells(model, preprocessor.read(rough.iloc[[row]], quiet=True))
+    for single in singles:
+        session.run(None, single)
+    one_row = (time.process_time() - start) / len(singles)
+
+    starting = score_seconds(folder, frame[:1])
+    scoring = score_seconds(folder, frame.sample(rows, replace=True, random_state=0, ignore_index=True)) - starting
+    database, start = duckdb.connect(config={"threads": 1}), time.process_time()
+    database.read_parquet(str(folder / "rows.parquet")).create_view("input")
+    database.sql(query).to_parquet(str(folder / "queried.parquet"))
     return {
-        "table": Path(file).name,
-        "rows": len(rough),
-        "inputs": sum(bool(column.features) for column in preprocessor.columns),
-        "in a kind": f"{(module >= 0).mean():.1%}",
-        "ONNX agrees": f"{((error <= 1e-4) & same_kind).mean():.3%}",
-        "largest error": error.max(),
-        "kB": size // 1000,
-        "ms a row": seconds * 1000,
-        "ours, ms a row": (time.process_time() - start) / 50 * 1000,
-        "SQL agrees": f"{sql_agreement(model, rough, cells):.3%}",
+        "table": name,
+        "columns": frame.shape[1],
+        "query, kB": len(query) // 1000,
+        "DuckDB, s": time.process_time() - start,
+        "task=score, s": scoring,
+        "ONNX, ms a row": one_row * 1000,
+        "DuckDB: other kinds, error": agreement(ours, theirs["risk"], theirs["module"].fillna(-1).to_numpy()),
+        "ONNX: other kinds, error": agreement(ours, *session.run(None, given)),
     }
 
 
 if __name__ == "__main__":
-    python, *pairs = sys.argv[1:]
-    lines = [measure(python, folder, file) for folder, file in zip(pairs[::2], pairs[1::2], strict=True)]
-    show("Rows with gaps, unseen levels and extreme values; CPU time", pd.DataFrame(lines).set_index("table"), ".2g")
+    rows, lines = int(sys.argv[1]) if sys.argv[1:] else 1_000_000, []
+    for name in TABLES:
+        with tempfile.TemporaryDirectory() as scratch:
+            lines.append(measure(name, rows, Path(scratch)))
+    show(f"CPU time for {rows:,} rows, and agreement on rough rows", pd.DataFrame(lines).set_index("table"), ".3g")

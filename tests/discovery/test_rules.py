@@ -5,6 +5,7 @@ import pytest
 from support import FORMULA, SCRIPT, claims
 
 from hhsae_lightning.conditions.rules import canonical_sql, holds
+from hhsae_lightning.conditions.tree import COMPARE
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.method import cohort_rows
@@ -24,6 +25,7 @@ def train():
     [
         "hour < 5 AND amount > 300",
         "NOT (age > 40 OR hour IN (1, 2))",
+        "amount > 3 * age AND ABS(noise0 - 1) / hour < noise1",
         "age IS NULL OR NOT age >= 30",
         "age IS NOT NULL AND 20 <= hour AND noise0 > -0.5",
         "age NOT IN (20, 21) AND age BETWEEN 19 AND 60",
@@ -51,18 +53,53 @@ def test_a_rule_keeps_the_rows_that_duckdb_keeps(train, rule):
         ("shop = 'nowhere'", "knows no level 'nowhere'"),
         ("shop > 'Café'", "no order"),
         ("amount > 'high'", "holds a number"),
+        ("day > 'today'", "Write a date as"),
+        ("day > '01/12/2021'", "two ways"),
+        ("day > amount", "holds a date and 'amount' a number"),
+        ("shop = nowhere", "single quotes"),
+        ("amount > age ^ 2", r"\^ is not allowed"),
         ("constant = 7", "does not use"),
         ("hour < 5 OR " * 400 + "hour < 5", "4,000 characters"),
     ],
 )
 def test_anything_outside_the_grammar_is_named(train, rule, words):
     with pytest.raises(UserError, match=words):
-        holds(rule, train.preprocessor, train.cells)
+        canonical_sql(rule, train.preprocessor)
 
 
 def test_a_typed_rule_takes_the_models_spelling(train):
     typed = "SHOP in ('CAFÉ') and Zip = 501 -- why"
     assert canonical_sql(typed, train.preprocessor) == "\"shop\" IN ('Café') AND \"zip\" = '00501'"
+
+
+def test_a_value_in_a_rule_is_read_as_its_columns_cells_are():
+    days = pd.date_range("2024-01-01", periods=360)
+    tenths, codes = np.arange(360) % 12 / 10, ["1.1", "1.10", "V45"] * 120
+    rows = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "code": codes, "ratio": tenths, "label": tenths > 1})
+    preprocessor = TableDataModule(frame=rows, label="label").prepare().preprocessor
+
+    def count(rule, frame=rows):
+        return holds(canonical_sql(rule, preprocessor), preprocessor, preprocessor.read(frame)).sum()
+
+    assert canonical_sql("day >= '01/12/2024'", preprocessor) == "\"day\" >= CAST('2024-12-01' AS DATE)"
+    assert count("day >= '01/12/2024'") == (days.month == 12).sum()
+    assert canonical_sql("code = 1.10", preprocessor) == "\"code\" = '1.10'"
+    for cut in (0.3, 0.7):  # in 32 bits, one is rounded up and the other down
+        for sign, compare in COMPARE.items():
+            assert count(f"ratio {sign} {cut}", rows.astype({"ratio": "float32"})) == compare(tenths, cut).sum()
+
+
+def test_a_stored_rule_keeps_the_date_that_it_had(train):
+    stored, plain = (holds(f"day > '{day}'", train.preprocessor, train.cells) for day in ("03/05/2021", "2021-03-05"))
+    np.testing.assert_array_equal(stored, plain)
+
+
+def test_a_cut_is_not_put_on_a_32_bit_value():
+    ratio = (np.arange(2400) % 24 / 10).astype(np.float32)
+    train = TableDataModule(frame=pd.DataFrame({"ratio": ratio, "label": ratio > 2.25}), label="label").prepare().train
+    cases = train.y == 1
+    [found] = RuleSearch.of(train.preprocessor, cohort_rows(train, None), cases, 0).rule(cases)
+    assert found.sql(train.preprocessor.columns[0]) == '"ratio" > 2.25'
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import duckdb
 import pandas as pd
 import pytest
 import sqlglot
-from awkward import NAME, RULES, TEXTS, by_our_rules, untrained, with_rules
+from awkward import NAME, RULES, TEXTS, by_our_rules, table, untrained, with_rules
 from sqlglot import exp
-from support import cli
+from support import cli, tuned_network
 
 from hhsae_lightning.conditions.rules import quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -78,6 +78,7 @@ def test_the_notes_name_the_columns_to_cast_and_a_renamed_output(bare):
     [
         ("hour < 5", "kinds.txt", {}, "ends in .sql"),
         ("hour < 5", "kinds.sql", {"dialect": "postgresql"}, "Did you mean 'postgres'"),
+        ("hour < 5", "kinds.sql", {"form": "modle"}, "Did you mean 'model'"),
         ("hour < 5", "kinds.sql", {"table": "a..b"}, "name of a table"),
         ("hour < 5", "kinds.sql", {"table": ""}, "name of a table"),
         ("hour < 5", "kinds.sql", {"table": "${x}", "dialect": "spark"}, "for a variable"),
@@ -99,3 +100,45 @@ def test_a_model_with_no_rules_says_how_to_get_them(bare, tmp_path):
     with pytest.raises(UserError, match="no kinds"):
         export_model(bare, tmp_path / "kinds.sql")
     assert list(tmp_path.iterdir()) == []
+
+
+def scoring(model, **sizes):
+    return replace(model, risk=tuned_network(len(model.fitted.preprocessor.features), **sizes))
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_models_query_is_one_statement_that_reads_one_table(bare, dialect):
+    model = with_rules(scoring(changed(bare, NAME, name="x \"y\" 'z'; --"), k=2), [None])
+    query, _ = to_sql(model, dialect, "claims", "model")
+    [tree] = sqlglot.parse(query, dialect)
+    assert [one.name for one in tree.find_all(exp.Table) if not one.name.startswith("step_")] == ["claims"]
+    assert tree.named_selects[-3:] == ["risk", "module_", "module_name"]
+
+
+def test_duckdb_needs_no_join_so_the_rows_keep_their_order(bare):
+    database = duckdb.connect().register("t", table(20_000))
+    for form in ("rules", "model"):
+        query, _ = to_sql(with_rules(scoring(bare), ["shop IS NULL"]), "duckdb", "t", form)
+        assert "join" not in database.execute(f"EXPLAIN (FORMAT json) {query}").fetchone()[1].lower()
+
+
+def test_a_model_past_an_engines_limits_is_refused(bare, monkeypatch):
+    with pytest.raises(UserError, match="postgres, where the limits are 1,664 columns"):
+        to_sql(scoring(bare, atoms=1, ramps=1700), "postgres", "t", "model")
+    monkeypatch.setitem(DIALECTS, "spark", replace(DIALECTS["spark"], most_characters=9000))
+    with pytest.raises(UserError, match="9,000 characters"):
+        to_sql(scoring(bare), "spark", "t", "model")
+
+
+@pytest.mark.parametrize("form", ["rules", "model"])
+def test_columns_that_differ_only_in_letter_case_are_refused_where_the_engine_ignores_it(bare, form):
+    model = with_rules(scoring(changed(bare, "age", name="HOUR")), ['"HOUR" > 30'])
+    with pytest.raises(UserError, match="'HOUR', 'hour' have one name"):
+        to_sql(model, "duckdb", "t", form)
+    assert '"HOUR"' in to_sql(model, "postgres", "t", form)[0]
+
+
+def test_bigquery_compares_times_of_one_type(bare):
+    query, _ = to_sql(with_rules(bare, ["seen > '2020-03-01 12:00' AND sent > '2020-03-01 12:00'"]), "bigquery", "t")
+    assert "CAST(`seen` AS DATETIME) > CAST('2020-03-01 12:00:00' AS DATETIME)" in query
+    assert "CAST(`sent` AS TIMESTAMP) > CAST('2020-03-01 12:00:00+00' AS TIMESTAMP)" in query
