@@ -122,6 +122,7 @@ def test_a_budget_can_go_by_expected_loss_and_once_for_each_entity(use, model, m
     assert lines["alert_rank"].dropna().sort_values().index.equals(expected.index)
     assert lines["expected_loss"].tolist() == pytest.approx(losses.tolist())
     assert f"loss among them is {expected.sum():,.2f}" in done.out
+    assert model.explain(rows, budget=10, value="amount", once_per="hour")["alert"].equals(lines["alert"])
     assert "such as budget=200" in use("score", "input=new.csv", "value=amount").err
 
 

@@ -21,7 +21,7 @@ from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.tuned import TunedNetwork
-from hhsae_lightning.pipeline.budget import mark_budget
+from hhsae_lightning.pipeline.budget import mark_budget, needs_budget, read_stakes
 from hhsae_lightning.pipeline.labelled import frame_part, with_made_columns
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import review
@@ -33,6 +33,13 @@ from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
 BATCH_ROWS = 20_000
+
+
+def by_batch(cells: np.ndarray, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
+    """Join tables whose `row` column counts from the start of each batch."""
+    starts = range(0, max(len(cells), 1), BATCH_ROWS)
+    parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
+    return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
 
 
 class Uses(BaseEstimator):
@@ -75,13 +82,6 @@ class Uses(BaseEstimator):
     def _features(self, X: Any, history: Any = None) -> np.ndarray:
         return self._model().fitted.preprocessor.expand(self._cells(X, history))
 
-    def _by_batch(self, X: Any, history: Any, lines: Callable[[np.ndarray], pd.DataFrame]) -> pd.DataFrame:
-        """Join tables whose `row` column counts from the start of each batch."""
-        cells = self._cells(X, history)
-        starts = range(0, max(len(cells), 1), BATCH_ROWS)
-        parts = [(start, lines(cells[start : start + BATCH_ROWS])) for start in starts]
-        return pd.concat([part.assign(row=part["row"] + start) for start, part in parts], ignore_index=True)
-
     @property
     def modules_(self) -> pd.DataFrame:
         """The kinds of the rare event, largest first, with the columns of a run's `modules` table."""
@@ -98,27 +98,42 @@ class Uses(BaseEstimator):
         """`.context` (dense), `.atoms` and `.motifs` (SciPy sparse), each with a row per row of `X`."""
         return self._model().fitted.encode(self._features(X, history))
 
-    def explain(self, X: Any, budget: int | str | None = None, *, history: Any = None) -> pd.DataFrame:
+    def explain(
+        self,
+        X: Any,
+        budget: int | str | None = None,
+        *,
+        value: str | None = None,
+        once_per: str | None = None,
+        history: Any = None,
+    ) -> pd.DataFrame:
         """A line per row, as `task=score` writes it: module and evidence, risk and reasons.
 
         `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
+        `value` names a column of amounts, to rank by risk times amount. `once_per` names one of entities, such as
+        customers, each of which gets at most one alert.
         """
-        lines = self._by_batch(X, history, lambda cells: score_cells(self.model_, cells)[0].assign(row=0))
-        lines = lines.drop(columns="row")
+        needs_budget(budget, value, once_per)
+        preprocessor, frame = self._model().fitted.preprocessor, self.with_history(X, history=history)
+        cells = preprocessor.read(frame)
+        stakes = read_stakes(frame, preprocessor.columns, cells, value, once_per)
+        lines = by_batch(cells, lambda some: score_cells(self.model_, some)[0].assign(row=0)).drop(columns="row")
         if budget is not None:
             self._risk()
-            lines, _ = mark_budget(lines, budget)
+            lines, _ = mark_budget(lines, budget, stakes)
         return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
 
     def evidence(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """The chain of evidence: a line per row (by position), motif, atom and column."""
         fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
-        return self._by_batch(X, history, lambda cells: chain(fitted, cells, kinds))
+        return by_batch(self._cells(X, history), lambda cells: chain(fitted, cells, kinds))
 
     def contributions(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""
         score = self._risk()
-        return self._by_batch(X, history, lambda cells: contributions(score, self.model_.fitted.preprocessor, cells))
+        return by_batch(
+            self._cells(X, history), lambda cells: contributions(score, self.model_.fitted.preprocessor, cells)
+        )
 
     def drift(self, X: Any, *, history: Any = None) -> pd.DataFrame:
         """How far each column and atom of `X` is from the training rows, largest shift first."""
@@ -166,9 +181,14 @@ class Uses(BaseEstimator):
         frame = self.with_history(X, y, history=history)
         return check_frame(self._model(), frame, y, by, time=time, groups=groups, sample_weight=sample_weight)
 
-    def export(self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input") -> list[str]:
-        """Write the rules as `.sql`, or the model as `.onnx`. Returns notes on what the caller must do."""
-        return export_model(self._model(), path, dialect, table)
+    def export(
+        self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input", form: str = "rules"
+    ) -> list[str]:
+        """Write `.sql`, of the kinds' rules or with `form="model"` of the model, or write the model as `.onnx`.
+
+        Returns notes on what the caller must do.
+        """
+        return export_model(self._model(), path, dialect, table, form)
 
     def _steering(self, carriers: Any = None) -> Steering:
         settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)

@@ -33,8 +33,7 @@ class Dialect:
     keep_row: str = "source AS source_row"  # carries the user's columns through the steps
     restore_row: str = "source_row.*"
     end_of_step: str = ""
-    array: str = "[{}]"
-    dot: str = ""  # the inner product of two arrays, where the engine plans that much sooner than a long sum
+    has_lists: bool = False  # it searches and multiplies lists much sooner than it works through a long formula
     operations: dict[str, str] = field(default_factory=dict)  # in place of those of `query.OPERATIONS`
     casts_truths: bool = False  # TRUE can be cast to a float
     ignores_case: bool = True  # in quoted names
@@ -72,7 +71,7 @@ class Dialect:
         return ", ".join(self.text(word) if word == word.lower() else f"LOWER({self.text(word)})" for word in words)
 
     def among(self, word: str, words: Iterable[str]) -> str:
-        if self.name == "duckdb":  # it makes a join of IN, which changes the order of the rows
+        if self.has_lists:  # DuckDB makes a join of IN, which changes the order of the rows
             return f"LIST_POSITION([{self.lowered(words)}], {word}) IS NOT NULL"
         return f"{word} IN ({self.lowered(words)})"
 
@@ -104,7 +103,7 @@ def micros(template: str, *types: str) -> dict[str, str]:
 
 
 TIMES = ("TIMESTAMP", "TIMESTAMPTZ", "TIME", "INTERVAL")
-DUCKDB = Dialect("duckdb", micros("EPOCH_US({})", *TIMES), dot="LIST_INNER_PRODUCT({}, {})", casts_truths=True)
+DUCKDB = Dialect("duckdb", micros("EPOCH_US({})", *TIMES), has_lists=True, casts_truths=True)
 POSTGRES = Dialect(
     "postgres",
     micros("EXTRACT(EPOCH FROM {}) * 1000000", *TIMES),
@@ -129,8 +128,6 @@ SPARK = Dialect(
     },
     string="STRING",
     spaces=f"r'{SPACES}', ' '",
-    array="ARRAY({})",
-    dot="AGGREGATE(ZIP_WITH({}, {}, (x, w) -> x * w), 0e0, (total, term) -> total + term)",
     ranked="ELEMENT_AT(ARRAY_SORT(ARRAY({values})), -{rank})",
     keep_row="STRUCT(source.*) AS source_row",
     operations={"Asinh": "(SIGN({0}) * ASINH(ABS({0})))"},  # its own loses the digits of a large negative number

@@ -126,7 +126,7 @@ class Query:
     def lookup(self, column: CategoryColumn, table: dict[str, int], default: int) -> str:
         """The number that `table` has for the row's word."""
         dialect, table = self.dialect, {word: number for word, number in table.items() if number != default}
-        if dialect.name != "duckdb":
+        if not dialect.has_lists:
             word = self.from_source(dialect.word(column), "word", column.name)
             groups = {number: [one for one in table if table[one] == number] for number in sorted(set(table.values()))}
             tests = [f"{NEXT_LINE}WHEN {dialect.among(word, words)} THEN {n}" for n, words in groups.items()]
@@ -166,14 +166,14 @@ class Query:
         """One column of a MatMul."""
         [given], weights, numeral = product.inputs, product.detail[:, place], self.dialect.numeral
         own, shared = np.flatnonzero(weights), np.flatnonzero(product.detail.any(1))
-        if not (self.dialect.dot and product.width > 2 and len(own) > max(len(shared) / 8, 8)):
+        if not (self.dialect.has_lists and product.width > 2 and len(own) > max(len(shared) / 8, 8)):
             return total([f"{numeral(weights[row])} * {self.sql(given, row)}" for row in own] or [numeral(0)])
         if product not in self.steps:
             listed = in_lines([self.sql(given, row) for row in shared], ", ", 6)
             self.names[product, 0] = self.unique("inputs")
-            self.steps[product] = {0: self.define(self.dialect.array.format(listed), self.names[product, 0])}
+            self.steps[product] = {0: self.define(f"[{listed}]", self.names[product, 0])}
         factors = in_lines([numeral(weight) for weight in weights[shared]], ", ", 5)
-        return self.dialect.dot.format(self.names[product, 0], self.dialect.array.format(factors))
+        return f"LIST_INNER_PRODUCT({self.names[product, 0]}, [{factors}])"
 
     def across(self, value: Value, parts: list[str]) -> str:
         """An operation on all the columns of a row."""
