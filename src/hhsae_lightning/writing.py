@@ -1,7 +1,9 @@
 """Write files whole or not at all, and keep users' text from running in a spreadsheet."""
 
+import errno
 import os
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,10 +15,23 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.reading.cells import NUMBER
+from hhsae_lightning.reading.cells import NUMBER, exact_text
 from hhsae_lightning.reading.dates import hours_text
+from hhsae_lightning.reading.notices import DataWarning
 
 FORMATS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A write to a full disk fails without a file's name. Give it `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in FULL_DISK and error.filename is None:
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
 
 
 @contextmanager
@@ -25,9 +40,10 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
+        with naming(path):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -38,13 +54,29 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def defuse(text: pa.Array) -> pa.Array:
-    """Put a quote before text that a spreadsheet would take for a formula."""
+def formulas_in(text: pa.Array) -> pa.Array:
+    """Which cells a spreadsheet would take for a formula. A number is none, in either spelling, and nor is a dash."""
     formula = pc.match_substring_regex(text, r"^[=+@\t\r-]")
-    if not pc.any(formula).as_py():
-        return text
-    formula = pc.and_not(formula, pc.match_substring_regex(text, NUMBER))
-    return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    if pc.any(formula).as_py():
+        formula = pc.and_not(formula, pc.match_substring_regex(text, rf"{NUMBER}|^[+-][\d.,]*%?$"))
+    return formula
+
+
+def defuse(text: pa.Array) -> pa.Array:
+    """Put a quote before each formula."""
+    formula = formulas_in(text)
+    return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text) if pc.any(formula).as_py() else text
+
+
+def warn_of_defused(path: Path, copied: pd.DataFrame) -> None:
+    """Say which of the user's own columns will not come out as they went in."""
+    for name, column in copied.items() if path.suffix.lower() != ".parquet" else ():
+        if column.dtype.kind in "OU" and len(changed := (text := exact_text(column)).filter(formulas_in(text))):
+            message = (
+                f"Cells of {name!r} such as {changed[0].as_py()[:40]!r} get a leading ' in {path.name}, so that no "
+                "spreadsheet runs them as formulas. To keep them exact, write a .parquet file."
+            )
+            warnings.warn(DataWarning(message, f"{name} as written"), stacklevel=2)
 
 
 def for_spreadsheets(table: pa.Table) -> pa.Table:

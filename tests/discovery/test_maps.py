@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+import tempfile
 
+import numba
 import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
@@ -35,3 +37,19 @@ def test_the_papers_map_keeps_groups_apart(tmp_path):
     points = np.load(path)
     nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
     assert (points.shape, (group[nearest] == group).all()) == ((32, 2), True)
+
+
+def test_umap_is_imported_where_numba_has_no_folder_to_write_to(tmp_path, monkeypatch):
+    # A stand-in, since the library compiles for a minute. It asks for a cache in the same way.
+    (tmp_path / "umap.py").write_text("import numba\n@numba.njit(cache=True)\ndef one():\n    return 1\n")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        patch.delitem(sys.modules, "umap", raising=False)
+        patch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "UserProvidedCacheLocator")
+        patch.setenv("NUMBA_CACHE_DIR", "")
+        numba.config.reload_config()
+        cache = maps.import_umap().one.stats.cache_path
+        del sys.modules["umap"]
+    numba.config.reload_config()
+    assert cache.startswith(tempfile.gettempdir())
+    assert not cache.startswith(str(tmp_path))

@@ -365,6 +365,17 @@ def test_a_far_point_mass_does_not_flatten_the_rest(rest, far, copies):
     assert (np.isin(legal, far) | ((legal >= rest.min()) & (legal <= rest.max()))).all()
 
 
+@pytest.mark.parametrize("values", [np.arange(50) * 1e200, [0, 1.7e308] * 9, [-1.7e308, 1.7e308, 1e308] * 9])
+def test_a_column_too_large_to_compute_with_is_refused(values):
+    with pytest.raises(UserError, match="too large to compute with"):
+        fit(values)
+
+
+def test_a_few_huge_values_are_tamed():
+    frame = pd.DataFrame({"v": np.r_[1:50, 1e200, 1.7e308]})
+    assert np.abs(fit(frame["v"]).transform(frame)).max() <= 10
+
+
 def test_a_far_mass_is_found_in_32_bits_too():
     assert read(fit(np.r_[[-999.9] * 9, 1:50]), np.float32([-999.9])) == -999.9
 

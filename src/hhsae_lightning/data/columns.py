@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.cells import GAPS, NO_VALUE, TRUTHS, as_levels, code_key, level_key
 from hhsae_lightning.reading.scales import Scale
 from hhsae_lightning.reading.settings import ReadSettings
@@ -23,6 +24,7 @@ OWN_LEVELS = 40  # levels with a feature of their own
 KNOWN_LEVELS = 1000
 SCORES = np.linspace(-3.5, 3.5, 57)  # the normal scores at which quantiles are kept
 GRID_VALUES = 24
+LARGEST_SCALE = 1e151  # squares of numbers on a larger one overflow
 FAR_VALUES = 3  # at each end, as in 997, 998 and 999
 FAR_ROWS = 5  # fewer are outliers, which the curve tames, and whose value would point at their rows
 DIRECTIONS = {
@@ -261,6 +263,7 @@ class NumberColumn(Scale):
     scale: float = 1.0
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # an overflow is named at the end
     def fit(
         cls, column: pd.Series, title: str, flags: bool, logged: bool, clipped: bool, spelling: Spelling
     ) -> "NumberColumn":
@@ -291,8 +294,17 @@ class NumberColumn(Scale):
             clipped=clipped,
         )
         if (~far).sum() <= 2:
-            return replace(fitted, mean=float(fitted.filled(cells).mean()), scale=float(np.ptp(rest) / FLAG) or 1.0)
-        return fitted.standardised(cells, rest, logged)
+            fitted = replace(fitted, mean=float(fitted.filled(cells).mean()), scale=float(np.ptp(rest) / FLAG) or 1.0)
+        else:
+            fitted = fitted.standardised(cells, rest, logged)
+        if not (
+            np.isfinite([fitted.mean, *fitted.quantiles]).all() and max(fitted.scale, fitted.spread) < LARGEST_SCALE
+        ):
+            raise UserError(
+                f"Column {column.name!r} has numbers such as {max(seen[[0, -1]], key=abs):.3g}, which are too large to "
+                "compute with. Divide the column, or blank them if they stand for infinity, or name it in data.drop."
+            )
+        return fitted
 
     def standardised(self, cells: np.ndarray, rest: np.ndarray, logged: bool) -> "NumberColumn":
         """Choose the curve, mean and scale. `rest` is the sorted `cells` without gaps and far values."""

@@ -78,6 +78,7 @@ class Kinds:
     next_number: int = 0  # no kind of this model or its forerunners had this number, or a higher one
     edits: list[dict[str, Any]] = field(default_factory=list)  # of each review, oldest first
     sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
+    inherited_edits: int = 0  # how many of `edits` were made to an earlier model, whose kinds this one keeps
 
     def __iter__(self) -> Iterator[Kind]:
         return iter(self.listed)

@@ -71,4 +71,5 @@ def inherit(found: Kinds, member: np.ndarray, before: Kinds, earlier: np.ndarray
     kept = {kind.number for kind in listed}
     gone = [Kind(old.number, old.name, old.rule, status="gone") for old in before if old.number not in kept]
     membership = found.membership.renumbered(numbers)
-    return replace(found, listed=listed, membership=membership, gone=gone, next_number=next_number, edits=before.edits)
+    found = replace(found, edits=before.edits, inherited_edits=len(before.edits))
+    return replace(found, listed=listed, membership=membership, gone=gone, next_number=next_number)

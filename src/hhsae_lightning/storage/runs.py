@@ -3,9 +3,11 @@
 import json
 import math
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.storage import models
 from hhsae_lightning.writing import write_table, write_text
 
@@ -77,6 +80,8 @@ class Run:
         (self.folder / RESULTS).unlink(missing_ok=True)
         for path in earlier:
             path.unlink(missing_ok=True)
+        for path in filter(Path.exists, (self.folder / name for name in files)):
+            move_aside(path)
         if (staging / MODEL).is_dir():
             models.move(staging / MODEL, self.folder / MODEL)
         for name in (*files, *(pages or {})):
@@ -104,18 +109,37 @@ def read_table(path: Path) -> pd.DataFrame:
     return table.replace(r"^'(?=[=+@-])", "", regex=True)  # the quote that kept it from being a formula
 
 
-def earlier_results(folder: Path) -> dict[str, Any]:
-    """Empty if the folder holds no finished run, or a damaged one, which a new run may replace."""
+def record_in(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged, or holds no JSON object."""
     try:
-        return read_json(folder / RESULTS)
+        content = read_json(path)
     except UserError:
         return {}
+    return content if isinstance(content, dict) else {}
+
+
+def earlier_results(folder: Path) -> dict[str, Any]:
+    """Empty if the folder holds no finished run, a damaged one, or the `results.json` of another program."""
+    results = record_in(folder / RESULTS)
+    return results if "hhsae_lightning" in str(results.get("versions")) and "format" in results else {}
+
+
+def is_own(folder: Path) -> bool:
+    """Whether a run or a check has written to `folder`, even if it did not finish."""
+    return bool(earlier_results(folder)) or "overrides" in record_in(folder / JOB) or (folder / UNFINISHED).is_dir()
 
 
 def own_files(folder: Path) -> list[Path]:
     """The pages and tables of the run that is here, and no file of the user's."""
     tables = [folder / "tables" / f"{Path(name).name}.csv" for name in earlier_results(folder).get("tables", [])]
     return [folder / REPORT, folder / SCORES, *tables]
+
+
+def move_aside(path: Path) -> None:
+    """Keep a file of the user's that has the name of one of our tables."""
+    names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in count(1))
+    aside = path.rename(next(name for name in names if not name.exists()))
+    warnings.warn(DataWarning(f"{path} was not written by an earlier run, and is kept as {aside.name}."), stacklevel=2)
 
 
 def growing_model(folder: Path) -> Path:

@@ -17,10 +17,13 @@ from omegaconf import DictConfig, OmegaConf
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.storage import runs
 from hhsae_lightning.tasks import CONF, terminal
+from hhsae_lightning.tasks.arguments import as_typed
 from hhsae_lightning.tasks.config import register, to_config
 from hhsae_lightning.tasks.job import Job
+from hhsae_lightning.tasks.overwrites import check_overwrites
 from hhsae_lightning.tasks.preflight import preflight
 from hhsae_lightning.threads import set_threads
+from hhsae_lightning.writing import naming
 
 
 def read_job(tree: DictConfig) -> Job:
@@ -33,22 +36,14 @@ def read_job(tree: DictConfig) -> Job:
     return Job(to_config(tree), folder, overrides, dict(settings.runtime.choices), sweep, files)
 
 
-@contextmanager
-def check_folder(folder: Path) -> Iterator[None]:
-    """`task=check` writes the same file names as a training run, and must not replace one."""
-    with runs.claim(folder):
-        if (folder / runs.MODEL).is_dir() or (folder / runs.JOB).exists():
-            raise UserError(f"{folder} holds a training run, which this would overwrite. Give another hydra.run.dir.")
-        yield
-
-
 def run_job(tree: DictConfig) -> float | None:
     """One job. A training run returns its objective, and any other task its exit status."""
     job = read_job(tree)
     task = job.config.task
     set_threads(job.config.threads)
     try:
-        with check_folder(job.folder) if task == "check" else nullcontext():
+        check_overwrites(job.config, job.folder)
+        with runs.claim(job.folder) if task == "check" else nullcontext(), naming(job.folder):
             main = import_module(f"hhsae_lightning.tasks.{task}").main
             with terminal.plain_data_warnings():
                 outcome = main(job)
@@ -99,7 +94,11 @@ def launch() -> int:
 
 def dispatch() -> int:
     flags, left_to_hydra = read_flags()
-    register(every_domain=left_to_hydra or bool(flags.config_dir) or may_name_a_domain(flags.overrides))
+    keys = register(every_domain=left_to_hydra or bool(flags.config_dir) or may_name_a_domain(flags.overrides))
+    multirun = flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides
+    typed = {override: as_typed(override, keys, multirun) for override in flags.overrides}
+    flags.overrides = [typed[override] for override in flags.overrides]
+    sys.argv[1:] = [typed.get(argument, argument) for argument in sys.argv[1:]]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come up to `__main__`, which words them
     entry = hydra.main(str(CONF), "config", version_base="1.3")(run_job)
     if left_to_hydra:

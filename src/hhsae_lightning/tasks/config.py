@@ -18,6 +18,7 @@ from hhsae_lightning.errors import UserError, check_choice, check_range, suggest
 from hhsae_lightning.model.settings import KEYS as MODEL_KEYS
 from hhsae_lightning.pipeline.budget import Budget, needs_budget
 from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.tasks.arguments import text_keys
 from hhsae_lightning.tasks.catalogue import TASKS
 
 TOP_LEVEL_PARTS = (
@@ -129,8 +130,8 @@ def job_folder(overrides: str) -> str:
     return "-".join([",".join(short)[:100], hashlib.sha256(overrides.encode()).hexdigest()[:6]]).lstrip("-")
 
 
-def register(every_domain: bool = True) -> None:
-    """Tell Hydra the settings classes. Those of the built-in domains cost the import of Lightning."""
+def register(every_domain: bool = True) -> dict[str, bool]:
+    """Tell Hydra the settings classes, and return their `text_keys`. The domains' cost the import of Lightning."""
     store = ConfigStore.instance()
     schema = unfrozen(Config)
     with open_dict(schema), open_dict(schema.model):
@@ -141,9 +142,13 @@ def register(every_domain: bool = True) -> None:
         OmegaConf.set_struct(group, False)
     store.store("schema", schema)
     store.store("table_schema", unfrozen(TableSettings), "data")
+    keys = dict([*text_keys(Config), *text_keys(TableSettings, "data.")])
     for file in pkgutil.iter_modules(domains.__path__) if every_domain else ():
-        store.store(f"{file.name}_schema", unfrozen(domain(file.name).Settings(kind=file.name)), "data")
+        settings = domain(file.name).Settings
+        store.store(f"{file.name}_schema", unfrozen(settings(kind=file.name)), "data")
+        keys.update(text_keys(settings, "data."))
     OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
+    return keys
 
 
 def split_data(tree: DictConfig) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
+from hhsae_lightning.tasks.overwrites import output_of, spare_inputs
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ def load_model(config: Config) -> Model:
     """The model of `model_dir`."""
     folder = models.find(Path(str(config.model_dir)))
     model = models.load(folder, config.allow_import)
+    if model.history is not None:  # it remembers where its related tables are
+        tables = {f"data.tables.{table.name}": table.source.get("path") for table in model.history.related}
+        spare_inputs(tables, output_of(config))
     if model.simulated:
         print(terminal.SIMULATED)
     if runs.is_unfinished(folder):

@@ -21,10 +21,14 @@ def expected(model: Model) -> list[str]:
     return [column.name for column in (*model.fitted.preprocessor.columns, *read)]
 
 
+def read_for(model: Model, config: Config, path: str) -> Iterator[Batch]:
+    return read_parts(path, model.fitted.preprocessor.for_files(config.data), expected(model))
+
+
 def with_history(model: Model, config: Config, path: str, batches: Iterator[Batch]) -> Iterator[Batch]:
     """The `batches` of the file at `path`, with the columns that the model joins and makes."""
     settings = replace(config.data, path=path) if isinstance(config.data, TableSettings) else TableSettings(path=path)
-    earlier = None if config.history is None else read_parts(config.history, config.data, expected(model))
+    earlier = None if config.history is None else read_for(model, config, config.history)
     return continue_history(model.history, batches, earlier, settings, model.label, config.history)
 
 
@@ -32,9 +36,7 @@ def read_labelled(model: Model, config: Config) -> Part:
     if not isinstance(config.data, TableSettings):
         raise UserError(f"task={config.task} reads its rows from input=FILE. Leave out data={config.data.kind}.")
     preprocessor = model.fitted.preprocessor
-    batches = with_history(
-        model, config, str(config.input), read_parts(str(config.input), config.data, expected(model))
-    )
+    batches = with_history(model, config, str(config.input), read_for(model, config, str(config.input)))
     first = next(batches)
 
     # A missing column is named before the long read.

@@ -10,7 +10,7 @@ from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import edited_kinds, review
-from hhsae_lightning.storage import models, runs
+from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.labelled import read_labelled
@@ -34,15 +34,6 @@ def read_edits(path: Path) -> Edits:
     return Edits.read({} if given is None else given)
 
 
-def check_output(output: Path, source: Path) -> None:
-    """An earlier review's output may be replaced, but no run's model."""
-    if output.resolve() == source.resolve():
-        raise UserError(f"output={output} is the model that is edited, which never changes. Name a new folder.")
-    run = output.parent if output.name == "model" else output
-    if output.is_file() or (run / runs.RESULTS).exists():
-        raise UserError(f"output={output} is a file, or belongs to a finished run. Name a new folder.")
-
-
 def show_kinds(model: Model) -> None:
     assert model.kinds is not None
     table = summarize(model.fitted, model.kinds).dropna(subset="share")
@@ -58,7 +49,6 @@ def show_kinds(model: Model) -> None:
 def main(job: Job) -> None:
     config = job.config
     model, output = job.model(), Path(str(config.output)).expanduser()
-    check_output(output, models.find(Path(str(config.model_dir))))
     edits = read_edits(Path(str(config.edits)).expanduser())
     edited_kinds(model, edits)  # a bad edit is named before the rows are read
     part = read_labelled(model, config)

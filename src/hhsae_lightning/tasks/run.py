@@ -30,7 +30,7 @@ from hhsae_lightning.tasks.parts import Parts
 from hhsae_lightning.tasks.records import describe_run, run_warnings
 from hhsae_lightning.writing import write_text
 
-CHECKPOINTS = "checkpoint-*"
+CHECKPOINTS = f"checkpoint-{'[0-9a-f]' * 16}.*"
 
 
 class Progress(Watcher):

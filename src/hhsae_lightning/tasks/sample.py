@@ -1,13 +1,17 @@
 """`task=sample`: synthetic cases from a saved model, or the same knobs turned on given rows."""
 
+from itertools import starmap
+
 import numpy as np
+import pandas as pd
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
+from hhsae_lightning.reading.cells import blank_rows
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows
-from hhsae_lightning.writing import write_batches
+from hhsae_lightning.writing import warn_of_defused, write_batches
 
 
 def main(job: Job) -> None:
@@ -21,13 +25,19 @@ def main(job: Job) -> None:
             raise UserError(
                 "With input=FILE, give module=ID or atoms={ID:AMOUNT} to say what to change, and no carriers."
             )
-        random, batches = np.random.default_rng(config.seed), read_rows(model, config.input, config)
-        typed = output.suffix.lower() == ".parquet"
-        rows = write_batches(output, (what_if(source, frame, cells, knobs, random, typed) for frame, cells in batches))
+        random, typed = np.random.default_rng(config.seed), output.suffix.lower() == ".parquet"
+
+        def changed(frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
+            warn_of_defused(output, frame)
+            return what_if(source, frame, cells, knobs, random, typed)
+
+        rows = write_batches(output, starmap(changed, read_rows(model, config.input, config)))
         print(f"Changed {rows:,} rows: {output}")
         return
     if config.carriers is not None:
-        carriers = np.concatenate([cells for _, cells in read_rows(model, config.carriers, config)])
+        carriers = np.concatenate(
+            [cells[~blank_rows(frame)] for frame, cells in read_rows(model, config.carriers, config)]
+        )
         source = steering(model, config.synthesis, carriers)
     rows = write_batches(output, sample_frames(model, source, config.rows, knobs, config.seed))
     print(f"Sampled {rows:,} synthetic rows: {output}")

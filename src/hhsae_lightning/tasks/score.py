@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate
@@ -15,34 +16,34 @@ from hhsae_lightning.evaluation.drift import drift_warning, measure_drift
 from hhsae_lightning.pipeline.budget import ALERTS, Budget, Shortlist, read_stakes, with_loss
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import score_cells, unclashed
-from hhsae_lightning.reading.cells import fold, id_text
+from hhsae_lightning.reading.cells import blank_rows, fold, id_text
 from hhsae_lightning.reading.files import find_column, read_batches
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.reading.spellings import Tally
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
 from hhsae_lightning.tasks.labelled import expected, with_history
-from hhsae_lightning.writing import check_output, write_batches
+from hhsae_lightning.writing import check_output, warn_of_defused, write_batches
 
 Batch = tuple[pd.DataFrame, pd.DataFrame]  # scored lines, and their `read_stakes`
 
 
 def open_model(config: Config) -> tuple[Model, Path]:
-    """The model, and an output path that is safe to write."""
+    """The model, and an output path of a known format."""
     output = Path(str(config.output)).expanduser()
     check_output(output)
-    for source in filter(None, (config.input, config.carriers, config.history)):
-        if Path(source).expanduser().resolve() == output.resolve():
-            raise UserError(f"output={output} would overwrite the file that is being read. Choose another name.")
     return load_model(config), output
 
 
 def read_rows(model: Model, file: str, config: Config) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    """Batches of raw rows, and their cells."""
+    """Batches of raw rows, and their cells. A row of gaps stays, so that the later rows keep their places."""
     preprocessor = model.fitted.preprocessor
     tallies: dict[int, Tally] = {}
     extend = partial(with_history, model, config, file)
-    for frame in read_batches(file, config.data, expected(model), extend=extend):
+    for frame in read_batches(
+        file, preprocessor.for_files(config.data), expected(model), keep_gaps=True, extend=extend
+    ):
         yield frame, preprocessor.read(frame, config.data, tallies=tallies)
 
 
@@ -92,8 +93,13 @@ def main(job: Job) -> None:
                 name = find_column(frame.columns, asked or str(model.id), "data.id")
                 taken = lines.columns.union(ALERTS) if config.budget else lines.columns
                 lines.insert(0, unclashed(asked or str(model.id), taken), id_text(frame[name]))
+                warn_of_defused(output, frame[[name]])
             elif model.id and census is None:
                 terminal.warn(f"The input has no id column {model.id!r}, so match the lines by their order.")
+            if blank_rows(frame).any():
+                warnings.warn(
+                    DataWarning("Some rows hold only gaps. They are scored, and keep their lines."), stacklevel=1
+                )
             census = counts if census is None else census + counts
             yield lines, stakes
 

@@ -7,6 +7,7 @@ from hhsae_lightning.errors import UserError
 from hhsae_lightning.storage import runs, sweeps
 from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.compare import write_dashboard
+from hhsae_lightning.tasks.overwrites import check_dashboard_folder
 from hhsae_lightning.tasks.preflight import Plan
 
 
@@ -39,6 +40,7 @@ def run_jobs(launch: Callable[[], None], root: Path) -> list[Path]:
 def run_sweep(launch: Callable[[], None], plan: Plan) -> int:
     """Returns the exit status."""
     root = plan.sweep_dir
+    check_dashboard_folder(root, "hydra.sweep.dir")
     with runs.claim(root):
         try:
             if (earlier := run_jobs(launch, root)) and not plan.continues:
