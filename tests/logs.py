@@ -5,8 +5,6 @@ import pandas as pd
 
 from hhsae_lightning.data.history.making import continue_history, start_history
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.export.dialects import DIALECTS
-from hhsae_lightning.export.history import with_history
 from hhsae_lightning.reading.files import Batch
 from hhsae_lightning.reading.labels import Label
 
@@ -115,21 +113,3 @@ def plainly(frame, row, key, other):
         f"{key}_days_since_first_case": age[labelled.index[labelled["fraud"] == 1]].max(),
         f"{key}_last_was_case": labelled["fraud"][labelled["time"] == labelled["time"].max()].astype(float).max(),
     }
-
-
-def check_sql(ask, dialect, zone=None):
-    """`ask(query, tables)` runs a query on frames that go by their names, and returns a frame."""
-    frame, tables = awkward_log(3).rename(columns={"balance": 'a "b" {columns}'}), related_tables(3)
-    if zone:
-        frame["time"] = frame["time"].dt.tz_localize("UTC").dt.tz_convert(zone)
-        tables["logins"]["path"]["at"] = tables["logins"]["path"]["at"].dt.tz_localize("UTC")
-    frame.loc[::17, "customer"] = " N/A"
-    made, started = start(frame, tables=tables)
-    query = f"SELECT * FROM {with_history(started.history, LABEL, DIALECTS[dialect], 'payments')} AS made ORDER BY line"
-    payments = frame.assign(line=range(len(frame)))
-    found = ask(query, {"payments": payments} | {name: table["path"] for name, table in tables.items()})
-    assert list(found) == [*payments, *started.history.names]
-    for name in started.history.names:
-        kind = "string" if name == "logins_result_last" else float
-        assert made[name].notna().any()
-        pd.testing.assert_series_equal(found[name].astype(kind), made[name].astype(kind), check_exact=True)

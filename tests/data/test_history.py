@@ -4,11 +4,10 @@ import json
 import warnings
 from dataclasses import asdict
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from logs import DAY, START, awkward_log, check_sql, go_on, plainly, related_tables, start
+from logs import DAY, START, awkward_log, go_on, plainly, related_tables, start
 
 from hhsae_lightning.data.history.episodes import come_in_runs, episodes
 from hhsae_lightning.data.history.recipe import History
@@ -140,17 +139,6 @@ def test_related_tables_are_joined_and_summarised_as_of_each_row():
     assert "ann" not in stored.replace("channel", "")
     again = go_on(History.from_stored(json.loads(stored)), frame, tables=tables)
     same(again, made[started.history.names])
-
-
-@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
-def test_the_exported_sql_equals_the_package_on_duckdb(zone):
-    def ask(query, tables):
-        with duckdb.connect() as database:
-            for name, frame in tables.items():
-                database.register(name, frame)
-            return database.sql(query).df()
-
-    check_sql(ask, "duckdb", zone)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,15 @@ def test_the_query_gives_the_package_s_risks_and_onnx_says_what_it_takes(folder,
     assert "takes the history columns as inputs" in " ".join(model.export(tmp_path / "model.onnx"))
 
 
+def test_synthetic_rows_keep_the_relations_among_made_columns(model):
+    rows = model.sample(500, random_state=0).filter(like="customer").astype(float)
+    assert (rows["customer_rows_1d"] <= rows["customer_rows_7d"]).all()
+    assert (rows["customer_distinct_terminal_30d"] <= rows["customer_rows_30d"]).all()
+    assert ((rows["customer_rows_1d"] > 0) == (rows["customer_hours_since_last"] <= 24)).all()
+    assert rows["customer_days_since_first_case"][rows["customer_case_share_7d"] > 0].notna().all()
+    assert rows["customer_rows_1d"].nunique() > 3
+
+
 def test_an_estimator_holds_out_the_latest_rows_and_saves_no_row_of_a_frame(tmp_path):
     log, customers, _ = payments()
     log = log[:2500].sample(frac=1, random_state=0).drop(columns="payment")

@@ -9,12 +9,14 @@ import pandas as pd
 
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.history.relations import conditions
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.synthesis.density import FITTED_ROWS, Density
 from hhsae_lightning.synthesis.marginals import Marginal, Marginals, fit_marginals
 from hhsae_lightning.synthesis.relations import Relation, catalogue, find_relations, in_force, relation_table
+from hhsae_lightning.synthesis.relations.conditions import Condition
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
@@ -41,7 +43,10 @@ class Blueprint:
     def fit(cls, fitted: Fitted, data: Dataset, kinds: Kinds, settings: SynthesisSettings, seed: int) -> "Blueprint":
         preprocessor, cells = fitted.preprocessor, population(data.train, FITTED_ROWS, seed)
         density = Density.fit(preprocessor, cells, np.random.default_rng(seed))
-        relations = in_force(find_relations(data.train, seed), preprocessor, settings)
+        used = {column.name for column in preprocessor.columns if column.features}
+        known = conditions(data.table.history, used) if data.table.history else ()
+        relations = [*find_relations(data.train, seed), *(Condition.parse(text, preprocessor) for text in known)]
+        relations = in_force(relations, preprocessor, settings)
         blueprint = cls(density, fit_marginals(preprocessor.columns, cells), relations)
         return replace(blueprint, spreads=blueprint.fit_spreads(fitted, data.train, kinds, kinds.numbers, seed))
 
