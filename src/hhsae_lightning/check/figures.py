@@ -17,14 +17,16 @@ CALIBRATING_CASES = 40  # assumed, where a model does not say on how many cases 
 
 @dataclass(frozen=True)
 class Scored:
-    """Labelled rows, and what the model makes of each."""
+    """Rows, and what the model makes of each. Rows with no label all have a `y` of 0."""
 
     y: np.ndarray  # (rows,)
     logit: np.ndarray | None  # (rows,); None for a model with no risk score
     assignment: Assignment  # its cases are the cohort's rows, if the kinds are those of a cohort
+    unusual: np.ndarray  # (rows,); NaN for a model that was saved without it
 
     def select(self, rows: np.ndarray) -> "Scored":
-        return Scored(self.y[rows], None if self.logit is None else self.logit[rows], self.assignment.select(rows))
+        logit = None if self.logit is None else self.logit[rows]
+        return Scored(self.y[rows], logit, self.assignment.select(rows), self.unusual[rows])
 
 
 def is_enough(cases: float, rows: float) -> bool:
@@ -97,18 +99,30 @@ def main_figures(scored: Scored, calibrating_cases: float) -> dict[str, float]:
     if assignment.by_rule.shape[1]:
         cases = assignment.select(assignment.cases)
         figures |= {"cohort_rows": len(cases.cases), "unexplained": assignment.unexplained}
+        figures["cohort_rate"] = np.average(assignment.cases, weights=assignment.weights)
         figures |= share("unexplained_share", cases.in_no_kind, cases)
         figures |= share("unexplained_rate", assignment.cases & (assignment.in_no_kind), assignment)
     return figures
 
 
-def kind_figures(assignment: Assignment) -> pd.DataFrame:
+def kind_figures(scored: Scored) -> pd.DataFrame:
     """A line per kind: those of `confirm`, with more intervals. `rate` is its cases as a share of all rows."""
-    cases = assignment.select(assignment.cases)
-    lines = [
-        share("precision", assignment.cases[own], assignment.select(own))
-        | share("coverage", own[assignment.cases], cases)
-        | share("rate", assignment.cases & own, assignment)
-        for own in assignment.in_kind.T
-    ]
-    return confirm(assignment).drop(columns=["precision", "coverage"]).join(pd.DataFrame(lines))
+    assignment, is_case = scored.assignment, scored.assignment.cases
+    cases = assignment.select(is_case)
+
+    def shares(prefix: str, own: np.ndarray) -> dict[str, float]:
+        precision = share(f"{prefix}precision", is_case[own], assignment.select(own))
+        return precision | share(f"{prefix}coverage", own[is_case], cases)
+
+    lines = pd.DataFrame(
+        shares("", own)
+        | share("rate", is_case & own, assignment)
+        | {"rule_rows": by_rule.sum(), "rule_cases": by_rule[is_case].sum()}
+        | shares("rule_", by_rule)
+        for own, by_rule in zip(assignment.in_kind.T, assignment.by_rule.T, strict=True)
+    )
+    table = confirm(assignment)
+    table = table.drop(columns=table.columns.intersection(lines.columns)).join(lines)
+    if is_case.all():  # every kind would have a precision of 100%
+        table[table.filter(regex="precision|lift").columns] = np.nan
+    return table

@@ -6,7 +6,6 @@ Clear means that the new 95% interval lies wholly past the earlier one, and larg
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from hhsae_lightning.check.figures import FEWEST_CASES, is_enough
@@ -26,6 +25,7 @@ Figures = Mapping[str, Any]
 class Verdict(NamedTuple):
     verdict: str
     reason: str
+    next_step: str = ""  # for a failure or a warning: a key of `advice.STEPS`
 
 
 def too_few(cases: int, rows: int) -> Verdict | None:
@@ -48,18 +48,22 @@ def judge_count(found: Figures) -> Verdict:
         return Verdict(OPEN if scarce else HOLDS, said)
     said += " The risks are too high, or some cases are not labelled yet." if seen < low else " The risks are too low."
     far = seen < low / COUNT_MARGIN or seen > high * COUNT_MARGIN
-    return Verdict(FAILS if far and not scarce else WARNING, said)
+    return Verdict(FAILS if far and not scarce else WARNING, said, "wait" if seen < low else "retrain")
 
 
 def judge_ranking(found: Figures) -> Verdict:
     low, high, low_then = found["auc_low"], found["auc_high"], found["auc_low_then"]
     said = f"The AUC is {found['auc']:.3f} ({low:.3f} to {high:.3f}){earlier(found['auc_then'], '.3f')}."
     if high < low_then:
-        return Verdict(FAILS if high < low_then - AUC_MARGIN else WARNING, f"{said} It has fallen.")
+        return Verdict(FAILS if high < low_then - AUC_MARGIN else WARNING, f"{said} It has fallen.", "retrain")
+    if high < found["auc_then"] - AUC_MARGIN:
+        return Verdict(OPEN, f"{said} It may have fallen, but the earlier figure rests on too few cases to tell.")
+    if low > 0.5 and pd.isna(low_then):
+        return Verdict(OPEN, f"{said} It beats chance. The model has no earlier figure, so a fall would not show.")
     if low > 0.5:
-        return Verdict(HOLDS, f"{said} It beats chance" + ("." if pd.isna(low_then) else ", with no clear fall."))
+        return Verdict(HOLDS, f"{said} It beats chance, with no clear fall.")
     if pd.isna(low_then) and high < LEAST_AUC:
-        return Verdict(FAILS, f"{said} It does not beat chance.")
+        return Verdict(FAILS, f"{said} It does not beat chance.", "retrain")
     return Verdict(OPEN, f"{said} It is not clear that it beats chance.")
 
 
@@ -71,52 +75,121 @@ def judge_unexplained(found: Figures) -> Verdict:
         return Verdict(OPEN, f"{said} There is no earlier figure.")
     rise = found["unexplained_share_low"] - share_interval(then, found["cohort_rows_then"])[1]
     if rise > 0:
-        advice = "The kinds may have moved, or a new one appeared: retrain with discovery.keep to see."
-        return Verdict(FAILS if rise > UNEXPLAINED_MARGIN else WARNING, f"{said} {advice}")
+        said += " The kinds may have moved, or a new one appeared."
+        return Verdict(FAILS if rise > UNEXPLAINED_MARGIN else WARNING, said, "retrain")
     return Verdict(HOLDS, f"{said} There is no clear rise.")
 
 
-def least_coverage(kind: Figures) -> float:
-    """The low end of the interval of its earlier coverage."""
-    then = kind["coverage_then"]
-    return float(share_interval(then, kind["test_positives_then"] / then)[0]) if then > 0 else np.nan
+def odds(share: float) -> float:
+    return share / max(1 - share, 1e-12)
 
 
-def judge_kind(kind: Figures) -> Verdict:
+def compare(kind: Figures, prefix: str, rate: float) -> Verdict | None:
+    """Whether a kind, or with the `prefix` "rule_" its rule, has weakened. `rate` is the share of cases now.
+
+    Precision rises and falls with the share of cases, so it is judged as it would be at the earlier share. Coverage
+    does not move with that share. But both fall when another kind grows, which alone must not fail this one.
+    """
+    precision, coverage = kind[f"{prefix}precision_then"], kind[f"{prefix}coverage_then"]
+    if not (coverage > 0 and kind["coverage_then"] > 0):
+        return None
+    coverage *= min(kind["training_share"] / kind["coverage_then"], 1)  # folds may have joined it with other kinds
+    rate_then, cases = kind["precision_then"] / kind["lift_then"], kind["test_positives_then"] / kind["coverage_then"]
+    least_precision = share_interval(precision, cases * coverage / precision)[0]
+    least_coverage = share_interval(coverage, cases)[0]
+    commoner = odds(rate) / odds(rate_then)
+    most_precision, most_coverage = kind[f"{prefix}precision_high"], kind[f"{prefix}coverage_high"]
+    at_earlier_rate = most_precision / (most_precision + (1 - most_precision) * commoner)
+
+    lead_is_halved = max(at_earlier_rate, most_precision) < (rate_then + least_precision) / 2
+    if least_precision > rate_then and (lead_is_halved or at_earlier_rate < min(rate_then, least_precision)):
+        return Verdict(FAILS, "It has lost over half of its lead over the usual rate.")
+    if most_coverage * max(commoner, 1) < least_coverage / 2:
+        return Verdict(FAILS, "It has faded: it holds under half of the share of cases that it held.")
+    fallen = ["precision"] * bool(at_earlier_rate < least_precision) + ["coverage"] * bool(
+        most_coverage < least_coverage
+    )
+    return Verdict(WARNING, f"It has clearly lost {' and '.join(fallen)}.") if fallen else None
+
+
+def now_and_then(kind: Figures, prefix: str) -> str:
+    """Such as "precision is 8% (was 16%) and coverage 23% (was 31%)"."""
+    precision, coverage = (
+        f"{kind[name]:.0%}" + ("" if pd.isna(then := kind[f"{name}_then"]) else f" (was {then:.0%})")
+        for name in (f"{prefix}precision", f"{prefix}coverage")
+    )
+    return f"precision is {precision} and its coverage {coverage}"
+
+
+def was_confirmed(kind: Figures) -> bool:
+    return pd.notna(kind["confirmed_then"]) and bool(kind["confirmed_then"])
+
+
+def judge_kind(kind: Figures, rate: float) -> Verdict:
     """A kind that was never confirmed cannot fail."""
     unknown = pd.isna(kind["confirmed_then"])
-    held = not unknown and kind["confirmed_then"]
-    lift = f"Its lift is {kind['lift']:.1f}{earlier(kind['lift_then'], '.1f')}."
-    lift = lift if kind["test_rows"] else "No row is in it."
-    # Where cases have become commoner, a lift must fall though the kind is as good as it was.
-    weaker = held and kind["lift_high"] < kind["lift_low_then"] and kind["precision"] < kind["precision_then"]
-    if weaker and kind["lift_high"] < (1 + kind["lift_low_then"]) / 2:
-        return Verdict(FAILS, f"{lift} It has lost over half of its lead over the usual rate.")
-    if held and kind["coverage_high"] < least_coverage(kind) / 2:
-        return Verdict(
-            FAILS, f"It has faded: its coverage is {kind['coverage']:.1%}, and was {kind['coverage_then']:.1%}."
-        )
+    said = f"Its {now_and_then(kind, '')}." if kind["test_rows"] else "No row is in it."
+    if was_confirmed(kind) and (weaker := compare(kind, "", rate)):
+        return Verdict(weaker.verdict, f"{said} {weaker.reason}", "drop" if weaker.verdict == FAILS else "locate")
     if kind["confirmed"]:
-        return (
-            Verdict(WARNING, f"{lift} It is confirmed, but weaker.")
-            if weaker
-            else Verdict(HOLDS, f"{lift} It is confirmed.")
-        )
-    if unknown and kind["lift_high"] < LEAST_LIFT:
-        return Verdict(FAILS, f"{lift} It is not confirmed, and its lift is clearly under {LEAST_LIFT}.")
-    if held:
-        return Verdict(WARNING if weaker else OPEN, f"{lift} These rows neither confirm it nor rule it out.")
-    return Verdict(OPEN, f"{lift} It is not confirmed{'' if unknown else ', and was not before'}.")
+        return Verdict(HOLDS, f"{said} It is confirmed.")
+    if unknown and odds(kind["precision_high"]) < LEAST_LIFT * odds(rate):
+        return Verdict(FAILS, f"{said} It is not confirmed, and its lift is clearly under {LEAST_LIFT}.", "drop")
+    if was_confirmed(kind):
+        return Verdict(OPEN, f"{said} These rows neither confirm it nor rule it out.")
+    return Verdict(OPEN, f"{said} It is not confirmed{'' if unknown else ', and was not before'}.")
 
 
-def judge(found: Figures, modules: pd.DataFrame) -> pd.DataFrame:
-    """A line per subject, the kinds last and in their order. `found` is the summary of all rows."""
-    lines: list[tuple[str, int | None, str, str]] = []
+def judge_rule(kind: Figures, rate: float) -> Verdict:
+    """The rule is what gets exported, and it may fail while its kind holds."""
+    if pd.isna(kind["rule"]):
+        return Verdict(OPEN, "")
+    rows, cases = kind["rule_rows"], kind["rule_cases"]
+    said = f"Its rule matches {rows:,} row{'s' * (rows != 1)} and {cases or 'no'} case{'s' * (cases > 1)}"
+    said += f": the rule's {now_and_then(kind, 'rule_')}." if rows else "."
+    if was_confirmed(kind) and (weaker := compare(kind, "rule_", rate)):
+        reason = f"{said} {weaker.reason.replace('It', 'The rule', 1)}"
+        return Verdict(weaker.verdict, reason, "rule" if weaker.verdict == FAILS else "locate")
+    return Verdict(HOLDS if kind["rule_precision_low"] > rate else OPEN, said)
+
+
+def with_rule(kind: Verdict, rule: Verdict) -> Verdict:
+    """A kind is no better than a rule that has weakened."""
+    worse = rule if rule.verdict == FAILS != kind.verdict or (rule.next_step and not kind.next_step) else kind
+    return worse._replace(reason=f"{kind.reason} {rule.reason}".strip())
+
+
+def judge_candidates(candidates: pd.DataFrame) -> Verdict:
+    """Only labels can tell whether they are cases, so they never fail a check."""
+    groups = "A group" if len(candidates) == 1 else f"{len(candidates)} groups"
+    said = f"{groups} of {candidates['rows'].sum():,} unusual rows, unlike any in training, may be a new kind."
+    return Verdict(WARNING, said, "candidates")
+
+
+def judge_all_rows(found: Figures) -> dict[str, Verdict]:
+    """By subject. `found` is the summary of all rows."""
+    verdicts = {}
     if "expected" in found:
-        lines.append(("expected cases", None, *judge_count(found)))
-        lines.append(("ranking", None, *(too_few(found["cases"], found["rows"]) or judge_ranking(found))))
-    if len(modules):
-        scarce = too_few(found["cohort_rows"], found["rows"])
-        lines.append(("unexplained cases", None, *(scarce or judge_unexplained(found))))
-        lines += [(f"kind {k['module']}", k["module"], *(scarce or judge_kind(k))) for k in modules.to_dict("records")]
-    return pd.DataFrame(lines, columns=["subject", "module", "verdict", "reason"]).astype({"module": "Int64"})
+        verdicts["expected cases"] = judge_count(found)
+        verdicts["ranking"] = too_few(found["cases"], found["rows"]) or judge_ranking(found)
+    if "cohort_rows" in found:
+        verdicts["unexplained cases"] = too_few(found["cohort_rows"], found["rows"]) or judge_unexplained(found)
+    return verdicts
+
+
+def judge_kinds(found: Figures, modules: pd.DataFrame) -> tuple[list[Verdict], list[str]]:
+    """Each kind's verdict, which takes its rule into account; and that of its rule alone."""
+    if not len(modules):
+        return [], []
+    if scarce := too_few(found["cohort_rows"], found["rows"]):
+        return [scarce] * len(modules), [OPEN] * len(modules)
+    kinds, rate = modules.to_dict("records"), found["cohort_rate"]
+    pairs = [(judge_kind(kind, rate), judge_rule(kind, rate)) for kind in kinds]
+    return [with_rule(*pair) for pair in pairs], [rule.verdict for _, rule in pairs]
+
+
+def verdict_table(overall: dict[str, Verdict], numbers: list[int], of_kinds: list[Verdict]) -> pd.DataFrame:
+    """A line per subject, the kinds last and in their order."""
+    lines: list[tuple] = [(subject, None, *verdict) for subject, verdict in overall.items()]
+    lines += [(f"kind {number}", number, *verdict) for number, verdict in zip(numbers, of_kinds, strict=True)]
+    return pd.DataFrame(lines, columns=["subject", "module", *Verdict._fields]).astype({"module": "Int64"})

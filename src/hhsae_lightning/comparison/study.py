@@ -143,11 +143,20 @@ class Study:
     def main_keys(self) -> list[Key]:
         return [key for key in self.keys if key.is_main]
 
+    @property
+    def summary_keys(self) -> list[Key]:
+        """The main figures, and any other on which a variant is clearly better or worse."""
+        differences = self.verdicts[0]
+        clear = {
+            Key(*line) for line in differences[differences["clear"].astype(bool)][list(Key._fields[:4])].to_numpy()
+        }
+        return [key for key in self.keys if key.is_main or key in clear]
+
     def summary(self) -> pd.DataFrame:
-        """A line per variant and main figure: its mean and spread over the repeats."""
+        """A line per variant and each of `summary_keys`: its mean and spread over the repeats."""
         lines, anything = [], [None] * len(self.runs)
         for variant in dict.fromkeys(self.variants):
-            for key in self.main_keys:
+            for key in self.summary_keys:
                 runs = self.pairing.having(key, self.runs_of(variant), list(anything)).values()
                 if len(values := pd.Series([self.pairing.figures[run][key].value for run in runs], dtype=float)):
                     lines.append([variant, *key[:4], len(values), values.mean(), values.std()])

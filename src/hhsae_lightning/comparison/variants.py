@@ -37,18 +37,33 @@ def data_settings(run: Run) -> dict[str, str]:
     return flatten({key: value for key, value in settings.items() if key not in LOCAL and value not in (None, [], {})})
 
 
+def path_ends(paths: list[str]) -> list[str]:
+    """The fewest last steps that tell the paths apart, such as north/claims.csv and south/claims.csv."""
+    steps = [re.split(r"[/\\]", path) for path in paths]
+    for count in range(1, max(map(len, steps)) + 1):
+        if len(set(ends := ["/".join(own[-count:]) for own in steps])) == len(set(paths)):
+            break
+    return ends
+
+
 def by_data(runs: list[Run]) -> dict[str, list[Run]]:
     """Runs by data set, each with a name of its own. Other rows or other data settings make another data set."""
     found: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         found[json.dumps([run.results["data"]["origin"], data_settings(run)], sort_keys=True)].append(run)
     firsts = [(group[0].results["data"], data_settings(group[0])) for group in found.values()]
-    named: dict[str, list[Run]] = {}
-    for (data, settings), group in zip(firsts, found.values(), strict=True):
+    names = []
+    for data, settings in firsts:
         twins = pd.DataFrame([other for facts, other in firsts if facts["name"] == data["name"]])
         own = [f"{key}={settings.get(key)}" for key in twins if twins[key].nunique(dropna=False) > 1]
-        name = data["name"] + (f" ({', '.join(own)})" if own else "") + (" [SIMULATED]" if data["simulated"] else "")
-        named[f"{name} {data['origin'][:6]}" if name in named else name] = group
+        names.append(data["name"] + f" ({', '.join(own)})" * bool(own) + " [SIMULATED]" * data["simulated"])
+    named: dict[str, list[Run]] = {}
+    for name in dict.fromkeys(names):
+        groups = [group for own, group in zip(names, found.values(), strict=True) if own == name]
+        ends = path_ends([str(group[0].results["config"]["data"].get("path")) for group in groups])
+        for end, group in zip(ends, groups, strict=True):
+            source = end if ends.count(end) == 1 else f"rows {group[0].results['data']['origin'][:6]}"
+            named[name if len(groups) == 1 else f"{name}, from {source}"] = group
     return {name: named[name] for name in sorted(named, key=natural)}
 
 

@@ -159,7 +159,7 @@ def label_rows(
     return Table(
         settings.name or "table", cells, y[places], label, cells[[]], settings.id, settings.group, settings.time,
         notes=tuple(notes), weights=None if (weights[places] == 1).all() else weights[places],
-        provenance=Provenance(places),
+        provenance=Provenance(places), weight=settings.weight,
     )  # fmt: skip
 
 

@@ -66,6 +66,7 @@ class Table:
     assigned: np.ndarray | None = None  # (rows,): the split that the user chose: TRAIN, VAL or TEST
     spellings: dict[str, Spelling] = field(default_factory=dict)  # how the file typed its numbers and dates
     history: History | None = None  # how its joined and made columns came about
+    weight: str | None = None  # the column that `weights` came from
 
     @classmethod
     def from_cells(

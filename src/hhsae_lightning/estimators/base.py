@@ -22,6 +22,7 @@ from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored
+from hhsae_lightning.estimators.notebook import run_of_fit
 from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.model import Model
@@ -138,7 +139,9 @@ class Base(Uses):
         from hhsae_lightning.pipeline.fit import fit  # Lightning is slow to import, and scoring has no use for it
 
         keep = recipe.discovery.keep
-        return fit(data, recipe, trained, earlier=None if keep is None else models.load(Path(keep))).model
+        found = fit(data, recipe, trained, earlier=None if keep is None else models.load(Path(keep)))
+        self._fit_run = found.model.kinds, run_of_fit(found)
+        return found.model
 
     def _stored_params(self, seed: int, model: Model) -> dict[str, Any]:
         params = self.get_params() | {"random_state": None if self.random_state is None else seed}
@@ -172,7 +175,9 @@ class Base(Uses):
         seed = module.seed if estimator.random_state is None else estimator._seed()
         recipe = replace(estimator._recipe(seed), model=module.settings)
         model = estimator._run(dataset, recipe, trained)
-        return cls._around(replace(model, estimator={"params": estimator._stored_params(seed, model)}))
+        fitted = cls._around(replace(model, estimator={"params": estimator._stored_params(seed, model)}))
+        fitted._fit_run = estimator._fit_run
+        return fitted
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the folder that `load` and the command line read."""

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from hhsae_lightning.check.stage import Check, check_frame
+from hhsae_lightning.check.stage import check, frame_rows
+from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame, as_settings
+from hhsae_lightning.estimators.notebook import Checked, model_html, write_report
 from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
@@ -29,6 +32,8 @@ from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.frames import named_frame
 from hhsae_lightning.risk.reasons import contributions
+from hhsae_lightning.storage.records import describe_check
+from hhsae_lightning.storage.runs import Run
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -47,6 +52,7 @@ class Uses(BaseEstimator):
     synthesis: dict[str, Any] | None
     history: dict[str, Any] | None
     random_state: Any
+    _fit_run: tuple[Kinds | None, Run | None] = (None, None)  # what `fit` found, and the kinds that this describes
 
     def _seed(self, given: Any = None) -> int:
         state = self.random_state if given is None else given
@@ -166,20 +172,42 @@ class Uses(BaseEstimator):
     def check(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         by: Any = None,
         *,
         time: str | None = None,
         groups: Any = None,
         sample_weight: Any = None,
         history: Any = None,
-    ) -> Check:
-        """The tables of `task=check` on newly labelled rows. `.failed` lists what no longer holds.
+    ) -> Checked:
+        """The tables of `task=check`. `.failed` lists what no longer holds, and `.report(path)` writes the page.
 
+        With no `y` it makes no claim of precision, and `.candidates` lists groups of unusual rows.
         `by` names columns of `X` to repeat the figures for, and `time` a column to follow the kinds over.
         """
-        frame = self.with_history(X, y, history=history)
-        return check_frame(self._model(), frame, y, by, time=time, groups=groups, sample_weight=sample_weight)
+        model, frame = self._model(), self.with_history(X, y, history=history)
+        part = frame_rows(model, frame, y, time, groups, sample_weight)
+        found = check(model, part, listed(by))
+        results = describe_check(model, part.table, found, "these rows")
+        return Checked(**vars(found), _run=Run(Path(), results, found.tables()))
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the report to an `.html` file, and return its path. It lists no single rows.
+
+        A model that was loaded or reviewed gets a shorter page, of its kinds and its stored figures.
+        """
+        model, (kinds, run) = self._model(), self._fit_run
+        return write_report(model, run if kinds is model.kinds else None, path)
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """A notebook shows a fitted estimator as a short table, and an unfitted one as scikit-learn does."""
+        return (lambda: model_html(self.model_)) if hasattr(self, "model_") else super()._repr_html_
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not hasattr(self, "model_"):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": model_html(self.model_)}
 
     def export(
         self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input", form: str = "rules"

@@ -62,14 +62,15 @@ class Ordinary:
         away = x - self.centre
         return away * ((away @ self.axes * self.gains) @ self.axes.T + away * self.rest)
 
-    def marks(self, x: np.ndarray) -> sparse.csr_matrix:
-        """(rows, 2 * n_features + 1): the features that make a row unusual by being high, then by being low.
+    def measure(self, x: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, sparse.csr_matrix]:
+        """The distance (rows,) and the marks (rows, 2 * n_features + 1), by the features marked in `counted`.
 
-        The last mark is on every row, and stands for "in any way".
+        The marks are the features that make a row unusual by being high, then those that do so by being low. The last
+        one is on every row, and stands for "in any way".
         """
-        parts, high = self.parts(x), x > self.centre
+        parts, high = self.parts(x) * counted, x > self.centre
         large = parts > MARK * parts.max(1, keepdims=True, initial=0)
-        return sparse.csr_matrix(np.c_[large & high, large & ~high, np.ones(len(x), bool)])
+        return parts.sum(1), sparse.csr_matrix(np.c_[large & high, large & ~high, np.ones(len(x), bool)])
 
 
 def count_marks(marks: sparse.csr_matrix, unusual: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -103,9 +104,9 @@ class Unusual:
             return Ordinary.fit(rows.x[others], rows.weights[others], used)
 
         folds = folds_of(rows.y, rows.groups, seed, FOLDS)
-        left_out = [(of_others(folds != fold), rows.x[folds == fold]) for fold in np.unique(folds)]
-        distance = np.concatenate([ordinary.distance(x) for ordinary, x in left_out])
-        marks = sparse.vstack([ordinary.marks(x) for ordinary, x in left_out], format="csr")
+        left_out = [of_others(folds != fold).measure(rows.x[folds == fold], used) for fold in np.unique(folds)]
+        distance = np.concatenate([distance for distance, _ in left_out])
+        marks = sparse.vstack([marks for _, marks in left_out], format="csr")
         shares = rows.weights[np.argsort(folds, kind="stable")] / rows.weights.sum()
         distances = np.quantile(distance, SHARES, weights=shares, method="inverted_cdf")
         marked = count_marks(marks, share_below(distances, distance), shares)

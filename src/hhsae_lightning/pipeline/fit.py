@@ -110,6 +110,7 @@ def new_model(fitted: Fitted, data: Dataset, seed: int) -> Model:
         group=table.group,
         time=table.time,
         history=table.history,
+        weight=table.weight,
         unusual=Unusual.fit(data.train, seed),
     )
 

@@ -1,5 +1,6 @@
 """Newly labelled rows as a saved model reads them: what a review and a check measure on."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,16 +19,17 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.cells import GAPS, as_category, as_levels, fold, id_text
 from hhsae_lightning.reading.files import Batch
 from hhsae_lightning.reading.inference import infer
-from hhsae_lightning.reading.labels import label_key
+from hhsae_lightning.reading.labels import Label, NoLabelError, label_key
 
 PLAIN = TableSettings()
+NO_LABEL = Label("(no label)", 1, ["0"])  # of rows whose outcomes are not known, which are all read as no case
 
 
 def with_roles(model: Model, settings: TableSettings, names: list[str]) -> TableSettings:
     """The settings with each role's exact column. A role that they leave open is the model's, if the rows have it."""
     present = set(map(fold, names))
     if settings.label is None and fold(model.label.name) not in present:
-        raise UserError(
+        raise NoLabelError(
             f"The rows have no column {model.label.name!r}, which is the model's label. "
             "Add the known outcomes, or name their column with data.label."
         )
@@ -65,6 +67,8 @@ def as_trained(model: Model, table: Table, settings: TableSettings) -> Part:
         hidden[time] = features[time] if is_read else read_moments(raw[time], settings)
     # A check has no list of warnings about its table, so these join the notes.
     notes = (*table.notes, *table.warnings)
+    if model.weight is not None and settings.weight is None:
+        notes += (f"Training weighted its rows by {model.weight!r}. These have no such column, so each counts once.",)
     table = replace(table, name="input", features=features, hidden=hidden, simulated=model.simulated, notes=notes)
     return Part(replace(table, history=model.history), np.arange(len(raw)), preprocessor, table_cells=cells)
 
@@ -85,6 +89,29 @@ def frame_part(
     """For the estimators. `y`, `groups` and `sample_weight` have a value per row, and `time` names a column."""
     frame, settings = with_arguments(frame, TableSettings(time=time), y, groups, sample_weight)
     return labelled_part(model, frame, with_coding(model, frame, settings))
+
+
+def unlabelled_part(model: Model, frame: pd.DataFrame, time: str | None, groups: Any, sample_weight: Any) -> Part:
+    """As `frame_part`, for all rows, with NO_LABEL."""
+    frame, settings = with_arguments(frame, TableSettings(time=time), np.zeros(len(frame)), groups, sample_weight)
+    return labelled_part(replace(model, label=NO_LABEL), frame, settings)
+
+
+def labelled_or_all(labelled: Callable[[], Part], unlabelled: Callable[[], Part], strict: bool = False) -> Part:
+    """The labelled rows. Where the label cannot be used: all rows with NO_LABEL and a note, or if `strict` an error."""
+    try:
+        part = labelled()
+        if part.y.all() and len(unlabelled()) > len(part):
+            raise NoLabelError(
+                f"Only the cases are labelled ({len(part):,} of them), so every precision would be 100%. "
+                "If the other rows are known to be no cases, label them so."
+            )
+        return part
+    except NoLabelError as error:
+        if strict:
+            raise
+        part = unlabelled()
+        return replace(part, table=replace(part.table, notes=(str(error), *part.table.notes)))
 
 
 def with_made_columns(

@@ -17,6 +17,10 @@ PARTNERS = {"t": "f", "f": "t", "y": "n", "n": "y"}
 MOST_OTHERS = 100  # a label with more values is an open list, such as diagnoses, where a new value is no surprise
 
 
+class NoLabelError(UserError):
+    """No row has an outcome that the model knows. A check can do without."""
+
+
 @dataclass(frozen=True)
 class Label:
     name: str
@@ -89,20 +93,22 @@ def read_outcomes(column: pd.Series, trained: Label, positive: object) -> np.nda
     """
     codes, values = as_levels(column)
     if not values:
-        raise UserError(f"The label {column.name!r} is blank in every row. Rows with no label are for task=score.")
+        raise NoLabelError(f"The label {column.name!r} is blank in every row. Fill in the outcomes that are known.")
     is_trained = positive is None or level_key(positive) == level_key(trained.positive)
     positive, others = (trained.positive, trained.others) if is_trained else (positive, None)
     if others is None:
         hits = rare_values(values, positive)
         if not hits.any():  # Y or 1 alone does not show that the label says yes or no
             hits = rare_values(values, positive, [{"y": "n", "t": "f"}.get(level_key(positive), "0")])
-        y, is_read = hits.astype(np.int64), hits.any() or len(set(class_keys(values))) == 1
+        # One value throughout means "no case", unless it is a word such as "pending" in a label of yes and no.
+        says_no = label_key(positive) != "1" or label_key(values[0]) == "0"
+        y, is_read = hits.astype(np.int64), hits.any() or (len(set(class_keys(values))) == 1 and says_no)
     else:
         is_other = np.any([rare_values(values, other, [str(positive), *others]) for other in others], axis=0)
         y = np.select([rare_values(values, positive, others), is_other], [1, 0], -1)
         is_read = (y >= 0).any()
     if not is_read:
-        raise UserError(
+        raise NoLabelError(
             f"The rare value {positive!r} never occurs in {column.name!r}, which has {quote(values, 12)}. "
             "Say which value is the rare event here with data.positive=VALUE."
         )

@@ -42,11 +42,15 @@ def over_time(run: Run) -> Charts:
         return
     dotted: dict[str, Any] = {"mode": "lines", "line": {"dash": "dot", "color": GREY}, "name": "expected"}
     risks = [go.Scatter(x=periods["group"].map(safe), y=periods[c], **dotted) for c in periods if c == "expected_rate"]
-    yield "time_all", rates(periods, "rate", "#1f2937", "All cases" + " (dotted: expected)" * len(risks), *risks)
+    if "rate" in periods:
+        yield "time_all", rates(periods, "rate", "#1f2937", "All cases" + " (dotted: expected)" * len(risks), *risks)
+    if "unusual_share" in periods:
+        yield "time_unusual", rates(periods, "unusual_share", "#1f2937", "Very unusual rows")
     for kind in run.table("modules").itertuples():
         lines = run.table("period_modules")
         title = f"Kind {kind.module}: {safe(kind.name, 32)}"
-        yield f"time_{kind.module}", rates(lines[lines["module"] == kind.module], "rate", colour(kind.module), title)
+        own, name = lines[lines["module"] == kind.module], "rate" if "rate" in lines else "share"
+        yield f"time_{kind.module}", rates(own, name, colour(kind.module), title)
     if "unexplained_rate" in periods:
         yield "time_none", rates(periods, "unexplained_rate", "#6b7280", "In no kind")
 
@@ -78,5 +82,7 @@ def render_check(run: Run) -> str:
         text=check_tables,
         groups=columns(run, "groups"),
         group_modules=columns(run, "group_modules"),
-        figures=dict([*calibration(run), *over_time(run), *by_group(run)]),
+        figures=dict(
+            [*calibration(run), *over_time(run), *(by_group(run) if run.results["metrics"]["labelled"] else ())]
+        ),
     )

@@ -5,33 +5,79 @@ from typing import Any
 
 import pandas as pd
 
+from hhsae_lightning.check.unlabelled import VERY_UNUSUAL
 from hhsae_lightning.check.verdicts import FAILS, HOLDS, OPEN, WARNING, too_few
 from hhsae_lightning.report.tables import numbers
-from hhsae_lightning.report.words import count, number, percent, shortened
+from hhsae_lightning.report.words import count, listed, number, percent, shortened
 from hhsae_lightning.storage.runs import Run
 
 TAGS = {FAILS: "loss", WARNING: "weak", HOLDS: "strong", OPEN: "note"}  # the worst first
 SHOWN_DRIFT = 10  # columns; half as many atoms
 SHOWN_CASES = 10
-SCREEN_KINDS = 8
+SCREEN_KINDS, SCREEN_CANDIDATES = 8, 4
+NO_UNUSUAL = "It was saved by a release that did not learn what ordinary rows look like. Retrain it to gain that."
 
 Figures = Mapping[str, Any]
 
 
+def dead_rules(run: Run) -> list[str]:
+    """A sentence for each rule that no longer holds."""
+    return [
+        f"The rule of kind {kind['module']} no longer holds: it matches {count(kind['rule_rows'], 'row')} and "
+        f"{count(kind['rule_cases'], 'case') if kind['rule_cases'] else 'no case'}."
+        for kind in run.table("modules").to_dict("records")
+        if kind["rule_verdict"] == FAILS
+    ]
+
+
+def lead_with_no_label(run: Run) -> tuple[str, str]:
+    found, rest = run.table("candidates"), "With no label, nothing here says how often the model is right."
+    if changed := [subject for subject in troubles(run)["subject"] if subject.startswith("kind")]:
+        rest += f" The share of the rows has changed for {listed(changed)}."
+    if not run.results["data"]["knows_unusual"]:
+        return "This model cannot look for new kinds.", f"{NO_UNUSUAL} {rest}"
+    if not len(found):
+        return "No new group of unusual rows stands out.", rest
+    groups = (
+        count(len(found), "group") + " of unusual rows may be " + ("a new kind" if len(found) == 1 else "new kinds")
+    )
+    return f"{groups}.", rest
+
+
 def lead(run: Run) -> tuple[str, str]:
-    """The first sentence, and those that follow it."""
+    """The first sentence or two, and those that follow."""
     verdicts, metrics = run.table("verdicts"), run.results["metrics"]
+    if not metrics["labelled"]:
+        return lead_with_no_label(run)
     having = {verdict: list(verdicts["subject"][verdicts["verdict"] == verdict]) for verdict in TAGS}
     titles = {FAILS: "No longer holding", WARNING: "With a warning", OPEN: "With no verdict"}
     rest = " ".join(f"{title}: {', '.join(having[verdict])}." for verdict, title in titles.items() if having[verdict])
-    things = count(len(verdicts), "test")
+    things, dead = count(len(verdicts), "test"), dead_rules(run)
     if failed := len(having[FAILS]):
-        return f"The model fails {failed} of {things} on these rows.", rest
+        return " ".join([f"The model fails {failed} of {things} on these rows.", *dead[:1]]), " ".join(
+            [*dead[1:], rest]
+        )
+    if metrics["repeats_training"]:
+        return "These are not new rows, so they cannot show that the model holds.", rest
     if having[HOLDS]:
         return f"The model passes {len(having[HOLDS])} of {things} on these rows, and fails none.", rest
+    if metrics["cases"] == metrics["rows"]:
+        return "Every row here is a case, and one class gives no precision and no verdict.", "Add the other rows."
     if scarce := too_few(metrics["cases"], metrics["rows"]):
         return "These rows are too few for a verdict, or too nearly of one class.", scarce.reason
     return "These rows give no verdict.", rest
+
+
+def troubles(run: Run) -> pd.DataFrame:
+    """The lines of `verdicts` that fail or warn, the worst first."""
+    verdicts = run.table("verdicts")
+    return worst_first(verdicts[verdicts["verdict"].isin([FAILS, WARNING])])
+
+
+def next_steps(lines: pd.DataFrame) -> list[tuple[str, str, str]]:
+    """For each thing to do about some `troubles`: the subjects that call for it, the advice, and the command."""
+    steps = lines.groupby(["advice", "command"], sort=False)["subject"]
+    return [(listed(list(subjects)), advice, command) for (advice, command), subjects in steps]
 
 
 def worst_first(table: pd.DataFrame) -> pd.DataFrame:
@@ -54,13 +100,17 @@ def without_empty(table: pd.DataFrame) -> pd.DataFrame:
 
 def overall(run: Run) -> pd.DataFrame:
     metrics = run.results["metrics"]
+    if not metrics["labelled"]:
+        metrics = metrics | {"expected_rate_then": metrics["rate_then"], "unusual_share_then": 1 - VERY_UNUSUAL}
     forms = {
+        "unusual_share": (f"share of rows with “unusual” above {VERY_UNUSUAL}", ".1%"),
         "rate": ("share of rows that are cases", ".2%"),
         "auc": ("AUC", ".3f"),
         "auprc": ("AUPRC", ".3f"),
         "calibration_error": ("calibration error", ".4f"),
         "unexplained_share": ("share of cases in no kind", ".0%"),
     }
+    forms |= {} if metrics["labelled"] else {"expected_rate": ("share of rows expected to be cases", ".2%")}
     lines = [
         (title, ranged(metrics, name, form), ranged(metrics, name, form, "_then"))
         for name, (title, form) in forms.items()
@@ -69,6 +119,8 @@ def overall(run: Run) -> pd.DataFrame:
 
 
 def expectation(metrics: Figures) -> str:
+    if not metrics["labelled"]:
+        return f"The risks sum to {metrics['expected']:,.0f} cases, if each risk is still right."
     return f"{metrics['seen']:,.0f} cases were seen, and {ranged(metrics, 'expected', ',.0f')} were expected."
 
 
@@ -80,21 +132,27 @@ def groups(lines: pd.DataFrame, weighted: bool) -> pd.DataFrame:
         "auc": ("AUC", ".2f"),
         "auprc": ("AUPRC", ".2f"),
         "unexplained_share": ("in no kind", ".0%"),
+        "unusual_share": ("very unusual", ".1%"),
     }
-    shown = {"group": list(lines["group"]), "rows": numbers(lines["rows"], ","), "cases": numbers(lines["cases"], ",")}
-    shown |= {"cases, weighted": numbers(lines["seen"], ",.0f")} if weighted else {}
+    shown = {"group": list(lines["group"]), "rows": numbers(lines["rows"], ",")}
+    shown |= {"cases": numbers(lines["cases"], ",")} if "cases" in lines else {}
+    shown |= {"cases, weighted": numbers(lines["seen"], ",.0f")} if weighted and "seen" in lines else {}
     records = lines.to_dict("records")
     shown |= {title: [ranged(line, name, form) for line in records] for name, (title, form) in forms.items()}
     return without_empty(pd.DataFrame(shown))
 
 
 def kinds_by_group(lines: pd.DataFrame) -> pd.DataFrame:
-    """Each kind's precision in the groups of one column."""
-    words = [
-        f"{ranged(line, 'precision', '.0%')} of {line['test_rows']:,}" if line["test_rows"] else "no row"
-        for line in lines.to_dict("records")
-    ]
-    table = lines.assign(words=words).pivot(index="group", columns="module", values="words")
+    """Each kind's precision in the groups of one column, or with no label its share of their rows."""
+
+    def said(line: Figures) -> str:
+        if "share" in line:
+            return ranged(line, "share", ".1%")
+        return f"{ranged(line, 'precision', '.0%')} of {line['test_rows']:,}" if line["test_rows"] else "no row"
+
+    table = lines.assign(words=list(map(said, lines.to_dict("records")))).pivot(
+        index="group", columns="module", values="words"
+    )
     return table.loc[lines["group"].unique()].add_prefix("kind ").reset_index()
 
 
@@ -107,34 +165,45 @@ def drifted(run: Run) -> pd.DataFrame:
     return pd.DataFrame({"what": lines["kind"], "name": lines["name"], "stability index": numbers(lines["psi"], ".2f")})
 
 
-def unexplained_cases(run: Run) -> pd.DataFrame:
-    """The first few, the riskiest first."""
+def riskiest(run: Run, kind: int | None) -> pd.DataFrame:
+    """The first few rows of a kind, or of the cases in none."""
     if not len(members := run.table("members")) or not len(run.table("modules")):
         return pd.DataFrame()
-    cases = members[members["module"].isna()].drop(columns="module")
-    return (cases.sort_values("risk", ascending=False) if "risk" in cases else cases).head(SHOWN_CASES)
+    rows = members[members["module"].fillna(-1) == (-1 if kind is None else kind)].drop(columns="module")
+    return (rows.sort_values("risk", ascending=False, kind="stable") if "risk" in rows else rows).head(SHOWN_CASES)
+
+
+def candidate_rows(run: Run, number: int) -> pd.DataFrame:
+    """Its most unusual."""
+    if not len(rows := run.table("candidate_rows")):
+        return rows
+    rows = rows[rows["candidate"] == number].head(SHOWN_CASES)
+    return rows[["id", "unusual", "unusual_columns"]].rename(columns={"unusual_columns": "because of"})
 
 
 def for_terminal(run: Run) -> dict[str, pd.DataFrame]:
+    """Short tables by title, which a notebook shows too."""
     modules, metrics = run.table("modules"), run.results["metrics"]
+    forms = {"rows": ("rows", ",.0f"), "expected": ("cases expected", ",.0f")}
+    if metrics["labelled"]:
+        forms = {"test_positives": ("cases", ",.0f"), "precision": ("precision", ".0%"), "lift": ("lift", ".1f")}
 
     def pair(kind: Figures, name: str, form: str) -> str:
-        now, then = as_words(kind[name], form), as_words(kind[f"{name}_then"], form)
+        now = as_words(kind[name], form)
+        then = "" if name == "test_positives" else as_words(kind[f"{name}_then"], form)
         return f"{now or '-'} ({then})" if then else now
 
     lines = [
-        {
-            "kind": kind["module"],
-            "name": shortened(kind["name"], 48),
-            "cases": f"{kind['test_positives']:,}",
-            "precision": pair(kind, "precision", ".0%"),
-            "lift": pair(kind, "lift", ".1f"),
-            "verdict": kind["verdict"],
-        }
+        {"kind": kind["module"], "name": shortened(kind["name"], 48)}
+        | {title: pair(kind, name, form) for name, (title, form) in forms.items() if name in kind}
+        | {"verdict": kind["verdict"] + " (its rule)" * (kind.get("rule_verdict") == FAILS)}
         for kind in worst_first(modules).head(SCREEN_KINDS).to_dict("records")
     ]
     cut = f": {len(lines)} of {len(modules)}" if len(lines) < len(modules) else ""
+    found = run.table("candidates").head(SCREEN_CANDIDATES)
+    rules = [shortened(rule, 96) for rule in found["rule"].fillna(found["name"])]
     return {
-        f"Kinds, now (then){cut}": pd.DataFrame(lines),
+        "Candidates for a new kind": found[["candidate", "rows"]].assign(rule=rules),
+        f"Kinds, now (then{'' if metrics['labelled'] else ', among as many rows'}){cut}": pd.DataFrame(lines),
         expectation(metrics) if "expected" in metrics else "All rows": overall(run),
     }

@@ -45,6 +45,11 @@ def render_report(run: Run, figures: dict[str, Figure] | None = None) -> str:
     )
 
 
+def render_model(run: Run) -> str:
+    """`run` is a model's `stored_run`."""
+    return render("model.html", run=run, results=run.results, kinds=kinds, held_out=held_out_cases(run))
+
+
 def render_dashboard(studies: list[Study], failed: pd.DataFrame, folder: Path) -> str:
     """`folder` is where the page will lie, for its links to the runs' reports."""
     reports = (run.folder / REPORT for study in studies for run in study.runs)

@@ -21,6 +21,17 @@ OBSTACLES = {
     "one seed": "one seed cannot tell a setting's effect from the luck of training. Add seed=0,1,2.",
     "too few cases": f"fewer than {FEWEST_CASES} held-out cases are too few to tell.",
 }
+TWO_SEEDS = "Two seeds are too few to show any but a very large difference. Use three or more: seed=0,1,2."
+ABLATIONS = {
+    "full": "The whole model, with nothing removed.",
+    "no_l0": "No context (the paper's tier L0), so the atoms must also explain the background.",
+    "no_motifs": "No tier of motifs.",
+    "no_gate": "Plain top-k units, with no gates.",
+    "no_coherence": "No loss that makes the motifs rebuild the atoms.",
+    "no_stiffness": "No penalty on the size of the context. It matters only where the context is trained.",
+    "no_rare_weight": "A case weighs no more in training than any other row.",
+    "flat": "One plain top-k autoencoder, with no context, gates or motifs.",
+}
 SCREEN_LINES = 12
 
 
@@ -60,7 +71,15 @@ def difference_findings(study: Study) -> list[Finding]:
         else:
             why = OBSTACLES.get(cause, "no run has the same seed, test rows and stages as one of its runs.")
             found.append(Finding("note", f"No verdict on {names} against “{reference}”: {why}"))
+    if ((table["seeds"] == 2) & (table["verdict"] == "not clear")).any():
+        found.append(Finding("note", TWO_SEEDS))
     return found
+
+
+def ablations(study: Study) -> dict[str, str]:
+    """What each ablation among the study's variants removes."""
+    used = dict.fromkeys(study.settings.get("ablation", []))
+    return {f"ablation={name}": ABLATIONS[name] for name in used if name in ABLATIONS}
 
 
 def best_findings(study: Study) -> list[Finding]:
@@ -81,7 +100,7 @@ def summary(study: Study) -> pd.DataFrame:
         return pd.DataFrame()
     table["text"] = [number(x.mean) + f" ± {x.sd:.3f}" * (x.seeds > 1) for x in table.itertuples()]
     wide = table.pivot_table("text", "variant", "figure", "first", sort=False).fillna("")
-    wide = wide[list(dict.fromkeys(figure_name(key) for key in study.main_keys))]
+    wide = wide[list(dict.fromkeys(figure_name(key) for key in study.summary_keys))]
     wide.insert(0, "seeds", table.groupby("variant")["seeds"].max())
     return wide.reset_index()
 

@@ -95,6 +95,13 @@ def risk(table: pd.DataFrame) -> pd.DataFrame:
     return table[["model"]].assign(**columns)
 
 
+def stored_risk(figures: dict[str, Any]) -> pd.DataFrame:
+    """From the fields of a model's `figures`."""
+    ends = ("", "_low", "_high")
+    shown = {f"{name.upper()} [95%]": span(*(figures[name + end] for end in ends), ".3f") for name in ("auc", "auprc")}
+    return pd.DataFrame([shown | {"share of cases": percent(figures["rate"], 1)}])
+
+
 def synthesis(table: pd.DataFrame) -> pd.DataFrame:
     table = table.sort_values(["classifier", "dose"], ascending=False, kind="stable")
     names = {"auc": "AUC", "auprc": "AUPRC", "recall_at_90": "recall at 0.90", "best_f1": "best F1"}

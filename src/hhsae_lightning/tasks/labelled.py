@@ -9,7 +9,7 @@ from hhsae_lightning.data.history.making import continue_history
 from hhsae_lightning.data.labelled import read_rows
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline.labelled import as_trained, with_roles
+from hhsae_lightning.pipeline.labelled import NO_LABEL, as_trained, with_roles
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.files import Batch, find_column, read_parts
 from hhsae_lightning.tasks.config import Config
@@ -32,16 +32,21 @@ def with_history(model: Model, config: Config, path: str, batches: Iterator[Batc
     return continue_history(model.history, batches, earlier, settings, model.label, config.history)
 
 
-def read_labelled(model: Model, config: Config) -> Part:
+def read_labelled(model: Model, config: Config, with_label: bool = True) -> Part:
+    """Without `with_label`, every row is read, and has NO_LABEL."""
     if not isinstance(config.data, TableSettings):
         raise UserError(f"task={config.task} reads its rows from input=FILE. Leave out data={config.data.kind}.")
     preprocessor = model.fitted.preprocessor
     batches = with_history(model, config, str(config.input), read_for(model, config, str(config.input)))
+    settings = replace(config.data, path=str(config.input))
+    if not with_label:
+        batches = (batch._replace(rows=batch.rows.assign(**{NO_LABEL.name: 0})) for batch in batches)
+        model, settings = replace(model, label=NO_LABEL), replace(settings, label=NO_LABEL.name, positive=None)
     first = next(batches)
 
     # A missing column is named before the long read.
     preprocessor.locate(first.rows)
-    settings = with_roles(model, replace(config.data, path=str(config.input)), list(first.rows.columns))
+    settings = with_roles(model, settings, list(first.rows.columns))
     for name in config.by if config.task == "check" else ():
         find_column(first.rows.columns, name, "by")
     return as_trained(model, read_rows(chain([first], batches), settings, model.label), settings)

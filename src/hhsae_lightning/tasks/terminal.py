@@ -12,9 +12,9 @@ from tabulate import tabulate
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.storage.records import SIMULATED
 from hhsae_lightning.storage.runs import REPORT, Run
 
-SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
 MOST_WARNINGS = 4
 
 

@@ -15,7 +15,7 @@ from hhsae_lightning.data.history.query import slot
 from hhsae_lightning.data.history.recipe import LARGEST, Field
 from hhsae_lightning.reading.cells import as_levels, as_text, fold
 from hhsae_lightning.reading.files import Batch, find_column
-from hhsae_lightning.reading.labels import Label, rare_values, read_outcomes
+from hhsae_lightning.reading.labels import Label, NoLabelError, rare_values, read_outcomes
 from hhsae_lightning.reading.settings import ReadSettings
 
 PROBE_ROWS = 50_000
@@ -58,7 +58,10 @@ def outcomes(column: pd.Series, label: Label) -> np.ndarray:
     """(rows,): 1 for a case, 0 for another row, and NaN where the label is not known."""
     codes, values = as_levels(column)
     if values and label.others is not None:
-        known = read_outcomes(column, label, None)
+        try:
+            known = read_outcomes(column, label, None)
+        except NoLabelError:  # every row says "pending"
+            return np.full(len(column), np.nan)
         return np.where(known < 0, np.nan, known)
     return np.append(rare_values(values, label.positive), np.nan)[codes]
 

@@ -1,0 +1,80 @@
+"""What a run's `results` say of a fit and of a check, whether the command line or an estimator made them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from hhsae_lightning import __version__
+from hhsae_lightning.check.stage import Check
+from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.data.table import Table
+from hhsae_lightning.pipeline.model import Model
+
+if TYPE_CHECKING:  # it imports Lightning, for which a check has no use
+    from hhsae_lightning.pipeline.results import Results
+
+SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
+NOT_NEW = "Many of these cases equal ones that the model was trained on, which flatters it. Check it on new rows."
+
+
+def describe_data(data: Dataset) -> dict[str, Any]:
+    table, parts = data.table, data.parts
+    weighted = {
+        "rows": {name: float(part.weights.sum()) for name, part in parts.items()},
+        "positives": {name: float(part.weights @ part.y) for name, part in parts.items()},
+    }
+    return {
+        "name": table.name,
+        "simulated": table.simulated,
+        "label": table.label.name,
+        "features": len(data.preprocessor.features),
+        "columns": table.features.shape[1],
+        "rows": {name: len(part) for name, part in parts.items()},
+        "positives": {name: int(part.y.sum()) for name, part in parts.items()},
+        "weighted": None if table.weights is None else weighted,
+        "transfer": table.is_target is not None,
+        "digest": data.digest(),
+        "test_digest": data.digest(data.test.rows),
+        "origin": table.origin,
+        "notes": [SIMULATED] * table.simulated + list(table.notes),
+    }
+
+
+def describe_fit(found: "Results", seconds: dict[str, float]) -> dict[str, Any]:
+    trained = found.trained
+    return {
+        "task": "run",
+        "seed": found.recipe.seed,
+        "data": describe_data(found.data),
+        "network": asdict(trained.network.shape),
+        "tuned_network": found.model.fitted.tuned and asdict(found.model.fitted.shape),
+        "steps": trained.history[-1]["step"] if trained.history else 0,
+        "step_path": trained.path,
+        "step_reason": trained.reason,
+        "metrics": found.metrics(),
+        "statements": found.statements(),
+        "seconds": seconds,
+    }
+
+
+def describe_check(model: Model, table: Table, found: Check, name: str, doubts: Sequence[str] = ()) -> dict[str, Any]:
+    """`table` holds the rows that were checked, and `name` is what to call them. `doubts` came of reading them."""
+    metrics = found.summary.to_dict("records")[0]
+    return {
+        "task": "check",
+        "versions": {"hhsae_lightning": __version__},
+        "data": {
+            "name": name,
+            "label": model.label.name,
+            "simulated": model.simulated,
+            "weighted": table.weights is not None,
+            "cohort": None if model.kinds is None else model.kinds.cohort,
+            "time": table.time,
+            "notes": list(table.notes),
+            "knows_unusual": model.unusual is not None,
+        },
+        "warnings": [*doubts, *[NOT_NEW] * bool(metrics.get("repeats_training"))],
+        "failed": found.failed,
+        "verdicts": dict(zip(found.verdicts["subject"], found.verdicts["verdict"], strict=True)),
+        "metrics": metrics,
+    }
