@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,12 +17,48 @@ from support import QUICK, cli, results, table_arguments
 from hhsae_lightning.tasks import loggers, publish
 
 
-class Refusing(BaseHTTPRequestHandler):
+class StandIn(BaseHTTPRequestHandler):
+    """Refuses everything, unless `server.accepts`. It then answers what an upload asks, and lists the files."""
+
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.asked += 1
-        body = json.dumps({"errors": [{"message": "permission denied"}]}).encode()
-        self.send_response(403)
+        if not self.server.accepts:
+            self.answer({"errors": [{"message": "permission denied"}]}, 403)
+        else:
+            self.answer({"data": self.graphql(**json.loads(body))} if self.path == "/graphql" else {})
+
+    def do_PUT(self):
+        self.server.files[self.path] = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.answer({})
+
+    def graphql(self, query, variables=None, **_):
+        def upload(name):
+            url = f"http://127.0.0.1:{self.server.server_port}/{name}"
+            return {"id": "1", "name": name, "uploadUrl": url, "uploadHeaders": [], "artifact": {"id": "1"}}
+
+        given = (variables or {}).get("input") or variables or {}
+        run = {"id": "1", "name": given.get("name"), "project": {"name": "hhsae", "entity": {"name": "team"}}}
+        earlier = {"config": "{}", "summaryMetrics": "{}", "historyTail": "[]", "eventsTail": "[]"}
+        earlier |= {"wandbConfig": '{"t": 1}', "historyLineCount": 0, "eventsLineCount": 0, "logLineCount": 0}
+        artifact = {"id": "1", "digest": "", "state": "PENDING", "artifactSequence": {"latestArtifact": None}}
+        parts = [{"node": upload(f"artifact/{file['name']}")} for file in given.get("artifactFiles", [])]
+        answers = {
+            "viewer": {"id": "1", "entity": "team", "username": "user"},
+            "project": None,
+            "model": {"id": "1", "bucket": run | earlier},
+            "upsertBucket": {"bucket": run},
+            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": list(map(upload, given.get("files", [])))},
+            "createArtifact": {"artifact": artifact},
+            "createArtifactManifest": {"artifactManifest": {"id": "1", "file": upload("manifest")}},
+            "createArtifactFiles": {"files": {"edges": parts}},
+            "commitArtifact": {"artifact": artifact},
+        }
+        return {name: answer for name, answer in answers.items() if re.search(rf"\b{name}\b", query)}
+
+    def answer(self, content, status=200):
+        body = json.dumps(content).encode()
+        self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -31,8 +69,8 @@ class Refusing(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
-        server.asked = 0
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.asked, server.accepts, server.files = 0, False, {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
@@ -80,7 +118,9 @@ def test_a_logger_that_dies_does_not_fail_a_finished_run(logged, tmp_path, monke
     assert (done.status, done.err.count("The logger failed"), results(tmp_path)["steps"]) == (0, 2, 30)
 
 
-def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, server, tmp_path, monkeypatch):
+def test_only_the_setting_goes_online_a_refusal_is_an_error_and_a_moved_run_is_published_whole(
+    logged, server, tmp_path, monkeypatch
+):
     monkeypatch.setenv("WANDB_MODE", "online")
     assert (logged().status, server.asked) == (0, 0)
     monkeypatch.setattr(publish.workspaces.Workspace, "save", lambda self: SimpleNamespace(url="saved"))
@@ -89,6 +129,17 @@ def test_only_the_setting_goes_online_and_a_refused_upload_is_an_error(logged, s
     done = cli("task=publish", f"runs={tmp_path}", "logger.entity=team")
     assert (done.status, "did not accept 1 of 1" in done.err, server.asked > 0) == (1, True, True)
     assert not list(elsewhere.iterdir())
+
+    # As if copied off a cluster. W&B's own upload then leaves the tables out.
+    shutil.move(tmp_path / "wandb", elsewhere)
+    server.accepts = True
+    assert cli("task=publish", f"runs={elsewhere}", "logger.entity=team").status == 0
+    sent = json.loads(server.files["/artifact/tables/modules.table.json"])
+    assert [row[sent["columns"].index("name")] for row in sent["data"]] == list(
+        pd.read_csv(tmp_path / "tables/modules.csv")["name"]
+    )
+    asked = server.asked
+    assert (cli("task=publish", f"runs={elsewhere}", "logger.entity=team").status, server.asked) == (0, asked)
 
 
 def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(logged, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from hhsae_lightning.tasks.parts import build
 # Summaries only. No data row and no checkpoint is sent.
 SENT_TABLES = ("tiers", "contrasts", "modules", "invisible", "subtypes", "risk", "synthesis", "fidelity")
 WAIT_SECONDS = 20
+STEP = "trainer/global_step"  # the x-axis, as Lightning logs it
 
 
 def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
@@ -30,24 +31,25 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
         "simulated": simulated,
         "recipe": job.choices["model"],
     }
-    logger = WandbLogger(
+    # The run is started here, since Lightning would pass W&B an argument that it has dropped.
+    run = wandb.init(
         name="SIMULATED " * simulated + (job.name if job.sweep else f"{data.table.name} {job.name}"),
-        save_dir=job.folder,
-        project=settings.project or None,
+        dir=job.folder,
+        project=settings.project or "hhsae",
         entity=settings.entity or None,
         group=job.sweep and "/".join(job.sweep.parts[-2:]),
         tags=["SIMULATED"] * simulated,
         config=job.config.record() | facts,
         mode="online" if online else "offline",
-        resume=None,
         # The terminal may quote a cell, so it is not captured.
         settings=wandb.Settings(
             console="off", silent=not online, init_timeout=WAIT_SECONDS, login_timeout=WAIT_SECONDS, disable_git=True
         ),
     )
-    logger._wandb_init.pop("anonymous", None)  # Lightning always passes it, and W&B warns that it is gone
-    logger.experiment.summary.update(facts)
-    return logger
+    run.define_metric(STEP)
+    run.define_metric("*", step_metric=STEP, step_sync=True)
+    run.summary.update(facts)
+    return WandbLogger(run.name, job.folder, project=run.project, experiment=run)
 
 
 def wandb_mode(settings: LoggerSettings) -> str:

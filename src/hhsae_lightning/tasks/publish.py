@@ -1,11 +1,14 @@
 """`task=publish`: upload offline W&B runs, and save a workspace with the dashboard's comparisons."""
 
+import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
@@ -16,7 +19,7 @@ from hhsae_lightning.report.sweep_figures import HEADLINE_METRICS
 from hhsae_lightning.storage.runs import Run, find_runs
 from hhsae_lightning.tasks.compare import runs_folder
 from hhsae_lightning.tasks.job import Job
-from hhsae_lightning.tasks.loggers import wandb_mode
+from hhsae_lightning.tasks.loggers import WAIT_SECONDS, wandb_folders, wandb_mode
 
 RETRY = "Nothing on disk is lost. Check `wandb login` and the network, then run this again."
 
@@ -66,6 +69,31 @@ def upload(files: list[Path], entity: str, project: str) -> None:
         raise UserError(f"W&B did not accept {len(refused)} of {len(files)} runs, such as {refused[0].parent}. {RETRY}")
 
 
+def resend_tables(file: Path, entity: str, project: str) -> None:
+    """Log a run's tables again, from the copies beside its `file`, if its folder was moved.
+
+    An offline run names them by absolute paths. Where those are gone, `wandb sync` leaves them out without a word.
+    """
+    sent, media = file.with_suffix(".tables-sent"), file.parent / "files/media/table"
+    tables = sorted(media.rglob("*.table.json"))
+    if sent.exists() or not tables or os.fsencode(file.parents[1] / "data") in file.read_bytes():
+        return
+    settings = wandb.Settings(console="off", silent=True, init_timeout=WAIT_SECONDS, disable_git=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, wandb_folders(Path(scratch)):
+        run_id = file.stem.removeprefix("run-")
+        try:
+            with wandb.init(
+                entity, project, scratch, id=run_id, resume="must", mode="online", settings=settings
+            ) as run:
+                for path in tables:
+                    content = json.loads(path.read_text(encoding="utf-8"))
+                    key = path.relative_to(media).as_posix().rsplit("_", 2)[0]  # its step and its hash follow
+                    run.log({key: wandb.Table(content["columns"], content["data"], allow_mixed_types=True)})
+        except wandb.Error as error:
+            raise UserError(f"W&B did not accept the tables of {file.parent}: {error}. {RETRY}") from error
+    sent.touch()
+
+
 def main(job: Job) -> None:
     root, settings = runs_folder(job, "run-*.wandb"), job.config.logger
     if not settings.entity:
@@ -74,7 +102,10 @@ def main(job: Job) -> None:
         raise UserError(f"WANDB_MODE={os.environ['WANDB_MODE']} forbids uploads. Unset it to publish.")
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     workspace = build_workspace(find_runs(root)[0], settings.entity, settings.project)
-    upload(sorted(root.rglob("offline-run-*/run-*.wandb")), settings.entity, settings.project)
+    files = sorted(root.rglob("offline-run-*/run-*.wandb"))
+    upload(files, settings.entity, settings.project)
+    for file in files:
+        resend_tables(file, settings.entity, settings.project)
     try:
         print(f"Workspace: {workspace.save().url}")
     except Exception as error:  # the client raises its own, requests' and GraphQL's
