@@ -67,7 +67,7 @@ def timed_places(time: pd.Series, groups: np.ndarray, weights: np.ndarray) -> np
 def places_of(table: Table, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The places of some `rows`: in order of time, if the table has one that all its rows share."""
     groups = table.groups()[rows]
-    if table.time is None or table.own_clock:
+    if table.time is None or table.own_clock or table.hidden[table.time].nunique() == 1:
         return stratified_places(table.y[rows], groups, random)
     return timed_places(table.hidden[table.time].iloc[rows], groups, table.row_weights()[rows])
 

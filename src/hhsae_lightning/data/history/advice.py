@@ -12,7 +12,7 @@ MOST_TRIED = 20  # columns, as the entity in which the runs lie
 
 
 def repeating_ids(table: Table, rows: np.ndarray) -> list[str]:
-    made = table.history.names if table.history else []
+    made = [one.name for one in table.history.made] if table.history else []
     some = table.features.iloc[rows[:: len(rows) // CHECKED_ROWS + 1]]
     return [name for name, column in some.items() if name not in made and looks_like_repeating_id(column)]
 
@@ -30,7 +30,7 @@ def runs_warning(table: Table, ids: list[str]) -> list[str]:
     is_ordered = bool(rising) or (bool(dates) and start[dates[0]].nunique() > 0.1 * len(y))
     few = [name for name, column in start.items() if column.dtype == "category"] if is_ordered else []
     few += [name for name in start if is_ordered and is_named_as_id(name)]
-    entity = None
+    entity = "file" if table.provenance is not None and table.provenance.files is not None else None
     if not (come_in_runs(y) or (is_ordered and come_in_runs(y[order]))):
         codes = ((name, pd.factorize(start[name])[0][order]) for name in [*ids * is_ordered, *few][:MOST_TRIED])
         entity = next((name for name, own in codes if come_in_runs(y[order][np.argsort(own, kind="stable")])), None)

@@ -16,7 +16,8 @@ from hhsae_lightning.reading.settings import ReadSettings
 
 MOST = {"number": 40, "level": 4}  # columns that are followed through time, unless they are named
 MOST_LEVELS = 20  # of a related table's column, each of which gets its own summary
-FEWEST_ROWS = 10  # that must share a level for a made column to name it
+FEWEST_SEEN = 10  # entities with several values, to tell that a column never changes
+FEWEST_KEYS, LONGEST_LEVEL = 3, 40  # a level that a made column names is shared, and is no free text
 DIGITS = 8  # that a typical number keeps in whole steps
 
 
@@ -34,11 +35,11 @@ def typed_fields(probe: pd.DataFrame, settings: ReadSettings, asked: bool) -> di
     for name, column in probe.items():
         typed = infer(column, settings)
         values = typed.values
-        if values.nunique() < 2 or (looks_like_id(values) and not asked):
+        if values.nunique() < 2 or (not asked and (is_named_as_id(name) or looks_like_id(values))):
             continue
         if values.dtype == "category":
             found[Field(name, "level")] = values
-        elif (scale := scale_of(values, typed.spelling)).kind == "number" and (asked or not is_named_as_id(name)):
+        elif (scale := scale_of(values, typed.spelling)).kind == "number":
             cells = scale.read(values)
             power = np.floor(np.log10(np.median(np.abs(cells[np.abs(cells) > 0]))))
             steps = float(f"1e{int(np.clip(DIGITS - power, -200, 200))}")
@@ -49,7 +50,7 @@ def typed_fields(probe: pd.DataFrame, settings: ReadSettings, asked: bool) -> di
 def is_fixed(values: pd.Series, keys: pd.Series) -> bool:
     """Whether each entity has been seen to keep one value, as a patient keeps their sex."""
     counts = values.groupby(keys).agg(["count", "nunique"])
-    return (counts["count"] > 1).sum() >= FEWEST_ROWS and (counts["nunique"] > 1).sum() <= len(counts) // 100
+    return (counts["count"] > 1).sum() >= FEWEST_SEEN and (counts["nunique"] > 1).sum() <= len(counts) // 100
 
 
 def how_to_compare(values: pd.Series) -> str:
@@ -111,17 +112,24 @@ def log_columns(history: History, tracked: list[Tracked], label: Field | None) -
             yield Made(f"{entity}_last_was_case", "last_was_case", key, label, longest)
 
 
-def common_levels(probe: pd.DataFrame, field: Field, settings: ReadSettings) -> list[str]:
-    counts = read_field(probe, field, settings).to_pandas().value_counts().sort_index()
-    return counts[counts >= FEWEST_ROWS].sort_values(ascending=False, kind="stable").index[:MOST_LEVELS].tolist()
+def common_levels(probe: pd.DataFrame, field: Field, key: Field, settings: ReadSettings) -> list[str]:
+    """Those that the most keys have."""
+    levels, keys = (read_field(probe, own, settings).to_pandas() for own in (field, key))
+    counts = keys.groupby(levels).nunique().sort_values(ascending=False, kind="stable")
+    return [level for level in counts.index[counts >= FEWEST_KEYS] if len(level) <= LONGEST_LEVEL][:MOST_LEVELS]
 
 
 def summary_columns(
-    history: History, table: Related, probe: pd.DataFrame, fields: list[Field], by: Field | None, settings: ReadSettings
+    table: Related,
+    lengths: tuple[int, ...],
+    probe: pd.DataFrame,
+    fields: list[Field],
+    by: Field | None,
+    settings: ReadSettings,
 ) -> Iterator[Made]:
     """Of a related table with many rows per key. With `by`, its numbers are summed up for each level of that column."""
-    time = history.time if table.time else None
-    windows = {f"_{time.length(window)}": window for window in history.windows} if time else {"": None}
+    time = table.time
+    windows = {f"_{time.length(window)}": window for window in lengths} if time else {"": None}
     ending, longest = [*windows.items()][-1]
 
     def made(name: str, how: str, of: Field | None, window: int | None, only: tuple[Field, str] | None = None) -> Made:
@@ -130,7 +138,7 @@ def summary_columns(
     yield from (made(f"rows{own}", "rows", None, window) for own, window in windows.items())
     if time:
         yield made(since_last(time), "since_last", None, None)
-    parts = {f"{level}_": (by, level) for level in common_levels(probe, by, settings)} if by else {"": None}
+    parts = {f"{level}_": (by, level) for level in common_levels(probe, by, table.key, settings)} if by else {"": None}
     for field in fields:
         if time and by is None:
             yield made(f"{field.name}_last", "last", field, None)
@@ -139,5 +147,5 @@ def summary_columns(
                 for how in ("mean", "min", "max"):
                     yield made(f"{start}{field.name}_{how}{ending}", how, field, longest, only)
         else:
-            for level in common_levels(probe, field, settings):
+            for level in common_levels(probe, field, table.key, settings):
                 yield made(f"{field.name}_{level}_rows{ending}", "rows", None, longest, (field, level))

@@ -1,135 +1,28 @@
 """Rows in, and the same rows out with their made columns: `start_history` in training, `continue_history` after it."""
 
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from sqlglot import exp
 
 from hhsae_lightning.data.history import columns, related, windows
-from hhsae_lightning.data.history.query import Windows, slot, typed_name
-from hhsae_lightning.data.history.recipe import Field, History, Related
-from hhsae_lightning.data.history.store import Spool, load, named, read_field
+from hhsae_lightning.data.history.query import slot
+from hhsae_lightning.data.history.recipe import Field, History
+from hhsae_lightning.data.history.store import load, named, read_field
+from hhsae_lightning.data.history.work import Work
 from hhsae_lightning.data.labelled import LISTS, set_aside, with_exact_names
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import TEST, Table
 from hhsae_lightning.data.transfer import MARKERS, domain_rows, listed
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.reading.database import connect
 from hhsae_lightning.reading.files import Batch, explained, find_column
 from hhsae_lightning.reading.frames import unique_names
 from hhsae_lightning.reading.labels import Label, check_first_labels
 from hhsae_lightning.reading.notices import DataWarning
-
-GIGABYTES = 2  # DuckDB spills to disk beyond these
-MOST_UNMATCHED = 0.2  # of the rows; more are a warning, and fewer a note
-
-
-def quoted(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql("duckdb")
-
-
-def literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")
-
-
-def with_paths(batch: Batch, wanted: Iterable[str], path: object) -> pd.DataFrame:
-    """The rows with the `wanted` columns: `file`, which is their file's name less its endings, and its `folder`."""
-    rows = batch.rows
-    for name in (name for name in wanted if named(rows, name) is None):
-        if path is None:
-            raise UserError(
-                f"The rows need a column {name!r}. Only rows that are read from files get it from their path."
-            )
-        codes, files = pd.factorize(np.broadcast_to(np.asarray(batch.file, object), len(rows)))
-        paths = [PurePath(file or PurePath(str(path)).name) for file in files]
-        stems = [own.with_suffix("") if own.suffix in (".gz", ".zst", ".bz2", ".xz") else own for own in paths]
-        words = [str(own.with_suffix("") if name == "file" else own.parent) for own in stems]
-        rows = rows.assign(**{name: pd.arrays.ArrowExtensionArray(pa.array(words, pa.string()).take(codes))})
-    return rows
-
-
-@dataclass
-class Work:
-    """One making of columns: its files, its database, and what it has to say."""
-
-    settings: TableSettings
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    sources: dict[str, tuple[related.Source, Spool]] = field(default_factory=dict)
-    lookups: list[related.Lookup] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.scratch = tempfile.TemporaryDirectory()
-        self.folder = Path(self.scratch.name)
-        self.database = connect(GIGABYTES, self.folder / "spilled")
-
-    def close(self) -> None:
-        self.database.close()
-        self.scratch.cleanup()
-
-    def open(self, name: str, given: object) -> tuple[related.Source, Spool]:
-        source = related.Source.of(name, given, self.settings)
-        self.sources[name] = source, source.spool(self.folder / f"table{len(self.sources)}")
-        return self.sources[name]
-
-    def joined(self, batch: Batch, history: History, path: object) -> Batch:
-        rows = with_paths(batch, history.by_file, path)
-        for lookup in self.lookups:
-            rows = lookup.join(rows)
-        return batch._replace(rows=rows)
-
-    def spool(self, batches: Iterable[Batch], history: History) -> Spool:
-        """The main table, joined to the tables that have a row per key."""
-        for lookup in self.lookups:
-            lookup.rows = lookup.unmatched = 0
-        spool = Spool((self.joined(batch, history, self.settings.path) for batch in batches), self.folder / "rows")
-        for lookup in self.lookups:
-            self.warnings += lookup.duplicates
-            self.count_unmatched(lookup.table, lookup.unmatched, lookup.rows)
-        return spool
-
-    def count_unmatched(self, table: Related, unmatched: int, rows: int) -> None:
-        if unmatched:
-            said = self.warnings if unmatched > MOST_UNMATCHED * rows else self.notes
-            said.append(related.unmatched_words(table, unmatched, rows))
-
-    def load_related(self, history: History) -> None:
-        """Load the tables that are summarised, and count the rows of `hhsae_rows` that they lack."""
-        for table in (table for table in history.related if not table.joined):
-            (source, spool), name = self.sources[table.name], typed_name(history, table)
-            load(self.database, name, spool, history.fields(table), source)
-            matched = f"COALESCE({slot(table.to)} IN (SELECT {slot(table.key)} FROM {name}), false)"
-            [counts] = self.database.sql(f"SELECT COUNT(*) FILTER (NOT {matched}), COUNT(*) FROM hhsae_rows").fetchall()
-            self.count_unmatched(table, *counts)
-            if table.time and (untimed := self.count(f"{name} WHERE instant IS NULL")):
-                self.warnings.append(f"{untimed:,} rows of the table {table.name} have no time, and are left out.")
-
-    def count(self, source: str) -> int:
-        return self.database.sql(f"SELECT COUNT(*) FROM {source}").fetchall()[0][0]
-
-    def batches(self, spool: Spool, history: History) -> Iterator[Batch]:
-        """The spooled rows with their made columns. The work's files go when the last has been taken."""
-        try:
-            select = Windows(history, quoted, literal, "DOUBLE").select("r.place")
-            with explained(Path(self.settings.path or "the table"), self.settings):
-                made = self.database.sql(f"FROM ({select}) WHERE place >= 0 ORDER BY 1").to_arrow_reader(100_000)
-            held = made.schema.empty_table()
-            for batch in spool:
-                rows = batch.rows
-                while len(held) < len(rows):
-                    held = pa.concat_tables([held, pa.Table.from_batches([made.read_next_batch()])])
-                own = held.slice(0, len(rows)).remove_column(0).rename_columns([one.name for one in history.made])
-                held = held.slice(len(rows))
-                yield batch._replace(rows=related.beside(rows, own.to_pandas()))
-        finally:
-            self.close()
 
 
 @dataclass(frozen=True)
@@ -180,10 +73,13 @@ def with_summaries(history: History, work: Work, main: list[str]) -> History:
             time, by = (name and find_column(probe, name, setting) for name in (source.time, source.by))
             if time:
                 table = replace(table, time=windows.related_time(probe[time], source, history.time, setting))
+            lengths = history.windows
+            if table.time and not (history.entities or work.settings.windows):
+                lengths = windows.of_span(table.time, read_field(probe, table.time, source))
             asked = [find_column(probe, name, f"{setting}.columns") for name in source.columns]
             names = [name for name in asked or probe if name not in (table.key.name, time, by)]
             fields = list(columns.typed_fields(probe[names], source, bool(asked)))
-            made += columns.summary_columns(history, table, probe, fields, Field(by, "level") if by else None, source)
+            made += columns.summary_columns(table, lengths, probe, fields, Field(by, "level") if by else None, source)
         how = "joined" if table.joined else "summarised as of each row's time" if table.time else "summarised"
         work.notes.append(f"The table {table.name} ({sum(spool.sizes):,} rows) is {how}, by {table.to.name!r}.")
         tables.append(table)
@@ -218,10 +114,8 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
         history = replace(history, time=time, entities=tuple(Field(name, "id") for name in settings.entities))
         history = windows.given_lengths(history, settings)
 
-        early, aside = (
-            training_rows(probe, settings, time),
-            {*set_aside(settings, history), *history.names, settings.label},
-        )
+        early = training_rows(probe, settings, time)
+        aside = {*set_aside(settings, history), *history.names, settings.label}
         followed = settings.tracked or [name for name in names if name not in aside and history.entities]
         fields = columns.typed_fields(early[followed], settings, bool(settings.tracked))
         tracked, notes = columns.choose_tracked(history.entities, early, fields, bool(settings.tracked))
@@ -238,8 +132,9 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
             entities = " and ".join(settings.entities)
             work.notes += [f"{len(history.made)} columns are made from the history of {entities}, over {lengths}."]
         if time and history.own_clock:
+            entity = settings.entities[0]
             work.notes += [
-                f"Each {settings.entities[0]} has its own {time.name}, so it is a feature and does not cut the split."
+                f"{time.name} starts anew for each {entity}, so it is a feature, and the split is by {entity}."
             ]
         history = with_summaries(history, work, names)
         work.load_related(history)

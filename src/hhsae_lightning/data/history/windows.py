@@ -6,6 +6,8 @@ from dataclasses import asdict, replace
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hhsae_lightning.data.history.query import slot
 from hhsae_lightning.data.history.recipe import SECONDS, Field, History
@@ -59,6 +61,12 @@ def default_windows(time: Field, span: int, gap: float) -> tuple[int, ...]:
         ladder = [lead * 10**power for power in range(16) for lead in (1, 3)]
     end = min(sum(length <= gap for length in ladder) + 3, max(sum(length <= 0.75 * span for length in ladder), 1))
     return tuple(ladder[max(end - 3, 0) : end])
+
+
+def of_span(time: Field, instants: pa.Array) -> tuple[int, ...]:
+    """The default windows of a related table, where the main one is no log."""
+    ends = pc.min_max(instants).as_py()
+    return default_windows(time, ends["max"] - ends["min"], np.inf)
 
 
 def given_lengths(history: History, settings: TableSettings) -> History:
