@@ -15,10 +15,10 @@ from hhsae_lightning.pipeline.model import Model
 def with_episodes(kinds: Kinds, fitted: Fitted, data: Dataset) -> Kinds:
     """The kinds with the numbers of episodes and entities that their cases make, in all of a log's rows."""
     table = data.table
-    if not table.entities and not table.has_episodes:
+    if not table.entities and (table.group is not None or table.units.max() + 1 == len(table.y)):
         return kinds
     cases = Part(table, np.flatnonzero(table.y), fitted.preprocessor)
-    member, episodes = kinds.assign_part(fitted, cases), table.episodes[cases.rows]
+    member, episodes = kinds.assign_part(fitted, cases), cases.groups
 
     def counted(kind: Kind) -> Kind:
         own = member == kind.number

@@ -54,7 +54,7 @@ def is_fixed(values: pd.Series, keys: pd.Series) -> bool:
 
 
 def how_to_compare(values: pd.Series) -> str:
-    """A ratio suits amounts, and a difference numbers that reach zero. A flag or a rare measurement gets only a mean."""
+    """A ratio suits amounts, and a difference numbers that reach zero. A flag or a rare measure gets only a mean."""
     if values.isna().mean() > 0.5 or values.nunique() <= 2:
         return "mean"
     return "ratio" if values.min() >= 0 and (values == 0).mean() < 0.01 else "difference"
