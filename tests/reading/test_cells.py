@@ -167,6 +167,8 @@ def test_the_short_cut_for_plain_numbers_changes_no_value(odd):
 
 def test_the_short_cut_for_words_changes_no_column(monkeypatch):
     columns = [["red", "v12"], ["inf", "-inf"], ["USD5", "USD7"], ["Aug2022", "May2023"], ["PT6H", "P2D"], ["Q1_2022"]]
+    words = ["red", "v12", "1ab", "7", "2.5", "8 kg", "1:30", "2022-08-01", "Aug 2022", "$"]
+    columns += [np.random.default_rng(size).choice(words, 2 + size % 6).tolist() for size in range(40)]
     quick = [typed(cells * 2) for cells in columns]
     monkeypatch.setattr(inference, "are_words", lambda probe: False)
     for cells, table in zip(columns, quick, strict=True):

@@ -1,6 +1,7 @@
 """Decide what a training column holds: numbers, dates, times, durations or levels."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -176,8 +177,11 @@ def temporal_kind(probe: pa.Array, date_format: str | None) -> str | None:
 
 
 def are_words(probe: pa.Array) -> bool:
-    """A short cut for cells such as "red" and "v12", none of which can be part of a number, a date or a time."""
-    return len(probe) > 0 and all(WORD.fullmatch(cell) for cell in probe.unique().to_pylist())
+    """A short cut for cells such as "red" and "v12": too few could be numbers, dates or times for any other reading."""
+    counts = Counter(probe.to_pylist())
+    others = [count for cell, count in counts.items() if not WORD.fullmatch(cell)]
+    figures = sum(count for cell, count in counts.items() if re.search("[0-9]", cell))
+    return 2 * len(others) < len(counts) and 2 * sum(others) <= figures
 
 
 def from_other_text(column: pd.Series, probe: pa.Array, numbers: Numbers) -> Typed:
