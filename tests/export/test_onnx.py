@@ -95,6 +95,7 @@ def test_a_gate_and_its_sorter(rows, prototypes, is_risk, one_hot, tmp_path):
 def test_motifs(rows, is_risk, tmp_path):
     model = untrained()
     network = some_score(model, motifs=4)
+    network.head[::3] = 0  # atoms that only the motifs need
     membership = ByMotif(network, float(np.median(network.logit(features(model, rows)))), is_risk)
     check(with_kinds(replace(model, risk=network if is_risk else some_score(model)), membership), rows, tmp_path)
 
@@ -137,7 +138,7 @@ def test_an_activation_of_ones_own_is_refused(rows, tmp_path):
 def test_added_rules_come_before_groups_and_the_lowest_number_first(rows, tmp_path):
     model = by_activation(untrained(), rows)
     first, second, third = model.kinds
-    for start in range(0, 30, 3):
+    for start in range(0, 33, 3):
         one, *others = RULES[start : start + 3]
         listed = [replace(third, added_rules=others), replace(first, added_rules=[f"({one}) AND hour < 9"]), second]
         ruled = replace(model, kinds=replace(model.kinds, listed=listed))

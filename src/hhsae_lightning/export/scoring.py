@@ -1,5 +1,6 @@
 """A row's risk and kind as a graph. Each function mirrors one of the package's own, which the tests compare it with."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,27 +38,33 @@ def among_top(values: Value, k: int) -> Value:
 
 class Tuned(NamedTuple):
     logit: Value
-    motifs: Value
+    motifs: Callable[[Value], Value]  # given the rows that they are wanted for
 
 
 def through(network: TunedNetwork, x: Value) -> Tuned:
-    for own in filter(None, (network.activation, network.context)):
-        raise python_code(own)
+    for own in (network.activation, network.context):
+        if own is not None:
+            raise python_code(own)
     network, inputs = network.only((network.head != 0) | network.motif_weights.any(0)), x
     if len(network.ramp_features):
         starts, ends = array(network.ramp_starts), array(network.ramp_ends)
         rising = (x.take(array(network.ramp_features)) - starts) * (1 / (ends - starts))
         inputs = joined([x, rising.clip(0, 1).named("ramp")])
-    total = inputs @ array(network.curves) + array(network.baseline)
-    if len(network.head):
-        atoms = (inputs @ array(network.encoder).T + array(network.bias)).relu().named("atom")
-        if network.k is not None:
-            atoms *= among_top(atoms, network.k)
-        total += atoms @ array(network.head)
-        parts = atoms @ array(network.motif_weights).T
-    else:
-        parts = x @ np.zeros((x.width, len(network.motif_bias)))
-    return Tuned(total.named("logit"), (parts + array(network.motif_bias)).named("motif"))
+    logit, motif_bias = inputs @ array(network.curves) + array(network.baseline), array(network.motif_bias)
+    if not len(network.head):
+        return Tuned(logit.named("logit"), lambda _: x @ np.zeros((x.width, len(motif_bias))) + motif_bias)
+    firing = (inputs @ array(network.encoder).T + array(network.bias)).relu()
+    atoms = firing.named("atom")
+    if network.k is not None:
+        atoms *= among_top(atoms, network.k)
+
+    def motifs(wanted: Value) -> Value:
+        """A database works out an atom that has no part in the risk only for the few rows that pass the cut."""
+        is_late = (array(network.head) == 0) & (network.k is None)
+        both = joined([atoms, wanted.pick(firing, 0).named("atom")])
+        return both.take(np.arange(atoms.width) + atoms.width * is_late) @ array(network.motif_weights).T + motif_bias
+
+    return Tuned((logit + atoms @ array(network.head)).named("logit"), motifs)
 
 
 def assign(model: Model, x: Value, risk: Tuned | None) -> Value:
@@ -81,8 +88,9 @@ def assign(model: Model, x: Value, risk: Tuned | None) -> Value:
 
 
 def by_motif(membership: ByMotif, numbers: list[int], tuned: Tuned) -> Value:
-    logit, motifs = tuned
-    return (logit > membership.cut).pick((motifs.largest() > 0).pick(motifs.at_largest(numbers), NONE), NONE)
+    passes = tuned.logit > membership.cut
+    motifs = tuned.motifs(passes).named("motif")
+    return passes.pick((motifs.largest() > 0).pick(motifs.at_largest(numbers), NONE), NONE)
 
 
 def by_sorter(gate: BySorter, numbers: list[int], x: Value, logit: Value) -> Value:
