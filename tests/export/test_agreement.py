@@ -1,6 +1,7 @@
 """The package, the queries on every engine, and ONNX give each row the same risk and kind."""
 
 import functools
+import json
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,7 @@ from support import claims
 
 from experiments.export import TABLES, feed, roughen
 from hhsae_lightning import HHSAE, HHSAEClassifier
-from hhsae_lightning.conditions.rules import holds
+from hhsae_lightning.conditions.rules import holds, quoted_name
 from hhsae_lightning.export.onnx import to_onnx
 from hhsae_lightning.export.sql import to_sql
 from hhsae_lightning.pipeline.score import score_cells
@@ -85,6 +86,14 @@ def numbered(frame):
 def test_a_drawn_models_query(seed, load):
     model, _, odd = drawn(seed)
     check_query(model.model_, odd, load)
+
+
+def test_postgres_finds_the_query_too_cheap_to_compile(psql):
+    model = HHSAE.load(STORED[-1]).model_
+    columns = ", ".join(f"CAST(n AS TEXT) AS {quoted_name(c.name)}" for c in model.fitted.preprocessor.columns)
+    psql(f"CREATE VIEW many AS SELECT {columns} FROM generate_series(1, 100000000) AS n")
+    [explained] = json.loads(psql(f"EXPLAIN (FORMAT json) {to_sql(model, 'postgres', 'many', 'model')[0]}"))
+    assert explained["Plan"]["Total Cost"] < float(psql("SHOW jit_above_cost"))
 
 
 @pytest.mark.parametrize("seed", range(2))

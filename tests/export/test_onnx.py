@@ -136,7 +136,8 @@ def test_an_activation_of_ones_own_is_refused(rows, tmp_path):
 
 
 def test_added_rules_come_before_groups_and_the_lowest_number_first(rows, tmp_path):
-    model = by_activation(untrained(), rows)
+    model = untrained()
+    model = with_kinds(model, ByMotif(some_score(model, atoms=2, motifs=4), -9.0, False))
     first, second, third = model.kinds
     for start in range(0, 33, 3):
         one, *others = RULES[start : start + 3]

@@ -113,7 +113,9 @@ POSTGRES = Dialect(
     spaces=rf"'[\s{LISTED_SPACES}]+', ' ', 'g'",
     ranked="(SELECT v FROM UNNEST(ARRAY[{values}]) AS v ORDER BY v DESC OFFSET {skipped} LIMIT 1)",
     restore_row="(source_row).*",
-    end_of_step=" OFFSET 0",  # or it would copy each step's formulas into the next
+    # A limit keeps it from copying a step's formulas into the next. This one cuts no row, but the planner takes it for
+    # a tenth of them, and so finds the query too cheap for its JIT compiler, which would be at it for minutes.
+    end_of_step="\n  LIMIT (SELECT CAST(NULL AS BIGINT))",
     # It stops at a result too near 0 for its type. These amounts are lost in rounding any other.
     operations={"Div": "(({} + 1e-200) / {})", "Float32": "CAST(CAST({} + 1e-30 AS REAL) AS DOUBLE PRECISION)"},
     ignores_case=False,
