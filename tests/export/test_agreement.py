@@ -2,6 +2,7 @@
 
 import functools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -10,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from awkward import RULES, SITES, by_our_rules, same_scores, table, untrained, with_rules
-from support import claims
+from scipy import special
+from support import claims, tuned_network
 
 from experiments.export import TABLES, feed, roughen
 from hhsae_lightning import HHSAE, HHSAEClassifier
 from hhsae_lightning.conditions.rules import holds, quoted_name
+from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.export.onnx import to_onnx
 from hhsae_lightning.export.sql import to_sql
 from hhsae_lightning.pipeline.score import score_cells
@@ -102,6 +105,22 @@ def test_a_drawn_model_in_onnx(seed):
     check_onnx(model.model_, odd)
 
 
+def test_codes_in_32_bits_and_hundreds_of_long_levels(capfd):
+    random = np.random.default_rng(0)
+    sentences = [" ".join(random.choice(["café", "dock", "(mill)", "a.b", "İz"], 12)) for _ in range(300)]
+    codes = random.choice([0.1, 0.7, 1.5], 900)
+    frame = pd.DataFrame({"note": random.choice(sentences, 900), "code": codes.astype(np.float32)})
+    preprocessor, bare = Preprocessor.fit(frame.astype("category"), one_hot=False), untrained()
+    np.testing.assert_array_equal(preprocessor.read(frame.assign(code=codes)), preprocessor.read(frame))
+    model = replace(bare, fitted=replace(bare.fitted, preprocessor=preprocessor), risk=tuned_network(2))
+    x = preprocessor.transform(frame)
+    session = runtime.InferenceSession(to_onnx(model)[0])
+    in_duckdb = duckdb.connect().register("t", frame).sql(to_sql(model, "duckdb", "t", "model")[0]).df()["risk"]
+    for risk in (session.run(None, feed(preprocessor, frame))[0], in_duckdb):
+        np.testing.assert_allclose(special.logit(risk), model.risk.logit(x), atol=1e-9)
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("bits", [32, 64])
 def test_each_printed_rule_selects_the_rows_that_were_counted(seed, bits):
@@ -131,7 +150,9 @@ def test_every_type_of_rule_keeps_the_rows_that_ours_does(load):
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_a_stored_models_query(folder, load):
     model = HHSAE.load(folder).model_
-    check_query(model, numbered(roughen(model.fitted.preprocessor, claims(500, seed=1), seed=0)), load)
+    check_query(
+        model, numbered(roughen(model.fitted.preprocessor, claims(500, seed=1).assign(source=1, logit=2), seed=0)), load
+    )
 
 
 @functools.cache

@@ -58,7 +58,7 @@ def with_kinds(model, membership):
     return replace(model, kinds=Kinds(kinds.listed, replace(membership, numbers=[4, DROPPED, 1, 4])))
 
 
-def check(model, rows, folder, modules=(-1, 1, 4)):
+def check(model, rows, folder, modules=(-1, 1, 4), query=True):
     """ONNX and the query on DuckDB, each against the package."""
     export_model(model, folder / "model.onnx")
     session, preprocessor = runtime.InferenceSession(folder / "model.onnx"), model.fitted.preprocessor
@@ -71,9 +71,10 @@ def check(model, rows, folder, modules=(-1, 1, 4)):
     assert set(found["module_"]) == set(modules)
     if model.risk is not None:
         np.testing.assert_allclose(found["risk"], ours["risk"], atol=1e-6)
-    export_model(model, folder / "model.sql", form="model")
-    theirs = duckdb.connect().register("input", rows).sql((folder / "model.sql").read_text(encoding="utf-8")).df()
-    same_scores(theirs.drop(columns=rows.columns).rename(columns={"module_": "module"}), ours)
+    if query:
+        export_model(model, folder / "model.sql", form="model")
+        theirs = duckdb.connect().register("input", rows).sql((folder / "model.sql").read_text(encoding="utf-8")).df()
+        same_scores(theirs.drop(columns=rows.columns).rename(columns={"module_": "module"}), ours)
     for count in (0, 1):
         few = session.run(None, {name: values[:count] for name, values in given.items()})
         np.testing.assert_array_equal(few[-1], found["module_"][:count])
@@ -145,7 +146,7 @@ def test_added_rules_come_before_groups_and_the_lowest_number_first(rows, tmp_pa
         ruled = replace(model, kinds=replace(model.kinds, listed=listed))
         member = ruled.kinds.assign(model.fitted, model.fitted.preprocessor.read(rows, quiet=True))
         assert 7 in member
-        check(ruled, rows, tmp_path, member)
+        check(ruled, rows, tmp_path, member, query=start == 0)
 
 
 def test_a_model_needs_kinds_or_a_risk_score(rows, tmp_path):

@@ -136,7 +136,13 @@ class CategoryColumn:
 
     @cached_property
     def code_places(self) -> dict[str, int]:
-        return {code_key(level): place for place, level in reversed(list(enumerate(self.levels)))}
+        """The place of each level by its `code_key`. The code 0.1 is 0.100000001 in 32 bits, and stays that code."""
+        places = {}
+        for place, level in enumerate(self.levels):
+            if isinstance(level, float) and abs(level) < 1e7:
+                widths = (float(np.float32(level)), float(str(np.float32(level))))
+                places |= {code_key(width): place for width in widths if level in widths}
+        return places | {code_key(level): place for place, level in reversed(list(enumerate(self.levels)))}
 
     def place_of(self, word: object) -> float:
         """The cell of a word that is no gap. An unknown level is `len(levels)`."""

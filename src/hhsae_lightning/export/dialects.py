@@ -30,8 +30,8 @@ class Dialect:
     number: str = "{}"  # a numeral with an exponent, as a 64-bit float
     spaces: str = f"'{SPACES}', ' ', 'g'"  # the arguments of REGEXP_REPLACE that make each run of them one
     ranked: str = "LIST_SORT([{values}], 'DESC')[{rank}]"
-    keep_row: str = "source AS source_row"  # carries the user's columns through the steps
-    restore_row: str = "source_row.*"
+    keep_row: str = "hhsae_row"  # carries the user's columns through the steps. It is their table's alias.
+    restore_row: str = "hhsae_row.*"
     end_of_step: str = ""
     has_lists: bool = False  # it searches and multiplies lists much sooner than it works through a long formula
     operations: dict[str, str] = field(default_factory=dict)  # in place of those of `query.OPERATIONS`
@@ -112,7 +112,7 @@ POSTGRES = Dialect(
     number="{}::float8",
     spaces=rf"'[\s{LISTED_SPACES}]+', ' ', 'g'",
     ranked="(SELECT v FROM UNNEST(ARRAY[{values}]) AS v ORDER BY v DESC OFFSET {skipped} LIMIT 1)",
-    restore_row="(source_row).*",
+    restore_row="(hhsae_row).*",
     # A limit keeps it from copying a step's formulas into the next. This one cuts no row, but the planner takes it for
     # a tenth of them, and so finds the query too cheap for its JIT compiler, which would be at it for minutes.
     end_of_step="\n  LIMIT (SELECT CAST(NULL AS BIGINT))",
@@ -131,7 +131,7 @@ SPARK = Dialect(
     string="STRING",
     spaces=f"r'{SPACES}', ' '",
     ranked="ELEMENT_AT(ARRAY_SORT(ARRAY({values})), -{rank})",
-    keep_row="STRUCT(source.*) AS source_row",
+    keep_row="STRUCT(hhsae_row.*) AS hhsae_row",
     operations={"Asinh": "(SIGN({0}) * ASINH(ABS({0})))"},  # its own loses the digits of a large negative number
     casts_truths=True,
 )
@@ -163,7 +163,7 @@ SNOWFLAKE = Dialect(
     number="{}::DOUBLE",
     spaces=rf"'[\\s{LISTED_SPACES}]+', ' '",
     ranked="CAST(GET(ARRAY_SORT(ARRAY_CONSTRUCT({values}), FALSE), {skipped}) AS DOUBLE)",
-    keep_row="source.*",  # it has no type for a row
+    keep_row="hhsae_row.*",  # it has no type for a row
     restore_row="* EXCLUDE ({ours})",
     operations={"Float32": "{}"},
     ignores_case=False,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import count
 from typing import Any
@@ -29,14 +30,20 @@ INPUTS = {
     "category": 'strings, with "" for a gap',
 }
 SPACE = r"[\s\x0B\x1C-\x1F\x85\pZ]"
+LONGEST_PATTERN = 1000  # characters of words. ONNX Runtime has little memory for one regular expression.
 COMPARISONS = {">": "Greater", ">=": "GreaterOrEqual", "<": "Less", "<=": "LessOrEqual", "=": "Equal", "<>": "Equal"}
 
 
-def pattern(words: list[str]) -> str:
-    """A regular expression for the words, in any letter case and spacing, and with either apostrophe."""
-    escaped = (re.sub(r"[^\w ']", lambda mark: f"\\x{{{ord(mark[0]):X}}}", word) for word in words)
-    either = "|".join(escaped).replace(" ", f"{SPACE}+").replace("'", r"['\x{2019}]")
-    return f"(?i){SPACE}*(?:{either}){SPACE}*"
+def patterns(words: list[str]) -> Iterator[str]:
+    """Regular expressions that match the words between them, in any letter case and spacing, with either apostrophe."""
+    words = list({word.lower() if len(word.lower()) == len(word) else word: None for word in words})
+    size = max(LONGEST_PATTERN // max(map(len, [" ", *words])), 1)
+    for start in range(0, len(words), size):
+        some = (
+            re.sub(r"[^\w ']", lambda mark: f"\\x{{{ord(mark[0]):X}}}", word) for word in words[start : start + size]
+        )
+        either = "|".join(some).replace(" ", f"{SPACE}+").replace("'", r"['\x{2019}]")
+        yield f"(?i){SPACE}*(?:{either}){SPACE}*"
 
 
 class Printer:
@@ -105,18 +112,16 @@ class Printer:
         return self.op("And", self.op("GreaterOrEqual", values, low), self.op("LessOrEqual", values, high))
 
     def lookup(self, column: CategoryColumn, table: dict[str, float], default: float) -> str:
-        """The number that `table` has for each row's word. One regular expression gives one bit of its place."""
-        numbers = np.unique([default, *table.values()], equal_nan=True)
-        numbers = np.r_[float(default), numbers[numbers != default]]
-        places = {word: int(np.isclose(numbers, number, equal_nan=True).argmax()) for word, number in table.items()}
-        bits = [1 << bit for bit in range(max(len(numbers) - 1, 1).bit_length())]
-        given, terms = self.op("Unsqueeze", column.name, [1]), []
-        for bit in bits:
-            words = [word for word, place in places.items() if place & bit]
-            terms.append(
-                self.op("Where", self.op("RegexFullMatch", given, pattern=pattern(words)), bit * bool(words), 0)
-            )
-        return self.op("Gather", np.resize(numbers, 2 * bits[-1]), reduce(partial(self.op, "Add"), terms))
+        """The number that `table` has for each row's word. Its place among the numbers is found a bit at a time."""
+        numbers, places = np.unique([*table.values(), default], return_inverse=True)
+        # The bits are those in which a word's place differs from the default's.
+        differences = dict(zip(table, places ^ places[-1], strict=False))
+        given, found = self.op("Unsqueeze", column.name, [1]), self.name(places[-1])
+        for bit in (1 << power for power in range(len(numbers).bit_length())):
+            words = [word for word in table if differences[word] & bit]
+            if matches := [self.op("RegexFullMatch", given, pattern=one) for one in patterns(words)]:
+                found = self.op("BitwiseXor", found, self.op("Where", reduce(partial(self.op, "Or"), matches), bit, 0))
+        return self.op("Gather", numbers.astype(float), found)
 
     def finite(self, values: str) -> str:
         return self.op("Where", self.between(values, *FINITE), values, np.nan)

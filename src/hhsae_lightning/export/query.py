@@ -195,7 +195,7 @@ class Query:
         for value in filter(self.steps.__contains__, order):
             step = value.detail[0] if value.operation == "Named" else "inputs"
             steps.append((step, ["*", *(line for _, line in sorted(self.steps[value].items()))]))
-        clauses, previous = [], f"{source} AS source"
+        clauses, previous = [], f"{source} AS hhsae_row"
         for number, (step, own) in enumerate(steps, start=1):
             selected, name = ",\n    ".join(own), f"step_{number}_{step}"
             clauses.append(f"{name} AS (\n  SELECT\n    {selected}\n  FROM {previous}{self.dialect.end_of_step}\n)")

@@ -10,7 +10,7 @@ import unicodedata
 import pandas as pd
 
 from hhsae_lightning.data.columns import CategoryColumn, NumberColumn
-from hhsae_lightning.reading.cells import GAPS, NO_VALUE, TRUTHS, code_key, level_key, spell
+from hhsae_lightning.reading.cells import GAPS, NO_VALUE, spell
 from hhsae_lightning.reading.settings import ReadSettings
 
 FINITE = (-sys.float_info.max, sys.float_info.max)  # to us, NaN and the infinities are gaps
@@ -21,20 +21,19 @@ def plainly(word: str) -> str:
     return " ".join(word.replace("\u2019", "'").split()).encode().lower().decode()
 
 
-def variants(level: object) -> list[str]:
-    """A code may have passed through a column of numbers, so 007 is also 7 and 7.0."""
-    key, code = level_key(level), code_key(level)
+def variants(key: str) -> list[str]:
+    """Of a key of the column's. A code may have passed through a column of numbers, so 7 is also 7.0."""
     found = [key, key.upper(), key.title(), unicodedata.normalize("NFD", key), f"'{key}"]
-    if number := re.fullmatch(r"(-?\d+)\.?(\d*)", code):
+    if number := re.fullmatch(r"(-?\d+)\.?(\d*)", key):
         whole, fraction = number.groups()
-        found += [code, *(f"{whole}.{fraction:0<{digits}}" for digits in (1, 2))]
+        found += [f"{whole}.{fraction:0<{digits}}" for digits in (1, 2)]
     return found
 
 
 def spellings(column: CategoryColumn) -> dict[str, float]:
     """The cell of each likely word, as the column itself reads it. "" stands for a gap."""
     likely = [*map(spell, column.levels), *column.other_spellings]
-    likely += [*(word for level in column.levels for word in variants(level)), *TRUTHS, *GAPS, *NO_VALUE]
+    likely += [*(word for key in column.places | column.code_places for word in variants(key)), *GAPS, *NO_VALUE]
     words: dict[str, str | None] = {"": None}
     for word in likely:
         words.setdefault(plainly(word), word)
