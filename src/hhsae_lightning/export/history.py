@@ -26,7 +26,7 @@ class Database:
         return ", ".join(map(self.dialect.text, dict.fromkeys(words)))
 
     def read(self, field: Field) -> str:
-        column = f"source.{self.dialect.identifier(self.label.name if field.role == 'label' else field.name)}"
+        column = f"hhsae_row.{self.dialect.identifier(self.label.name if field.role == 'label' else field.name)}"
         if (scale := field.scale) and field.is_dated:
             return f"CAST({self.dialect.micros['zoned' if scale.zone else scale.kind].format(column)} AS BIGINT)"
         if scale is not None:
@@ -50,19 +50,21 @@ class Database:
 
     def fields(self, fields: list[Field], source: str, *kept: str) -> str:
         columns = ",\n    ".join([*kept, *(f"{self.read(field)} AS {slot(field)}" for field in fields)])
-        return f"SELECT\n    {columns}\n  FROM {source} AS source"
+        return f"SELECT\n    {columns}\n  FROM {source} AS hhsae_row"
 
     def joined(self, table: Related, source: str) -> str:
         """`source` with the columns of a table that has a row per key. A key whose rows differ matches none."""
         own = "".join(
-            f", source.{self.dialect.identifier(name)} AS v{place}" for place, name in enumerate(table.joined)
+            f", hhsae_row.{self.dialect.identifier(name)} AS v{place}" for place, name in enumerate(table.joined)
         )
         added = "".join(
             f", t.v{place} AS {self.dialect.identifier(name)}" for place, name in enumerate(table.joined.values())
         )
-        rows = f"SELECT DISTINCT {self.read(table.key)} AS id{own} FROM {self.dialect.identifier(table.name)} AS source"
+        rows = (
+            f"SELECT DISTINCT {self.read(table.key)} AS id{own} FROM {self.dialect.identifier(table.name)} AS hhsae_row"
+        )
         return (
-            f"SELECT source.*{added}\n  FROM {source} AS source\n"
+            f"SELECT hhsae_row.*{added}\n  FROM {source} AS hhsae_row\n"
             f"  LEFT JOIN (SELECT d.*, COUNT(*) OVER (PARTITION BY id) AS versions FROM ({rows}) AS d) AS t\n"
             f"    ON t.versions = 1 AND t.id = {self.read(table.to)}"
         )
