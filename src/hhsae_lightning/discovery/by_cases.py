@@ -1,18 +1,20 @@
 """The default way to find kinds: cut on the risk, cluster the cases, and teach a motif for each cluster."""
 
+from functools import cached_property
 from inspect import isclass
 
 import numpy as np
 from scipy import special
 
-from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
 from hhsae_lightning.discovery.cases import Cases, Finder
+from hhsae_lightning.discovery.confirm import Assignment, overlaps
 from hhsae_lightning.discovery.cut import choose_cut, out_of_fold_risk
 from hhsae_lightning.discovery.examples import example_names, follow_examples
-from hhsae_lightning.discovery.finders.graph import FEWEST_CASES, GraphFinder, neighbour_graph, renumbered
+from hhsae_lightning.discovery.finders.graph import FEWEST_CASES, GraphFinder, neighbour_graph, renumbered, similarity
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.lineage import Earlier, follow_earlier
 from hhsae_lightning.discovery.membership import NONE, ByDirection, ByMotif, Membership
 from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, raised
@@ -114,7 +116,7 @@ class ByCases(Method):
         if finder := own_finder(self.settings):
             clusters = checked_clusters(finder(cases), cases)
         else:
-            clusters = GraphFinder(self.settings.min_share, self.seed)(cases)
+            clusters = GraphFinder(self.settings.min_share, self.settings.n_modules, self.seed)(cases)
             if (self.examples[places] != NONE).any():
                 clusters = follow_examples(neighbour_graph(cases), clusters, self.examples[places])
             if (self.earlier != NONE).any():
@@ -122,17 +124,35 @@ class ByCases(Method):
         found[places] = renumbered(clusters)
         return found
 
+    def without_slivers(self, clusters: np.ndarray) -> np.ndarray:
+        """A cluster that no fold finds again would have no held-out row, so it joins the one most like it."""
+        found_again = {NONE}
+        for again in self.resamples[:FOLDS]:
+            known = again.seen & (clusters != NONE)
+            overlap = overlaps(clusters[known, None] == np.arange(clusters.max() + 1), again.out_of_fold[known])
+            found_again |= set(overlap.argmax(0)[overlap.any(0)].tolist())
+        if slivers := sorted(set(clusters.tolist()) - found_again) * (len(found_again) > 1):
+            similar = similarity(
+                self.cases, neighbour_graph(self.cases), np.eye(clusters.max() + 1)[clusters[self.places]]
+            )
+            similar[:, slivers] = -np.inf
+            clusters = np.where(np.isin(clusters, slivers), similar.argmax(1)[clusters], clusters)
+        return renumbered(clusters)
+
     def fit(self) -> Membership:
-        clusters = self.cluster(np.ones(len(self.rows), bool))
+        clusters, settings = self.cluster(np.ones(len(self.rows), bool)), self.settings
         if clusters.max() == NONE:
             return ByDirection([])
+        if not (settings.finder or settings.n_modules or settings.examples or settings.keep):  # the user has no say
+            clusters = self.without_slivers(clusters)
         network = teach_motifs(
             self.network, self.cut, self.rows, clusters, self.whitening, self.tuning, self.seed, self.device
         )
         numbers, is_risk = list(range(clusters.max() + 1)), self.settings.cohort is None
         return ByMotif(network, self.cut, is_risk, numbers=numbers, in_residual=self.in_residual)
 
-    def resample(self) -> list[Resample]:
+    @cached_property
+    def resamples(self) -> list[Resample]:
         """The network has seen every label, so plain classifiers stand in for its motifs and for its risk."""
         rows, found = self.rows, []
         if self.logits is None:
@@ -148,8 +168,9 @@ class ByCases(Method):
                 found.append(Resample(seen, np.where(passes, clusters, NONE), np.where(passes_unseen, clusters, NONE)))
         return found
 
-    def confirming_rows(self) -> tuple[str, Part]:
-        test = self.data.test
-        return "test" if in_cohort(
-            test, self.settings.cohort, "discovery.cohort"
-        ).sum() >= TEST_CASES else "cross_fit", test
+    def confirming_rows(self, kinds: Kinds) -> tuple[str, Assignment]:
+        test, table = Assignment.of(self.fitted, kinds, self.data.test), self.data.table
+        # Among later rows or another domain's, a kind with no row is a finding. Among rows drawn by chance it is not.
+        by_chance = table.time is None and table.is_target is None and table.assigned is None
+        enough = test.cases.sum() >= TEST_CASES and (test.in_kind.any(0).all() or not by_chance)
+        return "test" if enough else "cross_fit", test

@@ -1,6 +1,7 @@
 """The interface of a way to find kinds. `by_cases.py` has the default one, and `finders/cofiring.py` the paper's."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import sparse
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.discovery.confirm import Assignment
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import Membership
 from hhsae_lightning.fitted import Fitted
 
@@ -33,12 +36,13 @@ class Method(ABC):
     def fit(self) -> Membership:
         """From all of its rows. Its detectors are numbered from 0, and there are none if nothing was found."""
 
+    @cached_property
     @abstractmethod
-    def resample(self) -> list[Resample]:
-        """Find the clusters again. In the first `FOLDS` of these, every row is left out once."""
+    def resamples(self) -> list[Resample]:
+        """The clusters, found again. In the first `FOLDS` of these, every row is left out once."""
 
     @abstractmethod
-    def confirming_rows(self) -> tuple[str, Part]:
+    def confirming_rows(self, kinds: Kinds) -> tuple[str, Assignment]:
         """How its kinds are confirmed, and on which rows: "test" or "validation". "cross_fit" adds the folds."""
 
 

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
@@ -12,6 +13,7 @@ class DiscoverySettings:
     cohort: str | None = None  # a condition on columns, such as "Age > 65"; by default the positives
     method: str = "auto"  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
     finder: Any = None  # your own way to cluster the cases, as a `_target_`; by default a graph of neighbours
+    n_modules: int | None = None  # how many kinds there are, if you know; spectral takes 5 otherwise
     min_share: float = 0.03  # of the cohort's training rows, in a module
     min_lift: float | None = None  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
     examples: str | None = None  # a column that names the kind of a few cases; never a feature
@@ -20,7 +22,6 @@ class DiscoverySettings:
     max_rows: int = 200_000  # that the kinds are found in
     # The paper's modules
     resolution: float = 0.5  # leiden: the affinity that motifs of one module share
-    n_modules: int = 5  # spectral
     enriched_only: bool = True  # use only motifs that are stronger in the cohort than outside it
     membership: str = "direction"  # of the row's residual; or activation, summed over the module's motifs
     merge_above: float = 0.7  # join modules whose directions have a higher cosine; 1 never does
@@ -36,6 +37,14 @@ class DiscoverySettings:
         for name in ("examples", "finder"):
             if getattr(self, name) is not None and self.chosen_method != "cases":
                 raise UserError(f"The paper's modules take no {name}. Add discovery.method=cases.")
+
+        if self.finder is not None and self.n_modules is not None:
+            raise UserError("A finder's clusters are neither joined nor split. Leave out discovery.n_modules.")
+
+    def as_given_by(self, keys: Collection[str]) -> "DiscoverySettings":
+        """A config that spells out every default of 0.2.0 has n_modules=5, which then meant nothing to this method."""
+        spells_all = {"method", "n_modules", *PAPER_SETTINGS} <= set(keys) and "finder" not in keys
+        return replace(self, n_modules=None) if spells_all and self.n_modules == 5 else self
 
     @property
     def chosen_method(self) -> str:

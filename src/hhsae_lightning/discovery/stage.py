@@ -93,8 +93,7 @@ def discover(
         sketch=take_sketch(rows.cells[rows.cases]),
     )
 
-    resamples, (confirmation, part) = method.resample(), method.confirming_rows()
-    held_out = Assignment.of(fitted, kinds, part)
+    resamples, (confirmation, held_out) = method.resamples, method.confirming_rows(kinds)
     if confirmation == "cross_fit":
         folds = [cross_fitted(method, kinds, member, search, again) for again in resamples[:FOLDS]]
         held_out = Assignment.joined([held_out, *folds])

@@ -9,7 +9,9 @@ from scipy import sparse
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import FOLDS, folds_of
+from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.discovery.finders.communities import communities
+from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import (
     NONE,
     ByDirection,
@@ -205,12 +207,14 @@ class ByCofiring(Method):
         modules = self.modules(np.ones(len(self.rows), bool))
         return ByDirection(modules, numbers=list(range(len(modules))))
 
-    def resample(self) -> list[Resample]:
+    @cached_property
+    def resamples(self) -> list[Resample]:
         folds, found = folds_of(self.rows.y, self.rows.groups, self.seed), []
         for seen in (folds != fold for fold in range(FOLDS)):
             clusters = strongest_direction(self.rows.x, self.motifs, self.modules(seen))
             found.append(Resample(seen, clusters, np.full(len(clusters), NONE)))
         return found
 
-    def confirming_rows(self) -> tuple[str, Part]:
-        return ("test", self.data.test) if len(self.data.test) else ("validation", self.data.val)
+    def confirming_rows(self, kinds: Kinds) -> tuple[str, Assignment]:
+        name, part = ("test", self.data.test) if len(self.data.test) else ("validation", self.data.val)
+        return name, Assignment.of(self.fitted, kinds, part)

@@ -12,6 +12,7 @@ from sklearn.cluster import SpectralClustering
 
 from hhsae_lightning.discovery.settings import DiscoverySettings
 
+SPECTRAL_MODULES = 5
 IGRAPH_LOCK = threading.Lock()
 
 
@@ -30,10 +31,11 @@ def seeded_igraph(seed: int) -> Iterator[None]:
 
 def communities(affinity: np.ndarray, settings: DiscoverySettings, seed: int) -> np.ndarray:
     """A community number (motifs,) from a symmetric `affinity` (motifs, motifs) with a zero diagonal."""
-    if not affinity.any() or (settings.method == "spectral" and len(affinity) <= settings.n_modules):
+    count = settings.n_modules or SPECTRAL_MODULES
+    if not affinity.any() or (settings.method == "spectral" and len(affinity) <= count):
         return np.arange(len(affinity))
     if settings.method == "spectral":
-        model = SpectralClustering(settings.n_modules, affinity="precomputed", random_state=seed)
+        model = SpectralClustering(count, affinity="precomputed", random_state=seed)
         with warnings.catch_warnings(action="ignore"):  # a graph in several pieces is expected
             return model.fit_predict(affinity)
 
