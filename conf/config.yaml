@@ -41,6 +41,7 @@ discovery:
   cohort: null  # a condition on columns, such as "Age > 65"; by default the positives
   method: auto  # cases; or the paper's leiden or spectral; auto is cases, unless one of theirs is set
   finder: null  # your own way to cluster the cases, as a `_target_`; by default a graph of neighbours
+  n_modules: null  # how many kinds there are, if you know; spectral takes 5 otherwise
   min_share: 0.03  # of the cohort's training rows, in a module
   min_lift: null  # a module takes in rows this much likelier to be cases: 1.65, or the paper's 2
   examples: null  # a column that names the kind of a few cases; never a feature
@@ -48,7 +49,6 @@ discovery:
   refits: 0  # measure stability by training again with this many other seeds, not by resampling
   max_rows: 200000  # that the kinds are found in
   resolution: 0.5  # leiden: the affinity that motifs of one module share
-  n_modules: 5  # spectral
   enriched_only: true  # use only motifs that are stronger in the cohort than outside it
   membership: direction  # of the row's residual; or activation, summed over the module's motifs
   merge_above: 0.7  # join modules whose directions have a higher cosine; 1 never does

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
@@ -13,8 +12,9 @@ from hhsae_lightning.model.settings import ModelSettings
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.calibration import calibrate, levelled
 from hhsae_lightning.risk.inputs import choose_ramps
+from hhsae_lightning.risk.prototypes import Whitening, fit_prototypes, likeness
 from hhsae_lightning.risk.settings import RiskSettings
-from hhsae_lightning.risk.start import dense_atoms, starting_network, telling_atoms
+from hhsae_lightning.risk.start import starting_network
 from hhsae_lightning.risk.teacher import Teacher, base_logit, fit_teacher, with_member
 from hhsae_lightning.risk.tuning import TuningRows, tune_risk
 
@@ -43,14 +43,12 @@ def untaught_rows(data: Dataset, taught: Part, seed: int) -> Rows:
     return rows.keep_cases(UNTAUGHT_CELLS // len(data.preprocessor.features), seed).arrays()
 
 
-def on_atoms(fitted: Fitted, train: Rows, val: Rows, most: int) -> Scorer:
-    """Logistic regression on the autoencoder's `most` telling atoms. It sees patterns that no single column shows."""
-    network = telling_atoms(fitted, train, most)
-    some = network.inputs(torch.tensor(train.x[:: len(train) // 4000 + 1]))
-    scale = network.gates(some).std(0).numpy() + 1e-6
-    train, val = (replace(rows, x=dense_atoms(network, rows.x) / scale) for rows in (train, val))
-    slopes, intercept = linear_weights(train, val)
-    return replace(network, head=torch.tensor(slopes / scale), baseline=network.baseline + float(intercept)).logit
+def by_prototypes(fitted: Fitted, train: Rows, val: Rows, seed: int) -> Scorer:
+    """A row's likeness to the cases in the autoencoder's residual, as a logit. It sees what no single column shows."""
+    whitening = Whitening.fit(fitted, train)
+    prototypes = fit_prototypes(whitening(train.x[train.cases]), seed)
+    [slope], intercept = linear_weights(replace(val, x=likeness(whitening(val.x), *prototypes)[:, None]), None, c=10)
+    return lambda x: slope * likeness(whitening(x), *prototypes) + intercept
 
 
 def fit_risk(
@@ -73,10 +71,11 @@ def fit_risk(
     sampled, guide, shift = as_sampled(train, val)
     ramps = choose_ramps(teacher.splits(), train.x, settings.knots)
     network = starting_network(fitted, sampled, ramps, settings, model, random)
+    share = 0.0  # of the teacher's votes that go to the residual
     if settings.network and guide.rare_count:
-        teacher = with_member(teacher, on_atoms(fitted, sampled, guide, settings.n_atoms), guide)
-    rows = TuningRows.draw(fitted, sampled, settings, random)
-    # The labels of a noisy table would be overfitted, while those of a clear one take the network past its teacher.
+        teacher, share = with_member(teacher, by_prototypes(fitted, sampled, guide, seed), guide)
+    rows = TuningRows.draw(fitted, sampled, settings, random, residual_share=share)
+    # The labels of a noisy table would be overfitted, while those of a clear one take the network past the trees.
     trust = float(np.clip((teacher.clarity - NOISY) / (CLEAR - NOISY), 0, 1))
     network = tune_risk(network, rows, teacher(rows.mixed), base_logit(sampled), trust, settings, seed, device)
     # As sampled: at its full weight, one risky row of a thinned background would sway the slope.

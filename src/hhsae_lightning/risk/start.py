@@ -15,7 +15,6 @@ from hhsae_lightning.risk.settings import RiskSettings
 
 SEEN_ROWS = 4000  # enough to tell how often an atom fires
 FEWEST_FIRINGS = 0.005
-NO_RAMPS = np.zeros((0, 3))
 FRESH_SHARE = 0.75  # of `risk.n_atoms`: how many atoms start at random, to draw thresholds and corners
 FRESH_LENGTH = 0.5  # of a fresh atom's encoder
 
@@ -64,12 +63,6 @@ def by_signal(network: TunedNetwork, train: Rows) -> np.ndarray:
     return np.argsort(-np.abs(cases.mean(0) - everyone.mean(0)) / (everyone.std(0) + 1e-6), kind="stable")
 
 
-def telling_atoms(fitted: Fitted, train: Rows, most: int, ramps: np.ndarray = NO_RAMPS) -> TunedNetwork:
-    """`with_thresholds`, for only the `most` atoms that tell cases from other rows best."""
-    network = with_thresholds(fitted, train.x, ramps)
-    return network.only(torch.tensor(by_signal(network, train)[:most]))
-
-
 def spare_atoms(network: TunedNetwork, x: np.ndarray) -> np.ndarray:
     """The atoms that can change without moving the risk, from the one that rebuilds least of `x` to the most."""
     energy = np.square(dense_atoms(network, x)).sum(0) * network.decoder.square().sum(1).numpy()
@@ -99,10 +92,11 @@ def starting_network(
     random: np.random.Generator,
 ) -> TunedNetwork:
     """The whole autoencoder, within the sizes that `model` gives. With None, a small copy that only gives the risk."""
+    network, k = with_thresholds(fitted, train.x, ramps, keep_activation=model is not None), settings.k_atoms
     if model is None:
-        network, k = telling_atoms(fitted, train, settings.n_atoms, ramps), settings.k_atoms
+        network = network.only(torch.tensor(by_signal(network, train)[: settings.n_atoms]))
     else:
-        network, k = with_thresholds(fitted, train.x, ramps, keep_activation=True), settings.k_atoms or model.k_atoms
+        k = k or model.k_atoms
     width, fresh = len(network.bias), round(FRESH_SHARE * settings.n_atoms)
     if network.activation is not None or (model is not None and model.n_atoms):  # the width is fixed
         atoms = by_signal(network, train)[::-1][: min(fresh, width // 2)].copy()

@@ -115,8 +115,8 @@ def out_of_fold_logits(train: Rows, seed: int) -> np.ndarray:
     return logits @ votes + intercept + shift
 
 
-def with_member(teacher: Teacher, member: Scorer, val: Rows) -> Teacher:
-    """A committee of `teacher` and one more `member`, if that clearly lowers the loss on `val`; and else `teacher`."""
+def with_member(teacher: Teacher, member: Scorer, val: Rows) -> tuple[Teacher, float]:
+    """The teacher with one more `member`, if that clearly lowers the loss on `val`; and its share of the votes."""
     base, both = base_logit(val), replace(val, x=logits_of([teacher, member], val.x))
 
     def best_votes(held: Rows, usual_votes: list[float]) -> tuple[np.ndarray, float, float]:
@@ -125,6 +125,6 @@ def with_member(teacher: Teacher, member: Scorer, val: Rows) -> Teacher:
 
     (votes, intercept, loss), alone = best_votes(both, [0.5, 0.5]), best_votes(replace(both, x=both.x[:, :1]), [1.0])
     if (alone[2] - loss) * val.weights.sum() < CLEAR_GAIN:
-        return teacher
+        return teacher, 0.0
     clarity = 1 - loss / log_loss(val, np.array(base))
-    return Teacher([teacher, member], votes, intercept, clarity, teacher.shift, is_guided=False)
+    return Teacher([teacher, member], votes, intercept, clarity, teacher.shift, is_guided=False), votes[1] / votes.sum()

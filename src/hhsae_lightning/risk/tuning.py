@@ -56,10 +56,15 @@ class TuningRows:
         settings: RiskSettings,
         random: np.random.Generator,
         case_share: float = CASE_SHARE,
+        residual_share: float = 0.0,
     ) -> "TuningRows":
         (rows, width), owners = train.x.shape, fitted.preprocessor.owners
         count = min(settings.lessons, 100 * rows, max(3 * rows, 60_000), MOST_FLOATS // (width + settings.knots))
-        mixed = mixed_rows(train, owners, count, random, case_share)
+        mixed, chosen = mixed_rows(train, owners, count, random, case_share), random.random(count) < residual_share
+        if chosen.any():  # swapped columns break a strong background, so these rows mix only what it leaves
+            residual = fitted.residual(train.x)
+            mixed[chosen] = mixed_rows(replace(train, x=residual), owners, chosen.sum(), random, case_share)
+            mixed[chosen] += (train.x - residual)[random.integers(rows, size=chosen.sum())]
         real = train.select(random.choice(rows, count // 2 + 1, p=draw_chances(train)))
         return cls(mixed, real, fitted.residual(real.x), owners)
 
