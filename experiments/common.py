@@ -12,13 +12,23 @@ from hhsae_lightning.model.settings import TrainerSettings
 from hhsae_lightning.pipeline.fit import fit
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
+from hhsae_lightning.storage import models
 from hhsae_lightning.writing import write_table
 
 OUTPUTS = Path("outputs/benchmarks")
+SEEDS = range(5)
 
 
 def fit_default(data: Dataset, seed: int, stages: Sequence[str] = ("discovery", "risk")) -> Model:
     return fit(data, Recipe(seed, list(stages), trainer=TrainerSettings(progress_bar=False))).model
+
+
+def saved_model(name: str, data: Dataset, seed: int) -> Model:
+    """`fit_default`, once for all the studies of a table. Delete its folder to fit it again."""
+    folder = OUTPUTS / "models" / f"{name}-{seed}"
+    if not (folder / models.INDEX).exists():
+        models.save(fit_default(data, seed), folder)
+    return models.load(folder)
 
 
 def keep(study: str, part: str, measure: Callable[[], pd.DataFrame]) -> None:

@@ -16,10 +16,11 @@ from experiments.common import fit_default, gather, keep, show
 from experiments.shifted import shifted
 from experiments.tables import load
 from hhsae_lightning import HHSAE, HHSAEClassifier, TableDataModule
-from hhsae_lightning.discovery.finding import Brief
 from hhsae_lightning.discovery.kinds import NONE, summarize
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.discovery.stage import discover
+from hhsae_lightning.pipeline.fit import discovery_method
+from hhsae_lightning.pipeline.recipe import Recipe
 
 NOISY = {
     "car_claims": ("car_claims", {}),
@@ -105,7 +106,7 @@ def timing() -> None:
     seconds = {}
     for name, data in tables.items():
         model, start = fit_default(data, 0), time.perf_counter()
-        discover(model.fitted, data, Brief(DiscoverySettings(), 0, model.risk), {})
+        discover(discovery_method(model.fitted, data, Recipe(), None), DiscoverySettings(), 0)
         seconds[name] = time.perf_counter() - start
     show("Discovery, with stability and rules", pd.Series(seconds, name="seconds").to_frame(), ".1f")
 

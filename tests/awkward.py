@@ -127,8 +127,8 @@ def by_our_rules(model, rows):
     """(module, module_name) for each row."""
     preprocessor = model.fitted.preprocessor
     cells, found = preprocessor.read(rows, quiet=True), [(None, None)] * len(rows)
-    for kind in reversed(model.kinds.by_precedence):
-        for row in np.flatnonzero(holds(kind.rule, preprocessor, cells)) if kind.rule else ():
+    for rule, kind in reversed(model.kinds.by_precedence):
+        for row in np.flatnonzero(holds(rule, preprocessor, cells)):
             found[row] = (kind.number, kind.name)
     return found
 

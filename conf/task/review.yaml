@@ -4,8 +4,9 @@ hydra: {run: {dir: .}}  # it has no run folder
 
 # From here on, `make conf` copies the defaults of Config.
 model_dir: null
-edits: null  # task=review: a YAML file
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
 output: null
 allow_import: false  # let a saved model import the classes of its own activation and network
 history: null  # for a model of a log: the rows that came before the input
+edits: null  # task=review: a YAML file
+answers: null  # task=review: the file of task=ask, filled in

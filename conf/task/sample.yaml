@@ -8,7 +8,7 @@ output: null
 allow_import: false  # let a saved model import the classes of its own activation and network
 history: null  # for a model of a log: the rows that came before the input
 input: null  # rows to score; or, for task=sample, real rows to turn the knobs on
-rows: 1000
+rows: null  # to sample, by default 1000; or to ask about, by default 20
 module: null
 intensity: null
 atoms: null  # {atom: activation to add}

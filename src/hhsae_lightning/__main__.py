@@ -18,6 +18,7 @@ python -m hhsae_lightning ...
       [data.domain=COLUMN data.source=VALUE data.target=VALUE]
       [stages=[probes,discovery,risk,synthesis,report]] [seed=N] [hydra.run.dir=DIR]
       [discovery.keep=MODEL_DIR] [discovery.examples=COLUMN]    keep earlier kinds; name some cases
+      [discovery.n_modules=N]                               if you know how many kinds there are
   -m ... ablation=full,no_l0 seed=0,1,2 [hydra.sweep.dir=DIR]   a sweep, and its dashboard
 
   task=inspect data=table data.path=FILE data.label=COLUMN  how the file is read; no training
@@ -28,7 +29,9 @@ python -m hhsae_lightning ...
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead
-  task=review  model_dir=DIR edits=FILE input=FILE output=DIR   rename, merge, drop and add kinds
+  task=ask     model_dir=DIR input=FILE output=FILE [rows=20]   the cases whose kinds are most worth naming
+  task=review  model_dir=DIR input=FILE output=DIR              a new model, with your kinds
+      [answers=FILE] [edits=FILE]                           name them; rename, merge, split, drop and add
   task=check   model_dir=DIR input=FILE [hydra.run.dir=DIR]     do the kinds hold on new labelled rows?
       [by=[A,B]] [strict=true]                              per group; exit with an error if not
   task=export  model_dir=DIR output=FILE.sql|FILE.onnx      the rules as SQL, or the model as ONNX

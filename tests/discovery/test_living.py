@@ -1,11 +1,13 @@
 """Reviewing kinds, and keeping them through retraining, on SIMULATED tables."""
 
+import duckdb
 import numpy as np
 import pytest
 from support import cli, quick_classifier
 
 from experiments.shifted import shifted
 from hhsae_lightning import HHSAE
+from hhsae_lightning.errors import UserError
 
 FRAME, KIND = shifted([90, 70, 50], 0)
 NEW, NEW_KIND = shifted([90, 70, 50], 1)
@@ -78,6 +80,9 @@ def test_the_command_records_its_edits_and_marks_training_rows_as_not_held_out(s
         ("merge: [[0, 1]]\nrename: {1: A}", "keeps its first number"),
         ("rename: {0: A, 1: a}", "Two kinds"),
         ("drop: [0]\ndrop: [1]", "given twice"),
+        ("rename: {0: A, 00: B}", "given twice"),
+        ("split: {0: 1}", "2 to 20 pieces"),
+        ("split: {0: 2}\ndrop: [0]", "more than once"),
         ("renme: {0: A}", "Did you mean 'rename'"),
     ],
 )
@@ -103,7 +108,57 @@ def test_retraining_keeps_numbers_and_names_and_never_reuses_a_number(first, tmp
 
 
 def test_retraining_keeps_merges_drops_and_added_rules(first, tmp_path):
-    edited = first.review(FRAME, KIND >= 0, merge=[[0, 1]], drop=[2], add={"Far": "x0 > 4.5"})
+    edited = first.review(FRAME, KIND >= 0, merge=[[0, 1]], drop=[2], add={"Far": "x0 > 4.5", "Odd": "x11 > 2"})
+    edited = edited.review(FRAME, KIND >= 0, merge=[[0, 4]])
     model, table = retrained(edited, [90, 70, 50], 2, tmp_path)
     assert table["status"].to_dict() == {0: "kept", 3: "kept"}
     assert (modules(model) == modules(edited)).mean() > 0.98
+    assert (modules(model)[(NEW["x11"] > 2) & (NEW["x0"] <= 4.5)] == 0).all()
+
+
+def test_new_cases_do_not_hide_under_a_kept_name(first, tmp_path):
+    """They have all that marks kind 0, so the earlier model gives them that kind."""
+    first.save(tmp_path)
+    frame, kind = shifted([200, 70, 50], 2)
+    unlike = (kind == 0) & (frame.index % 3 > 0)
+    frame.loc[unlike, ["x8", "x9", "x10"]] += 5
+    assert (modules(first, frame)[unlike] == 0).mean() > 0.8
+    second = quick_classifier(frame, kind >= 0, discovery={"keep": tmp_path})
+    assert second.modules_.set_index("module")["status"].to_dict() == {0: "kept", 1: "kept", 2: "kept", 3: "new"}
+    assert (modules(second, frame)[unlike] == 3).mean() > 0.9
+
+
+def test_a_later_rule_takes_rows_from_an_earlier_one_in_scoring_and_in_sql(first, tmp_path):
+    edited = first.review(NEW, NEW_KIND >= 0, add={"A": "x11 > 1"}).review(NEW, NEW_KIND >= 0, add={"B": "x11 > 1.5"})
+    edited = edited.review(NEW, NEW_KIND >= 0, add={"C": "x11 > 2"}).review(NEW, NEW_KIND >= 0, merge=[[0, 3], [5, 1]])
+    high = NEW[NEW["x11"] > 1]
+    expected = np.select([high["x11"] > 2, high["x11"] > 1.5], [5, 4], 0).tolist()
+    edited.export(tmp_path / "kinds.sql", table="high")
+    assert modules(edited, high).tolist() == expected
+    assert (
+        duckdb.connect().register("high", high).sql((tmp_path / "kinds.sql").read_text()).df()["module"].tolist()
+        == expected
+    )
+
+
+def test_names_stay_as_typed_and_every_kind_can_be_dropped(saved, tmp_path):
+    assert review_command(saved, tmp_path / "named", "rename:\n  0: 1.10\n  1: 007\n  2: 12:30\ndrop:").status == 0
+    assert HHSAE.load(tmp_path / "named").modules_["name"].tolist() == ["1.10", "007", "12:30"]
+    assert review_command(saved, tmp_path / "none", "drop: [0, 1, 2]").status == 0
+    assert (modules(HHSAE.load(tmp_path / "none")) == -1).all()
+
+
+def test_rows_that_would_mislead_replace_no_figure(first):
+    few = (NEW_KIND < 0) | (NEW.index < NEW.index[NEW_KIND >= 0][4])
+    for rows, words in ((NEW[few], "there are 4 and"), (NEW.assign(x7=100 * NEW["x7"]), "'x7' are about")):
+        y = NEW_KIND[rows.index] >= 0
+        with pytest.raises(UserError, match=words):
+            first.review(rows, y, merge=[[0, 1]])
+        with pytest.warns(UserWarning, match=words):
+            assert first.review(rows, y, drop=[2]).model_.figures == first.model_.figures
+
+
+def test_samples_of_a_narrow_added_kind_meet_its_rule(first):
+    rule = "x8 > 1.5 AND x9 < -1 AND x10 BETWEEN 0 AND 1 AND site = 'east'"
+    made = first.review(NEW, NEW_KIND >= 0, add={"Narrow": rule}).sample(200, module=3)
+    assert len(duckdb.from_df(made).filter(rule).df()) == 200

@@ -36,6 +36,7 @@ class CaseGraph:
     places: np.ndarray  # (cases,), among the rows
     cases: Cases
     motifs: np.ndarray  # (cases,): the strongest of each
+    sampled_from: int  # how many such cases there are
 
     @classmethod
     def of(cls, membership: ByMotif, rows: Rows, whitening: Whitening, answered: np.ndarray, seed: int) -> "CaseGraph":
@@ -50,7 +51,7 @@ class CaseGraph:
                 f"kind, and {FEWEST_CASES} are needed. Give rows with more cases, such as those that it was trained on."
             )
         cases = Cases.of(rows, places, special.expit(logits[places]), network, whitening)
-        return cls(places, cases, network.motifs(cases.x).argmax(1))
+        return cls(places, cases, network.motifs(cases.x).argmax(1), int((likely | answered).sum()))
 
     @cached_property
     def graph(self) -> sparse.csr_matrix:

@@ -11,11 +11,13 @@ from hhsae_lightning.data.words import leading_features, strongest
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.discovery.method import column_means
 from hhsae_lightning.discovery.profiles import atom_parts, composition, motif_codes, some
+from hhsae_lightning.discovery.review import any_of
 from hhsae_lightning.discovery.rules import RuleSearch, rule_name, rule_sql
 from hhsae_lightning.fitted import Fitted
 
 MARKS = 6
 MOTIFS = 4
+REACH_SHARE = 0.95
 SAME = 0.85  # features correlated above this say one thing, so only the first is a mark
 NAME_CONDITIONS = 3
 SAMPLED_ROWS = 10_000
@@ -68,18 +70,20 @@ class Describer:
         # Only a stored model's kinds, or an analyst's, have no motif. In a tuned network every motif is another kind's.
         motifs, cases = kind.motifs or ([] if self.fitted.tuned else self.own_motifs(own)), own & rows.cases
         count, entropy = composition(atom_parts(self.fitted, rows.x[some(own)], motifs)) if motifs else (None, None)
+        push = self.push(typical := cases if cases.any() else own)
         conditions = () if kind.rule else self.search.rule(own)
         return replace(
             kind,
             name=kind.name or rule_name(conditions[:NAME_CONDITIONS], columns) or f"module {kind.number}",
-            rule=kind.rule or rule_sql(conditions, columns),
+            rule=kind.rule or any_of([*filter(None, [rule_sql(conditions, columns)]), *kind.added_rules]) or None,
             motifs=motifs,
             marks=self.marks(own),
             share=float(rows.weights[cases].sum() / rows.weights[rows.cases].sum()),
             beta=column_means(self.case_motifs)[motifs].tolist(),
             atom_count=count,
             entropy=entropy,
-            push=self.push(cases if cases.any() else own).tolist(),
+            push=push.tolist(),
+            reach=float(np.quantile(np.linalg.norm(rows.x[typical] - self.background - push, axis=1), REACH_SHARE)),
         )
 
     def describe_again(self, kind: Kind, own: np.ndarray, has_moved: bool) -> Kind:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.cluster import hierarchy
 
 from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.data.dataset import Part
@@ -17,7 +18,9 @@ from hhsae_lightning.discovery.membership import DROPPED, NONE, ByDirection, Mem
 from hhsae_lightning.discovery.profiles import composition
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.risk.prototypes import unit
 
+RELATED = 0.6  # the mean cosine between the kinds of one family
 # The types of the figures in a table. Those of `KindFigures` that are not listed are floats.
 FIGURE_TYPES = {"confirmed": "boolean", "test_rows": "Int64", "test_positives": "Int64", "held_out": "boolean"}
 
@@ -52,6 +55,7 @@ class Kind:
     share: float = 0.0  # of the cohort's training rows
     beta: list[float] = field(default_factory=list)  # each motif's mean activation over the cohort (Eq. 4)
     push: list[float] = field(default_factory=list)  # (n_features,): its cohort rows' mean, less the background's
+    reach: float | None = None  # how far from `push` nearly all of its cases lie
     atom_count: float | None = None  # how many atoms give a motif 90% of what it gets in the kind's rows
     entropy: float | None = None  # of those parts, in nats
     figures: KindFigures = field(default_factory=KindFigures)
@@ -77,6 +81,10 @@ class Kinds:
     gone: list[Kind] = field(default_factory=list)  # of the earlier model
     next_number: int = 0  # no kind of this model or its forerunners had this number, or a higher one
     edits: list[dict[str, Any]] = field(default_factory=list)  # of each review, oldest first
+    added_order: list[str] = field(default_factory=list)  # the added rules, oldest first
+    answers: list[list[int]] = field(
+        default_factory=list
+    )  # the short hash of each answered case, and its kind's number
     sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
     inherited_edits: int = 0  # how many of `edits` were made to an earlier model, whose kinds this one keeps
 
@@ -96,14 +104,20 @@ class Kinds:
         return max(self.next_number, max(self.numbers, default=NONE) + 1)
 
     @property
-    def by_precedence(self) -> list[Kind]:
-        """The order in which rules are tried: an analyst's own first, then as listed."""
-        return sorted(self, key=lambda kind: (0, kind.number) if kind.added_rules else (1, 0))
+    def overriding_rules(self) -> list[tuple[str, Kind]]:
+        """The added rules. Each overrides the membership and the rules before it, so the latest come last.
+
+        Those that `added_order` lacks are an older model's, in which the lowest number won.
+        """
+        rules = [(rule, kind) for kind in sorted(self, key=lambda kind: -kind.number) for rule in kind.added_rules]
+        ranks = {rule: rank for rank, rule in enumerate(self.added_order)}
+        return sorted(rules, key=lambda pair: ranks.get(pair[0], -1))
 
     @property
-    def overriding_rules(self) -> list[tuple[str, Kind]]:
-        """The added rules. Each overrides the membership and the rules before it, so the lowest number's come last."""
-        return [(rule, kind) for kind in sorted(self, key=lambda kind: -kind.number) for rule in kind.added_rules]
+    def by_precedence(self) -> list[tuple[str, Kind]]:
+        """The rules in the order in which a query tries them: the added ones as scoring does, and then as listed."""
+        found = [(kind.rule, kind) for kind in self if kind.rule and [kind.rule] != kind.added_rules]
+        return self.overriding_rules[::-1] + found
 
     def numbered(self, number: int) -> Kind:
         if number not in self.numbers:
@@ -155,6 +169,16 @@ def figure_table(kinds: list[Kind]) -> pd.DataFrame:
     return pd.DataFrame([asdict(kind.figures) for kind in kinds], columns=list(types)).astype(types)
 
 
+def families(kinds: list[Kind]) -> np.ndarray:
+    """Each kind's family (n_kinds,): the lowest number among the kinds whose cases lie much the same way."""
+    numbers = np.array([kind.number for kind in kinds], int)
+    if len(kinds) < 2 or not all(kind.push for kind in kinds):
+        return numbers
+    pushes = unit(np.array([kind.push for kind in kinds]))
+    tree = hierarchy.linkage((1 - pushes @ pushes.T)[np.triu_indices(len(kinds), 1)].clip(0), "average")
+    return pd.Series(numbers).groupby(hierarchy.fcluster(tree, 1 - RELATED, "distance")).transform("min").to_numpy()
+
+
 def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
     """The paper's Table 4, with each kind's rule and figures.
 
@@ -179,6 +203,7 @@ def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
     table.insert(0, "module", np.array([kind.number for kind in everyone], int))
     table.insert(1, "name", [kind.name for kind in everyone])
     table.insert(table.columns.get_loc("rule_precision"), "rule", [kind.rule for kind in everyone])
+    table["family"] = pd.Series(families(kinds.listed), dtype="Int64")
     if any(kind.status for kind in everyone):
         table["status"] = [kind.status for kind in everyone]
     return table

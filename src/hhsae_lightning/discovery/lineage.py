@@ -11,11 +11,13 @@ from hhsae_lightning.discovery.confirm import overlaps
 from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.discovery.membership import DROPPED, NONE, tally
 from hhsae_lightning.discovery.method import raised
+from hhsae_lightning.discovery.review import any_of
 from hhsae_lightning.fitted import Fitted
 
 ALIVE_LIFT, ALIVE_CASES = 1.3, 3  # with less among the new rows, an earlier kind is gone
 KNOWN_SHARE = 1 / 3  # a cluster is new if the earlier kinds hold less than this share of its cases
 SAME_OVERLAP = 0.2
+REACH_MARGIN = 1.2  # a case is unlike its earlier kind if it lies further out than this many times that kind's reach
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,18 @@ class Earlier:
     kinds: Kinds
 
     def assign(self, part: Part, rows: Rows) -> np.ndarray:
-        """The number of each row's earlier kind, if that still holds -> (rows,). A dropped one is `kinds.unused`."""
+        """The number of each row's earlier kind, if that still holds and the row is like it -> (rows,).
+
+        A dropped kind is `kinds.unused`.
+        """
         preprocessor, kinds = self.fitted.preprocessor, self.kinds
         cells = preprocessor.read(part.table.features.iloc[part.rows], quiet=True)
-        member = kinds.membership.assign(self.fitted, preprocessor.expand(cells))
+        member = kinds.membership.assign(self.fitted, x := preprocessor.expand(cells))
+        # Every risky row gets some kind, so a new sort of case would otherwise hide under a trusted name.
+        away = x - replace(rows, x=x).mean(~rows.cases)
+        for kind in (kind for kind in kinds if kind.reach is not None):
+            own = np.flatnonzero((member == kind.number) & rows.cases)
+            member[own[np.linalg.norm(away[own] - kind.push, axis=1) > REACH_MARGIN * kind.reach]] = NONE
         member = kinds.with_added_rules(np.where(member == DROPPED, kinds.unused, member), preprocessor, cells)
         count = kinds.unused + 1
         held, taken = tally(member, count, rows.weights * rows.cases), tally(member, count, rows.weights)
@@ -56,7 +66,7 @@ def inherit(found: Kinds, member: np.ndarray, before: Kinds, earlier: np.ndarray
     overlap = overlaps(found.in_kind(member[free]), earlier[free])
     pairs = zip(*optimize.linear_sum_assignment(overlap, maximize=True), strict=True)
     matches = {found.numbers[ours]: int(old) for ours, old in pairs if overlap[ours, old] >= SAME_OVERLAP}
-    listed, numbers, next_number = [replace(kind, status="kept") for kind in by_rule], {}, before.unused
+    listed, numbers, next_number = [replace(kind, motifs=[], status="kept") for kind in by_rule], {}, before.unused
     for kind in found:
         if kind.number not in matches:
             numbers[kind.number] = next_number
@@ -67,9 +77,12 @@ def inherit(found: Kinds, member: np.ndarray, before: Kinds, earlier: np.ndarray
         else:
             old = before.numbered(matches[kind.number])
             numbers[kind.number] = old.number
-            listed.append(replace(kind, number=old.number, name=old.name, status="kept"))
+            listed.append(replace(kind, number=old.number, name=old.name, added_rules=old.added_rules, status="kept"))
+    for old in before:  # a merged kind whose found part is gone still has its added rules
+        if old.added_rules and old.number in earlier and old.number not in {kind.number for kind in listed}:
+            listed.append(Kind(old.number, old.name, any_of(old.added_rules), old.added_rules, status="kept"))
     kept = {kind.number for kind in listed}
     gone = [Kind(old.number, old.name, old.rule, status="gone") for old in before if old.number not in kept]
     membership = found.membership.renumbered(numbers)
-    found = replace(found, edits=before.edits, inherited_edits=len(before.edits))
+    found = replace(found, edits=before.edits, inherited_edits=len(before.edits), added_order=before.added_order)
     return replace(found, listed=listed, membership=membership, gone=gone, next_number=next_number)

@@ -1,6 +1,7 @@
 """An analyst's edits to the kinds: read them, check them, and apply them."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
@@ -10,10 +11,12 @@ from hhsae_lightning.discovery.membership import DROPPED
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.reading.cells import fold
 
+MOST_PIECES = 20
 EXAMPLES = {
     "rename": "{0: Address change}",
     "merge": "[[1, 3]]",
     "drop": "[4]",
+    "split": "{2: 3}",
     "add": '{Night payments: "hour < 5 AND amount > 300"}',
 }
 
@@ -36,6 +39,23 @@ def as_list(value: Any) -> list[Any]:
     return list(value)
 
 
+def as_count(value: Any) -> int:
+    if isinstance(value, bool) or not str(value).isdecimal() or not 2 <= int(value) <= MOST_PIECES:
+        raise UserError(f"A kind can be cut in 2 to {MOST_PIECES} pieces, and not in {value!r}.")
+    return int(value)
+
+
+def as_mapping(value: Any, read_key: Callable[[Any], Any], read_value: Callable[[Any], Any]) -> dict[Any, Any]:
+    """Two keys that are read as one, such as 7 and 007, would lose an edit."""
+    if not hasattr(value, "items"):
+        raise UserError("it is not a mapping.")
+    pairs = [(read_key(key), read_value(item)) for key, item in value.items()]
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise UserError(f"{key!r} is given twice.")
+    return dict(pairs)
+
+
 @dataclass(frozen=True)
 class Edits:
     """Numbers are those of the model that is edited."""
@@ -44,6 +64,7 @@ class Edits:
     merge: list[list[int]] = field(default_factory=list)  # each result keeps its first number
     drop: list[int] = field(default_factory=list)
     add: dict[str, str] = field(default_factory=dict)  # name: rule
+    split: dict[int, int] = field(default_factory=dict)  # number: into how many kinds
 
     @classmethod
     def read(cls, given: Any) -> "Edits":
@@ -51,24 +72,29 @@ class Edits:
         if not isinstance(given, dict):
             raise UserError(f"The edits must be a mapping with any of the keys {', '.join(EXAMPLES)}.")
         readers = {
-            "rename": lambda value: {as_number(number): as_name(name) for number, name in value.items()},
+            "rename": lambda value: as_mapping(value, as_number, as_name),
             "merge": lambda value: [[as_number(number) for number in as_list(group)] for group in as_list(value)],
             "drop": lambda value: [as_number(number) for number in as_list(value)],
-            "add": lambda value: {as_name(name): rule for name, rule in value.items()},
+            "add": lambda value: as_mapping(value, as_name, lambda rule: rule),
+            "split": lambda value: as_mapping(value, as_number, as_count),
         }
         found: dict[str, Any] = {}
         for key, value in given.items():
             check_choice("A key of the edits", key, [own.name for own in fields(cls)])
             try:
                 found |= {} if value is None else {key: readers[key](value)}
-            except (UserError, AttributeError) as error:
-                cause = error if isinstance(error, UserError) else "it is not a mapping."
-                raise UserError(f"Cannot read `{key}`: {cause} Write it as {key}: {EXAMPLES[key]}") from None
+            except UserError as error:
+                raise UserError(f"Cannot read `{key}`: {error} Write it as {key}: {EXAMPLES[key]}") from None
         return cls(**found)
 
     def check(self, kinds: Kinds) -> None:
         merged = [number for group in self.merge for number in group]
-        for key, numbers in (("rename", list(self.rename)), ("merge", merged), ("drop", self.drop)):
+        for key, numbers in {
+            "rename": [*self.rename],
+            "merge": merged,
+            "drop": self.drop,
+            "split": [*self.split],
+        }.items():
             for number in numbers:
                 try:
                     kinds.numbered(number)
@@ -76,14 +102,17 @@ class Edits:
                     raise UserError(f"Cannot {key}: {error}") from None
         if any(len(group) < 2 for group in self.merge):
             raise UserError(f"A merge needs two numbers or more, as in merge: {EXAMPLES['merge']}")
-        for number, count in Counter([*merged, *set(self.drop)]).items():
+        for number, count in Counter([*merged, *set(self.drop), *self.split]).items():
             if count > 1:
-                raise UserError(f"Module {number} is merged or dropped more than once. Name it in one place.")
+                raise UserError(f"Module {number} is merged, dropped or split more than once. Name it in one place.")
+        for number in self.split:
+            if kinds.is_only_a_rule(kinds.numbered(number)):
+                raise UserError(f"Cannot split module {number}: it is a rule. Drop it, and add narrower rules.")
         for number in set(self.rename) & {*self.drop, *(number for group in self.merge for number in group[1:])}:
             raise UserError(f"Cannot rename module {number}: it is dropped, or merged. A merge keeps its first number.")
 
     def apply(self, kinds: Kinds) -> Kinds:
-        """Merged and added kinds come out with no figures, and still have to be described."""
+        """Merged and added kinds come out with no figures, and still have to be described. Splits need rows."""
         self.check(kinds)
         by_number = {kind.number: kind for kind in kinds if kind.number not in self.drop}
         for group in self.merge:
@@ -103,17 +132,23 @@ class Edits:
             kinds,
             listed=list(by_number.values()),
             membership=kinds.membership.renumbered(numbers),
+            added_order=[*kinds.added_order, *self.add.values()],
+            answers=[[case, numbers.get(number, number)] for case, number in kinds.answers if number not in self.drop],
             next_number=kinds.unused + len(self.add),
             edits=[*kinds.edits, {key: value for key, value in vars(self).items() if value}],
         )
 
 
+def any_of(rules: list[str]) -> str:
+    return rules[0] if len(rules) == 1 else " OR ".join(f"({rule})" for rule in rules)
+
+
 def merged(parts: list[Kind]) -> Kind:
     """Its rule holds wherever one of theirs does."""
-    rules = [part.rule for part in parts]
+    rules = [part.rule for part in parts if part.rule]
     return replace(
         parts[0],
-        rule=" OR ".join(f"({rule})" for rule in rules) if all(rules) else None,
+        rule=any_of(rules) if len(rules) == len(parts) else None,
         added_rules=[rule for part in parts for rule in part.added_rules],
         motifs=sorted({motif for part in parts for motif in part.motifs}),
         figures=KindFigures(),

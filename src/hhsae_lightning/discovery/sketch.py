@@ -8,8 +8,13 @@ FEWEST_COMPARED = 5
 REPEATS = 0.1  # new rows may equal old ones by chance
 
 
+def row_hashes(cells: np.ndarray) -> np.ndarray:
+    """24 bits for each row of `cells` (rows, n_columns)."""
+    return pd.util.hash_pandas_object(pd.DataFrame(cells.astype(np.float32)), index=False).to_numpy() >> 40
+
+
 def short_hashes(cells: np.ndarray) -> np.ndarray:
-    return np.unique(pd.util.hash_pandas_object(pd.DataFrame(cells.astype(np.float32)), index=False).to_numpy() >> 40)
+    return np.unique(row_hashes(cells))
 
 
 def take_sketch(cells: np.ndarray) -> list[int]:

@@ -14,6 +14,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, validate_data
 
+from hhsae_lightning.discovery.answers import given_names
 from hhsae_lightning.errors import UserError, check_choice, listing
 from hhsae_lightning.model.parts import as_spec, plain
 from hhsae_lightning.reading.frames import as_pandas, batch_rows, unique_names
@@ -96,3 +97,14 @@ def as_stored(params: dict[str, Any]) -> dict[str, Any]:
         return spec if len(spec) > 1 else spec["_target_"]
 
     return json.loads(json.dumps(params, default=convert))
+
+
+def answers_by_place(answers: Any, X: Any) -> pd.Series:
+    """The names that `answers` give, under the places of their rows in `X`. Only a pandas frame has an index."""
+    names = given_names(answers.iloc[:, -1] if isinstance(answers, pd.DataFrame) else pd.Series(answers))
+    if not isinstance(X, pd.DataFrame):
+        return names.groupby(level=0).last()
+    if X.index[X.index.isin(names.index)].has_duplicates or not names.index.isin(X.index).all():
+        raise UserError("Each answer must stand under the index of just one row of X. Give the X that was asked about.")
+    places = pd.Series(range(len(X)), X.index)[lambda own: own.index.isin(names.index)]
+    return names.set_axis(places.loc[names.index]).groupby(level=0).last()

@@ -56,7 +56,7 @@ def rules_query(model: Model, dialect: Dialect, source: str, names: dict[str, st
             "This model has no kinds, so it has no rules to write as SQL. "
             "Train with the discovery stage, or export its risk with form=model."
         )
-    rules = [(kind, parse_rule(kind.rule, preprocessor)[0]) for kind in model.kinds.by_precedence if kind.rule]
+    rules = [(kind, parse_rule(rule, preprocessor)[0]) for rule, kind in model.kinds.by_precedence]
     if not rules:
         raise UserError(
             "This model's kinds have no rules, as in every model of format 1. "

@@ -1,63 +1,141 @@
-"""Apply an analyst's edits to a model's kinds, and measure what changed on labelled rows."""
+"""Apply an analyst's edits and answers to a model's kinds, and measure what changed on labelled rows."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from hhsae_lightning.conditions.rules import canonical_sql, holds
+from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.discovery.answers import by_motif, redraw
 from hhsae_lightning.discovery.confirm import Assignment, confirm
-from hhsae_lightning.discovery.description import Describer
-from hhsae_lightning.discovery.kinds import NONE, Kinds
-from hhsae_lightning.discovery.membership import ByMotif, BySorter
+from hhsae_lightning.discovery.description import Describer, named_apart
+from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.discovery.membership import NONE, ByMotif, BySorter
 from hhsae_lightning.discovery.method import cohort_rows
+from hhsae_lightning.discovery.profiles import some
 from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.discovery.rules import RuleSearch
 from hhsae_lightning.discovery.sketch import are_unseen
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.evaluation.drift import Census, drift_warning, measure_drift
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading.notices import DataWarning
+
+FEWEST_CASES = 10  # and as many other rows, to measure a kind on
+OTHER_UNIT = 20  # a column whose numbers are this many times larger or smaller than in training is in another unit
+SAME_ROWS = 0.9  # a kind that keeps this Jaccard overlap through new motifs keeps its figures
 
 
 def edited_kinds(model: Model, edits: Edits) -> Kinds:
-    """Raises for every bad edit that can be described without rows."""
+    """Raises for every bad edit that can be told without rows."""
     if model.kinds is None:
         raise UserError("This model has no kinds to review: it was trained without the discovery stage.")
+    if edits.split:
+        by_motif(model.kinds)
     rules = {name: canonical_sql(rule, model.fitted.preprocessor) for name, rule in edits.add.items()}
     return replace(edits, add=rules).apply(model.kinds)
 
 
-def check_rows(kinds: Kinds, added: list[int], rows: Rows, member: np.ndarray, model: Model) -> None:
-    if rows.cases.all() or not rows.cases.any():
-        raise UserError("A review measures the kinds on the rows given, so these need both cases and other rows.")
-    for kind in map(kinds.numbered, added):
-        if not (member == kind.number).any():
+def unfit_to_measure(model: Model, rows: Rows) -> str | None:
+    """Why figures from these rows would mislead, if they would."""
+    if rows.rare_count < FEWEST_CASES:
+        cases = rows.cases.sum()
+        return (
+            f"It needs {FEWEST_CASES} cases and as many other rows, and there are {cases:,} and {len(rows) - cases:,}."
+        )
+    for column, cells in zip(model.fitted.preprocessor.columns, rows.cells.T, strict=True):
+        if isinstance(column, NumberColumn) and column.kind == "number" and column.typical and not column.grid:
+            then, now = (
+                np.abs(values[np.isfinite(values) & (values != 0)]) for values in (np.array(column.quantiles), cells)
+            )
+            ratio = np.median(now) / np.median(then) if len(now) > len(cells) / 2 else 1
+            if not 1 / OTHER_UNIT < ratio < OTHER_UNIT:
+                return (
+                    f"The numbers of {column.name!r} are about {ratio:.2g} times those of training: check their unit."
+                )
+    return None
+
+
+def check_added(kinds: Kinds, added: set[int], rows: Rows, member: np.ndarray, model: Model) -> None:
+    for kind in map(kinds.numbered, sorted(added)):
+        if kind.number not in member:
             is_hidden = holds(kind.added_rules[0], model.fitted.preprocessor, rows.cells).any()
-            cause = "matches only rows that an earlier added rule takes" if is_hidden else "matches no row"
+            cause = "matches only rows that a later added rule takes" if is_hidden else "matches no row"
             raise UserError(f"Cannot add {kind.name!r}: its rule {kind.rule} {cause}.")
 
 
-def review(model: Model, edits: Edits, part: Part, seed: int = 0) -> Model:
-    """A new model. Kinds whose rows changed are measured on `part`, and so are any that have no figures or rule yet."""
-    kinds, fitted = edited_kinds(model, edits), model.fitted
+def census_on(model: Model, rows: Rows) -> Census:
+    chosen = rows.select(some(np.ones(len(rows), bool)))
+    return Census.take(model.fitted, chosen.cells, model.fitted.encode(chosen.x).atoms)
+
+
+def with_network(model: Model, kinds: Kinds, rows: Rows) -> Model:
+    """The model on the network that was taught the motifs of `kinds`. Some atoms are new, so all are counted again."""
+    fitted = kinds.membership.applied_to(model.fitted)
+    model = replace(model, fitted=fitted, risk=fitted.tuned if model.risk is model.fitted.tuned else model.risk)
+    return replace(model, census=replace(model.census, atoms=census_on(model, rows).atoms))
+
+
+def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Series | None = None) -> Model:
+    """A new model. Kinds whose rows changed are measured on `part`, and so are any that have no figures or rule yet.
+
+    `names` are an analyst's answers, under the places in the source of the cases that they are about.
+    """
+    kinds = edited_kinds(model, edits)
     assert model.kinds is not None
     rows = cohort_rows(part, kinds.cohort)
-    before, member = (own.assign(fitted, rows.cells, rows.x) for own in (model.kinds, kinds))
-    check_rows(kinds, sorted(set(kinds.numbers) - set(model.kinds.numbers)), rows, member, model)
-    moved = {*before[before != member], *member[before != member], *(group[0] for group in edits.merge)}
-    stale = [kind.number for kind in kinds if kind.number in moved or not kind.is_measured]
+    before, member = (own.assign(model.fitted, rows.cells, rows.x) for own in (model.kinds, kinds))
+    check_added(kinds, set(kinds.numbers) - set(model.kinds.numbers), rows, member, model)
+    moved = {*before[before != member], *member[before != member], *(merging[0] for merging in edits.merge)}
+    is_redrawn = bool(edits.split) or names is not None
+    if trouble := unfit_to_measure(model, rows):
+        if is_redrawn or any(kind.number in moved or not kind.is_measured for kind in kinds):
+            raise UserError(f"A review measures the kinds that change on the rows given. {trouble}")
+        warnings.warn(DataWarning(f"The model's figures are left as they were. {trouble}"), stacklevel=2)
+        blueprint = model.blueprint and model.blueprint.reviewed(model.fitted, part, kinds, [], seed)
+        return replace(model, kinds=kinds, blueprint=blueprint)
+    drift = measure_drift(model.fitted, model.census, census_on(model, rows))
+    if (moved or is_redrawn) and (warning := drift_warning(drift[drift["kind"] == "column"])):
+        warnings.warn(DataWarning(f"The new figures come from these rows. {warning}"), stacklevel=2)
 
+    if is_redrawn:
+        names = pd.Series(dtype=object) if names is None else names
+        places = pd.Index(part.places).get_indexer(names.index)
+        if (astray := (places < 0) | ~rows.cases[places]).any():
+            raise UserError(
+                f"{astray.sum()} of the answers, such as {names[astray].iloc[0]!r}, are for rows that are not cases."
+            )
+        kinds = redraw(model.fitted, kinds, rows, edits.split, names.set_axis(places), seed)
+        kinds = replace(
+            kinds, listed=[replace(kind, name=kind.name or edits.rename.get(kind.number, "")) for kind in kinds]
+        )
+        model, edited, member = with_network(model, kinds, rows), member, kinds.assign(model.fitted, rows.cells, rows.x)
+        for number in kinds.numbers:
+            was, now = edited == number, member == number
+            moved |= (
+                {number}
+                if (was & now).sum() < SAME_ROWS * (was | now).sum() or not kinds.numbered(number).rule
+                else set()
+            )
+        empty = {kind.number: NONE for kind in kinds if kind.number not in member and not kind.added_rules}
+        listed = [kind for kind in kinds if kind.number not in empty]
+        kinds = replace(kinds, listed=listed, membership=kinds.membership.renumbered(empty))
+        moved.add(NONE)
+
+    fitted = model.fitted
     logits = kinds.membership.network.logit(rows.x) if isinstance(kinds.membership, ByMotif | BySorter) else None
     describer = Describer(fitted, rows, RuleSearch.of(fitted.preprocessor, rows, member != NONE, seed, logits))
-    described = [describer.describe_again(kind, member == kind.number, kind.number in moved) for kind in kinds]
-    unseen = are_unseen(rows.cells[rows.cases], kinds.sketch)
-    assignment = Assignment.of(fitted, replace(kinds, listed=described), part)
-    figures = confirm(assignment).assign(held_out=unseen).to_dict("records")
-    measured = [
-        kind.measured(own) if kind.number in stale else kind for kind, own in zip(described, figures, strict=True)
+    listed = [describer.describe_again(k, member == k.number, is_redrawn or k.number in moved) for k in kinds]
+    assignment = Assignment.of(fitted, replace(kinds, listed=listed), part)
+    figures = confirm(assignment).assign(held_out=are_unseen(rows.cells[rows.cases], kinds.sketch)).to_dict("records")
+    listed = [
+        k.measured(own) if k.number in moved or not k.is_measured else k for k, own in zip(listed, figures, strict=True)
     ]
-    kinds = replace(kinds, listed=sorted(measured, key=lambda kind: -kind.share))
-
+    kinds = replace(kinds, listed=named_apart(sorted(listed, key=lambda kind: -kind.share)))
     changed = [number for number in kinds.numbers if number in moved]
     blueprint = model.blueprint and model.blueprint.reviewed(fitted, part, kinds, changed, seed)
     counts = {"cases": int(assignment.cases.sum()), "unexplained": assignment.unexplained} if moved else {}

@@ -26,6 +26,7 @@ LATER_COLUMNS: dict[str, Any] = {
     "rule_coverage": None,
     "held_out": True,
     "status": None,
+    "family": None,
 }
 
 
@@ -89,7 +90,8 @@ def verdict(kind: dict[str, Any], checked: str) -> Verdict:
 def described(run: Run) -> list[dict[str, Any]]:
     """The lines of `modules`, each with a `verdict` and its `match` in a hidden column, if any.
 
-    New kinds come first, then the strong, the weak and the rest, each with the largest first.
+    New kinds come first, then the strong, the weak and the rest, each with the largest first. The others
+    of a kind's family, which are its `related`, follow it.
     """
     checked, cases, kinds = confirmation(run), held_out_cases(run), []
     matches = {line["module"]: line for line in run.table("subtype_matches").to_dict("records")}
@@ -102,14 +104,21 @@ def described(run: Run) -> list[dict[str, Any]]:
             kind.setdefault("coverage", kind["test_positives"] / max(cases, 1))
         kinds.append(kind | {"verdict": verdict(kind, checked), "match": matches.get(kind["module"])})
     order = ["strong", "weak", "note"]
-    return sorted(
-        kinds,
+    kinds.sort(
         key=lambda kind: (
             {"new": 0, "gone": 2}.get(kind["status"], 1),
             order.index(kind["verdict"].strength),
             -(kind["test_positives"] or 0),
         ),
     )
+    families: dict[int, list[dict[str, Any]]] = {}
+    for kind in kinds:
+        families.setdefault(kind["module"] if kind["family"] is None else kind["family"], []).append(kind)
+    return [
+        kind | {"related": sorted(other["module"] for other in family if other is not kind)}
+        for family in families.values()
+        for kind in family
+    ]
 
 
 def confirmed(kinds: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -125,6 +134,19 @@ def unexplained(run: Run) -> int:
     """The held-out cases that are in no kind."""
     held = run.table("modules").get("test_positives", pd.Series()).sum()
     return int(run.results["metrics"].get("modules/unexplained", held_out_cases(run) - held))
+
+
+def cut_on_risk(run: Run) -> str:
+    """Why a rule picks more rows than its kind has. It is empty for kinds that have no such cut."""
+    metrics, word = run.results["metrics"], case_word(run)
+    if (cut := metrics.get("modules/risk_cut")) is None:
+        return ""
+    said = f"A row gets a kind only if its chance of being a {word} is above {percent(cut)}. A rule has no such cut, "
+    said += "so it may pick many more rows than its kind has."
+    if matching := metrics["modules/unexplained_matching_a_rule"]:
+        said += f" Of the {count(unexplained(run), f'unexplained {word}')}, {matching:,} meet a rule below: "
+        said += "they are known patterns with too low a score."
+    return said
 
 
 def marks(run: Run, number: int) -> list[dict[str, Any]]:

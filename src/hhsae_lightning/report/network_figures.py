@@ -14,22 +14,22 @@ MAP: dict = HIDDEN_AXES | {"meta": {"map": True}}  # page.js lets a mouse zoom t
 
 def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure | None:
     """Kind -> its busiest motifs -> their atoms -> features."""
-    first = sorted(set(motifs["module"]) - {-1})[:6]
-    chosen = motifs[motifs["module"].isin(first)].sort_values(["module", "share"], ascending=[True, False])
-    lines = chosen.groupby("module").head(2).merge(profiles)
-    if not len(lines):
+    if "module" not in profiles:  # an older run's, which knows only the decoder
+        busiest = motifs[motifs["module"] >= 0].sort_values("share", ascending=False)
+        profiles = busiest.merge(profiles).assign(atom_share=lambda lines: lines["atom_weight"])
+    lines = profiles[profiles["module"].isin(sorted(set(profiles["module"]))[:6])].sort_values("module", kind="stable")
+    lines = lines[lines.groupby("module")["motif"].transform(lambda own: pd.factorize(own)[0]) < 2]
+    lines = lines[lines.groupby(["module", "motif"])["atom_share"].rank("dense", ascending=False) <= 3]
+    if not len(lines := lines.groupby(["module", "motif", "atom"]).head(2)):
         return None
-    lines = (
-        lines[lines.groupby("motif")["atom_weight"].rank("dense", ascending=False) <= 2]
-        .groupby(["motif", "atom"])
-        .head(2)
-    )
     share = lines["feature_weight"].abs() / lines["feature_weight"].abs().groupby(
         [lines["motif"], lines["atom"]]
     ).transform("sum")
-    flow = share * lines["atom_weight"]
+    flow = share * lines["atom_share"]
     words = {"module": "kind ", "motif": "motif ", "atom": "atom ", "feature": " "}
     steps = [word + lines[name].astype(str) for name, word in words.items()]
+    # Each kind gets its own node for a shared atom, or it would seem to lead to the other's values too.
+    steps[2] += "|" + lines["module"].astype(str)
     height = 100 + 30 * max(step.nunique() for step in steps)
     # Plotly writes the last step's labels leftwards, over the atoms' labels. So an unseen step follows the features.
     steps.append(pd.Series("", lines.index))
@@ -45,7 +45,7 @@ def hierarchy(profiles: pd.DataFrame, motifs: pd.DataFrame) -> go.Figure | None:
     tint = [colour(int(node.split()[1])) if node.startswith("kind ") else "#6b7280" for node in nodes[:-1]]
     sankey = go.Sankey(
         node={
-            "label": [safe(node, 44) for node in nodes],
+            "label": [safe(node.partition("|")[0] if node.startswith("atom ") else node, 44) for node in nodes],
             "color": [*tint, faded(GREY, 0)],
             "thickness": 10,
             "pad": 16,  # more than a label's height

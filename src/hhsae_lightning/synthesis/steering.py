@@ -1,5 +1,6 @@
 """Make rare cases: ordinary rows are carried into a kind's own spread, mended, and screened."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,10 +13,12 @@ from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.carriers import Carriers, Families
 from hhsae_lightning.synthesis.marginals import Marginals
 from hhsae_lightning.synthesis.relations import Keeper, in_force
+from hhsae_lightning.synthesis.relations.conditions import parsed, satisfy
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 
@@ -107,6 +110,13 @@ class Steering:
         member = self.modules.assign(self.fitted, self.real.cells, self.real.x, logit)
         return Families.of(self.real, member, logit, self.settings)
 
+    def meet_added_rules(self, cells: np.ndarray, member: np.ndarray, random: np.random.Generator) -> None:
+        """Set cells, in place, so that the rows for a kind that is only a rule meet it. It may be too narrow to hit."""
+        columns = self.fitted.preprocessor.columns
+        for kind in self.modules:
+            if kind.rule and self.modules.is_only_a_rule(kind) and kind.added_rules:
+                satisfy(parsed(kind.rule, columns), cells, columns, member == kind.number, random)
+
     def propose(self, member: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A candidate for each of the kinds `member` (rows,): its cells, its features, and whether it can be used."""
         preprocessor, real, moved = self.fitted.preprocessor, self.real, member
@@ -117,6 +127,7 @@ class Steering:
             cells = real.mix(parents, self.blueprint.density.blocks, random)
             real.blur(cells, self.marginals, random)
         self.move_each(Cases(cells, moved), 0, 1, random)
+        self.meet_added_rules(cells, member, random)
         usable = self.keeper.mend(cells, random)
         x = preprocessor.expand(cells)
         return cells, x, usable if real is None else usable & ~real.too_close(cells, x, parents)
@@ -149,6 +160,9 @@ class Steering:
         # Rows that went astray stand in only for a kind that can hardly be reached.
         hard = [kind for kind in np.unique(member) if np.mean(grades[member == kind] == RIGHT) < FEWEST_HITS]
         kept = grades >= np.where(np.isin(member, hard), ASTRAY, RIGHT)
+        if astray := int((kept & (grades == ASTRAY)).sum()):
+            message = f"{astray:,} of {kept.sum():,} sampled rows are not of their kind, which is hard to reach."
+            warnings.warn(DataWarning(message, "module"), stacklevel=2)
         return Cases(cells[kept], member[kept])
 
     def adjust(self, cases: Cases, knobs: Knobs, random: np.random.Generator) -> Cases:

@@ -57,7 +57,7 @@ class Config(Recipe):
     input: str | None = None  # rows to score; or, for task=sample, real rows to turn the knobs on
     history: str | None = None  # for a model of a log: the rows that came before the input
     output: str | None = None
-    rows: int = 1000
+    rows: int | None = None  # to sample, by default 1000; or to ask about, by default 20
     module: int | None = None
     intensity: float | None = None
     atoms: Any = None  # {atom: activation to add}
@@ -67,6 +67,7 @@ class Config(Recipe):
     value: str | None = None  # task=score: a column of amounts, so that the budget goes by risk times amount
     once_per: str | None = None  # task=score: a column, such as the customer, each of whose values gets one alert
     edits: str | None = None  # task=review: a YAML file
+    answers: str | None = None  # task=review: the file of task=ask, filled in
     by: list[str] = field(default_factory=list)  # task=check: columns whose groups each get the main figures
     strict: bool = False  # task=check: exit with an error when something no longer holds
     form: str = "rules"  # task=export: what the SQL holds: the kinds' rules, or the model
@@ -92,6 +93,8 @@ class Config(Recipe):
             Budget.parse(self.budget)
         if missing := [key for key in TASKS[self.task].needs if getattr(self, key) is None]:
             raise UserError(f"task={self.task} needs {' '.join(f'{key}=...' for key in missing)}. See --help.")
+        if self.task == "review" and self.edits is None and self.answers is None:
+            raise UserError("task=review needs edits=... or answers=.... See --help.")
         if not self.objective.startswith("val/"):
             raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
 

@@ -1,23 +1,29 @@
-"""`task=review`: rename, merge, drop and add kinds. It writes a new model, and never changes the old one."""
+"""`task=review`: edit the kinds, or redraw them by answers. It writes a new model, and never changes the old one."""
 
 from pathlib import Path
 
 import pandas as pd
 import yaml
 
+from hhsae_lightning.conditions.cohorts import in_cohort
+from hhsae_lightning.discovery.answers import by_motif
 from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline.ask import match_answers
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import edited_kinds, review
+from hhsae_lightning.reading.files import read_parts
+from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
-from hhsae_lightning.tasks.labelled import read_labelled
+from hhsae_lightning.tasks.labelled import read_labelled, rows_at
 
 
-class EditsLoader(yaml.SafeLoader):
-    """YAML lets a repeated key replace the first, which would lose an edit without a word."""
+class EditsLoader(yaml.BaseLoader):
+    """Reads every value as text, or the name 1.10 would become 1.1, and lets no repeated key replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         keys = [str(key.value) for key, _ in node.value]
@@ -31,12 +37,23 @@ def read_edits(path: Path) -> Edits:
         given = yaml.load(path.read_bytes(), EditsLoader)
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read edits={path}: {' '.join(str(error).split())[:300]}") from error
-    return Edits.read({} if given is None else given)
+    if isinstance(given, dict):
+        given = {key: value for key, value in given.items() if value not in ("", "null", "~")}
+    return Edits.read(given or {})
+
+
+def read_answers(config: Config) -> pd.DataFrame:
+    """Under their lines in the file. A spreadsheet saves it in its own way, so only the input's encoding is assumed."""
+    batches = read_parts(str(config.answers), ReadSettings(encoding=config.data.encoding), ["answer"])
+    return pd.concat(batch.rows for batch in batches)
 
 
 def show_kinds(model: Model) -> None:
     assert model.kinds is not None
     table = summarize(model.fitted, model.kinds).dropna(subset="share")
+    if not len(table):
+        print("No kind is left.")
+        return
 
     def percent(column: str) -> pd.Series:
         return table[column].map("{:.0%}".format, na_action="ignore").fillna("")
@@ -49,10 +66,15 @@ def show_kinds(model: Model) -> None:
 def main(job: Job) -> None:
     config = job.config
     model, output = job.model(), Path(str(config.output)).expanduser()
-    edits = read_edits(Path(str(config.edits)).expanduser())
+    edits = Edits() if config.edits is None else read_edits(Path(config.edits).expanduser())
     edited_kinds(model, edits)  # a bad edit is named before the rows are read
-    part = read_labelled(model, config)
-    reviewed = review(model, edits, part, config.seed)
+    if (lines := None if config.answers is None else read_answers(config)) is not None:
+        by_motif(model.kinds)
+    part, names = read_labelled(model, config), None
+    if lines is not None:
+        cases = in_cohort(part, model.kinds.cohort if model.kinds else None, "discovery.cohort")
+        names = match_answers(lines, rows_at(model, config, part.places[cases]))
+    reviewed = review(model, edits, part, config.seed, names)
     models.save(reviewed, output)
     for note in part.table.notes:
         print(note)

@@ -13,6 +13,8 @@ from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows
 from hhsae_lightning.writing import warn_of_defused, write_batches
 
+ROWS = 1000
+
 
 def main(job: Job) -> None:
     config = job.config
@@ -39,5 +41,5 @@ def main(job: Job) -> None:
             [cells[~blank_rows(frame)] for frame, cells in read_rows(model, config.carriers, config)]
         )
         source = steering(model, config.synthesis, carriers)
-    rows = write_batches(output, sample_frames(model, source, config.rows, knobs, config.seed))
+    rows = write_batches(output, sample_frames(model, source, config.rows or ROWS, knobs, config.seed))
     print(f"Sampled {rows:,} synthetic rows: {output}")

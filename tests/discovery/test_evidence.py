@@ -1,0 +1,139 @@
+"""One network gives the risk and the kinds, and its chain of evidence is that computation. Rows are SIMULATED."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from support import claims, results
+
+from experiments.shifted import shifted
+from hhsae_lightning import HHSAE, Activation, HHSAEClassifier, Network
+from hhsae_lightning.errors import UserError
+
+ROWS = claims(1500, seed=1)
+FRAME, KIND = shifted([80, 60], 0, rows=1200)
+BRIEFLY = {"epochs": 1, "epoch_steps": 20}
+
+
+@pytest.fixture(scope="module")
+def lines(model):
+    return model.explain(ROWS).query("module.notna()")
+
+
+def test_the_risk_and_the_kinds_come_from_one_dictionary_with_no_negative_motif(model):
+    whole = model.model_
+    assert whole.risk is whole.fitted.tuned is whole.kinds.membership.network
+    assert (whole.risk.motif_weights >= 0).all()
+    terms, atoms = model.contributions(ROWS).query("term.str.startswith('risk atom')"), model.encode(ROWS).atoms
+    numbers = terms["term"].str.split().str[-1].astype(int).to_numpy()
+    assert_allclose(
+        terms["contribution"], atoms.toarray()[terms["row"], numbers] * whole.risk.head.numpy()[numbers], 1e-5
+    )
+
+
+def test_the_atoms_parts_and_the_bias_sum_to_the_motif_that_encode_gives(model, lines):
+    chain = model.evidence(ROWS).query("module.notna()")
+    rows = chain.drop_duplicates(["row", "atom"]).groupby("row")
+    assert list(rows.groups) == lines.index.tolist()
+    encoded = model.encode(ROWS).motifs.toarray()[lines.index, rows["motif"].first()]
+    assert_allclose(rows["atom_part"].sum() + rows["motif_bias"].first(), encoded, rtol=1e-5)
+    assert_allclose(rows["motif_activation"].first(), encoded, rtol=1e-5)
+
+
+def test_a_columns_weight_is_what_the_motif_loses_and_ranks_the_evidence(model, lines):
+    fitted, chain = model.model_.fitted, model.evidence(ROWS).query("module.notna()")
+    preprocessor, motifs = fitted.preprocessor, chain.groupby("row")["motif"].first()
+    weights, cells = (
+        chain.groupby(["row", "column", "evidence"], as_index=False)["weight"].sum(),
+        preprocessor.read(ROWS),
+    )
+    assert weights["column"].nunique() >= 4
+    for place, column in enumerate(preprocessor.columns):
+        own, reset = weights[weights["column"] == column.name], cells.copy()
+        reset[:, place] = preprocessor.usual[place]
+        before, after = (fitted.tuned.motifs(preprocessor.expand(some)) for some in (cells, reset))
+        assert_allclose(own["weight"], (before - after)[own["row"], motifs[own["row"]]], atol=1e-6)
+    first = weights.sort_values("weight").groupby("row")["evidence"].last()
+    assert (lines["evidence"].str.split("; ").str[0] == first).all()
+
+
+def test_making_the_evidence_typical_takes_a_row_out_of_its_kind(model, lines):
+    whole, rows = model.model_, ROWS.loc[lines.index]
+    preprocessor = whole.fitted.preprocessor
+    named = np.array(
+        [lines["evidence"].str.contains(f"{c.title} = ", regex=False) for c in preprocessor.columns], bool
+    ).T
+    member = whole.kinds.assign(whole.fitted, np.where(named, preprocessor.usual, preprocessor.read(rows)))
+    assert (member != lines["module"]).mean() > 0.9
+
+
+def test_confidence_is_given_with_each_kind_and_falls_between_two(model, lines):
+    found = model.explain(ROWS)
+    assert (found["module_confidence"].notna() == found["module"].notna()).all()
+    assert lines["module_confidence"].between(0.5, 1).all()
+    assert lines["module_confidence"].median() > 0.95 > lines["module_confidence"].min()
+
+
+def test_profiles_list_atoms_that_fire_in_their_kind_and_turning_one_raises_it(model, claims_run):
+    listed = pd.read_csv(claims_run / "tables/profiles.csv").drop_duplicates(["module", "atom"])
+    member, atoms = model.explain(ROWS)["module"].fillna(-1), model.encode(ROWS).atoms.toarray()
+    assert (listed.groupby("module")["atom_share"].sum() > 0.7).tolist() == [True, True]
+    for line in listed.itertuples():
+        inside, elsewhere = ((atoms[(member == line.module) == side, line.atom] > 0).mean() for side in (True, False))
+        assert (inside, elsewhere) == pytest.approx((line.fires_in_module, line.fires_elsewhere), abs=0.2)
+        assert inside > max(0.2, 1.5 * elsewhere)
+    for atom in listed.groupby("module")["atom"].first():
+        turned = model.what_if(ROWS[:300], atoms={atom: 3.0})
+        assert model.encode(turned).atoms[:, atom].mean() > 2 * atoms[:300, atom].mean()
+
+
+def test_the_report_explains_the_cut_on_risk(claims_run):
+    cut = results(claims_run)["metrics"]["modules/risk_cut"]
+    members = pd.read_csv(claims_run / "tables/members.csv").dropna(subset="module")
+    assert cut < members["risk"].min() < cut + 0.1
+    assert f"is above {cut:.0%}" in (claims_run / "report.html").read_text()
+
+
+def quick(**model):
+    return HHSAE(model=BRIEFLY | model, risk={"steps": 150}, random_state=0).fit(FRAME, KIND >= 0)
+
+
+def test_sizes_that_a_user_gives_still_hold():
+    model = quick(n_atoms=24, k_atoms=5, n_motifs=6, context_rank=2)
+    codes = model.encode(FRAME)
+    assert (codes.atoms.shape[1], codes.atoms.getnnz(1).max(), codes.motifs.shape[1]) == (24, 5, 6)
+    assert model.transform(FRAME).shape[1] == len(model.get_feature_names_out()) == 32
+    assert len(model.modules_) == 2
+
+
+class Capped(Activation):
+    def __init__(self, n_units, k):
+        super().__init__(n_units, k)
+        self.cap = torch.nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, gates):
+        return torch.minimum(gates.relu(), self.cap.abs())
+
+
+class Bent(Network):
+    def context_and_background(self, x):
+        context = torch.tanh(x @ self.context_encoder.T)
+        return context, context @ self.context_decoder
+
+
+def test_a_users_activation_and_context_are_tuned_stored_and_not_exported(tmp_path):
+    model = quick(activation=Capped, network=Bent)
+    fitted, atoms = model.model_.fitted, model.encode(FRAME).atoms
+    assert atoms.max() == pytest.approx(fitted.tuned.activation.cap.abs().item())
+    assert fitted.tuned.activation.cap != fitted.network.atoms.activation.cap
+    assert np.abs(model.encode(FRAME).context).max() <= 1
+    model.save(tmp_path / "model")
+    loaded = HHSAEClassifier.load(tmp_path / "model", allow_import=True)
+    assert (loaded.encode(FRAME).atoms != atoms).nnz == 0
+    pd.testing.assert_frame_equal(loaded.explain(FRAME), lines := model.explain(FRAME))
+    assert pd.crosstab(KIND, lines["module"]).drop(index=-1).max(axis=1).sum() > 110
+    with pytest.raises(UserError, match="Python code"):
+        model.export(tmp_path / "model.sql", form="model")
+    with pytest.raises(UserError, match="need a linear context"):
+        HHSAE(model={"epochs": 1, "network": Bent}, discovery={"method": "leiden"}).fit(FRAME, KIND >= 0)

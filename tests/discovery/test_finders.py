@@ -1,0 +1,72 @@
+"""Ways to cluster cases, on SIMULATED ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+from support import QUICK, cli, quick_classifier, results
+
+from experiments.shifted import shifted
+from hhsae_lightning import HHSAE
+from hhsae_lightning.discovery.cases import Cases
+from hhsae_lightning.discovery.finders.graph import GraphFinder
+from hhsae_lightning.discovery.kinds import Kind, families
+from hhsae_lightning.discovery.settings import DiscoverySettings
+from hhsae_lightning.errors import UserError
+
+
+def around(centres, sizes):
+    kind = np.repeat(range(len(sizes)), sizes)
+    x = np.random.default_rng(0).normal(size=(len(kind), 8)) + np.pad(centres, ((0, 0), (0, 8 - len(centres[0]))))[kind]
+    return Cases(x, x, x, x, x, np.full(len(x), 0.9), np.full(len(x), 9.0), len(x)), kind
+
+
+def test_three_sizes_of_one_thing_are_three_and_one_long_cloud_is_one():
+    cases, kind = around([[4, 4], [8, 8], [12, 12]], [70, 70, 70])
+    assert adjusted_rand_score(kind, GraphFinder()(cases)) > 0.95
+    assert GraphFinder()(around(np.linspace([5, 5], [10, 10], 200), [1] * 200)[0]).max() == 0
+
+
+def test_a_sliver_joins_its_kin():
+    cases, kind = around([[6, 0, 0, 0], [0, 6, 0, 0], [0, 5, 6, 6]], [200, 200, 10])
+    assert adjusted_rand_score(kind, GraphFinder(min_share=0.01)(cases)) > 0.99
+    assert adjusted_rand_score(np.minimum(kind, 1), GraphFinder(min_share=0.05)(cases)) == 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_a_known_count_is_met_and_no_kind_is_mixed_needlessly(count):
+    cases, kind = around([[7, 0, 0], [0, 7, 0], [0, 3, 7]], [60, 50, 40])
+    table = pd.crosstab(kind, GraphFinder(count=count)(cases)).to_numpy()
+    assert table.shape[1] == count
+    assert table.max(int(count < 3)).sum() >= len(kind) - 2
+
+
+def test_a_count_selects_no_method_and_the_released_defaults_give_none():
+    assert DiscoverySettings(n_modules=3).chosen_method == "cases"
+    released = {"method": "auto", "resolution": 0.5, "n_modules": 5, "enriched_only": True}
+    released |= {"membership": "direction", "merge_above": 0.7}
+    assert DiscoverySettings(**released).as_given_by(released) == DiscoverySettings()
+    assert DiscoverySettings(n_modules=5).as_given_by(["n_modules"]).n_modules == 5
+
+
+def test_kinds_that_lie_the_same_way_are_a_family():
+    pushes = {4: [3, 0, 0], 2: [0, 3, 0], 7: [6, 1, 1], 1: [0, 0, -2]}
+    assert families([Kind(number, push=push) for number, push in pushes.items()]).tolist() == [4, 2, 4, 1]
+
+
+def test_an_own_finders_clusters_are_kept_as_they_are_and_the_model_opens_without_it(tmp_path):
+    frame, kind = shifted([160], 0)
+    model = quick_classifier(frame, kind >= 0, discovery={"finder": lambda cases: 5 * (cases.x[:, 11] > 0)})
+    model.save(tmp_path)
+    cases = HHSAE.load(tmp_path).explain(frame)[kind >= 0].dropna(subset="module")
+    assert adjusted_rand_score(frame["x11"][cases.index] > 0, cases["module"]) > 0.7
+    assert model.modules_["confirmed"].tolist() == model.modules_["rule"].str.contains("x11").tolist() == [True, True]
+    with pytest.raises(UserError, match="a whole number for each"):
+        quick_classifier(frame, kind >= 0, discovery={"finder": lambda cases: cases.risk})
+
+
+def test_a_sweep_over_a_setting_of_the_papers_method_keeps_that_method(tmp_path):
+    sweep = ["-m", "data=planted", "data.rows=1500", "stages=[]", "discovery.resolution=0.3,0.5"]
+    assert cli(*sweep, *QUICK, f"hydra.sweep.dir={tmp_path}").status == 0
+    methods = [results(path.parent)["config"]["discovery"]["method"] for path in tmp_path.rglob("results.json")]
+    assert methods == ["leiden", "leiden"]
