@@ -171,7 +171,7 @@ def test_a_reviewed_blueprint_samples_a_kind_that_a_rule_added(model, claims_fil
     part = TableDataModule(TableSettings(path=str(claims_file), label="fraud", id="claim")).setup().train
     part, rule = replace(part, preprocessor=stored.fitted.preprocessor), "noise0 > 1.5 AND zip = '90210'"
     first = stored.kinds.listed[0]
-    kinds = replace(stored.kinds, listed=[first, Kind(7, [], rule=rule, added_rules=[rule], share=0.1)])
+    kinds = replace(stored.kinds, listed=[first, Kind(7, rule=rule, added_rules=[rule], share=0.1)])
     blueprint = stored.blueprint.reviewed(stored.fitted, part, kinds, [7], 0)
     assert [spread.kind for spread in blueprint.spreads] == [first.number, 7]
     edited = replace(stored, kinds=kinds, blueprint=blueprint)

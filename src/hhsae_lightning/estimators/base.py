@@ -96,7 +96,7 @@ class Base(Uses):
             ["discovery", "risk"] if self._learns_risk or self.risk is not None else ["discovery"],
             model=ModelSettings.from_keys(self.model or {}),
             trainer=TrainerSettings(self.accelerator, progress_bar=self.verbose),
-            discovery=as_settings(DiscoverySettings, "discovery", self.discovery),
+            discovery=as_settings(DiscoverySettings, "discovery", self.discovery).as_given_by(self.discovery or {}),
             risk=as_settings(RiskSettings, "risk", self.risk),
             synthesis=as_settings(SynthesisSettings, "synthesis", self.synthesis),
             report=ReportSettings(rows=False),

@@ -18,12 +18,13 @@ from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.discovery.review import Edits
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.estimators.inputs import as_frame, as_settings
+from hhsae_lightning.estimators.inputs import answers_by_place, as_frame, as_settings
 from hhsae_lightning.estimators.notebook import Checked, model_html, write_report
 from hhsae_lightning.evaluation.drift import Census, measure_drift
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.pipeline.ask import QUESTIONS, ask
 from hhsae_lightning.pipeline.budget import mark_budget, needs_budget, read_stakes
 from hhsae_lightning.pipeline.labelled import frame_part, with_made_columns
 from hhsae_lightning.pipeline.model import Model
@@ -147,6 +148,11 @@ class Uses(BaseEstimator):
         census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
         return measure_drift(fitted, self.model_.census, census)
 
+    def ask(self, X: Any, y: Any, rows: int = QUESTIONS, *, history: Any = None) -> pd.DataFrame:
+        """The cases whose answers settle most, under `X`'s index, as `task=ask` writes them. See `review`."""
+        model, frame = self._model(), as_frame(self, X, reset=False)
+        return ask(model, frame_part(model, self.with_history(X, y, history=history), y), rows, frame.take)
+
     def review(
         self,
         X: Any,
@@ -156,17 +162,24 @@ class Uses(BaseEstimator):
         merge: Sequence[Sequence[int]] | None = None,
         drop: Sequence[int] | None = None,
         add: Mapping[str, str] | None = None,
+        split: Mapping[int, int] | None = None,
+        answers: Any = None,
         groups: Any = None,
         sample_weight: Any = None,
         history: Any = None,
     ) -> Self:
-        """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`."""
-        model, edits = self._model(), Edits.read({"rename": rename, "merge": merge, "drop": drop, "add": add})
+        """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`.
+
+        `answers` holds your name for the kind of a few cases, under `X`'s index: a Series, or the table of `ask`.
+        """
+        model = self._model()
+        edits = Edits.read({"rename": rename, "merge": merge, "drop": drop, "add": add, "split": split})
+        names = None if answers is None else answers_by_place(answers, X)
         part = frame_part(
             model, self.with_history(X, y, history=history), y, groups=groups, sample_weight=sample_weight
         )
         reviewed = copy.copy(self)
-        reviewed.model_ = review(model, edits, part)
+        reviewed.model_ = review(model, edits, part, names=names)
         return reviewed
 
     def check(

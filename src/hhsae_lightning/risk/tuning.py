@@ -234,6 +234,8 @@ def tune_motifs(
         decoder=tuned.decoder[spare],
         motif_weights=torch.cat([known.new_zeros(count, len(alive)), F.one_hot(served, count).T / 2], dim=1),
         motif_bias=known.new_zeros(count),
+        k=None,
+        activation=None,
     )
     steps = min(settings.steps, MOTIF_STEPS)
     kept_inputs, kept_links = torch.ones_like(fresh.encoder), torch.ones_like(fresh.motif_weights)

@@ -1,8 +1,11 @@
-"""The `input` of `task=check` and `task=review`: a file of newly labelled rows."""
+"""The `input` of `task=check`, `ask` and `review`: a file of newly labelled rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
+
+import numpy as np
+import pandas as pd
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.history.making import continue_history
@@ -50,3 +53,13 @@ def read_labelled(model: Model, config: Config, with_label: bool = True) -> Part
     for name in config.by if config.task == "check" else ():
         find_column(first.rows.columns, name, "by")
     return as_trained(model, read_rows(chain([first], batches), settings, model.label), settings)
+
+
+def rows_at(model: Model, config: Config, places: np.ndarray) -> pd.DataFrame:
+    """The input's rows at `places`, in that order and under those numbers, with their cells as the file has them."""
+    found, start = [], 0
+    for batch in read_for(model, config, str(config.input)):
+        rows = batch.rows.set_axis(range(start, start + len(batch.rows)))
+        found.append(rows[rows.index.isin(places)])
+        start += len(rows)
+    return pd.concat(found).loc[places]
