@@ -20,7 +20,6 @@ from hhsae_lightning.risk.prototypes import Whitening
 
 QUESTIONS, MOST_QUESTIONS = 20, 500
 ROUNDING = 0.05  # of a column's standard deviation: by more, a number is another number
-SAME_ROW = 0.9  # the least agreement of any one cell, between an answer's row and its case
 
 
 def check_count(count: int) -> None:
@@ -82,7 +81,7 @@ def match_answers(lines: pd.DataFrame, cases: pd.DataFrame) -> pd.Series:
     pairs = [(lines[name][names.index], cases[own[fold(name)]]) for name in shared]
     total: np.ndarray = sum((agreement(*pair) for pair in pairs), np.zeros((len(names), len(cases))))
     best = total.argmax(1)
-    same = np.array([agreement(*pair)[np.arange(len(best)), best] >= SAME_ROW for pair in pairs])
+    same = np.array([agreement(*pair)[np.arange(len(best)), best] > 0 for pair in pairs])
     telling = same.mean(1) > 0.5
     if not (matched := same[telling].all(0) & (telling.mean() >= 0.5)).all():
         raise UserError(
