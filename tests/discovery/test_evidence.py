@@ -54,8 +54,8 @@ def test_a_columns_weight_is_what_the_motif_loses_and_ranks_the_evidence(model, 
         reset[:, place] = preprocessor.usual[place]
         before, after = (fitted.tuned.motifs(preprocessor.expand(some)) for some in (cells, reset))
         assert_allclose(own["weight"], (before - after)[own["row"], motifs[own["row"]]], atol=1e-6)
-    first = weights.sort_values("weight").groupby("row")["evidence"].last()
-    assert lines["evidence"].str.split("; ").str[0].to_dict() == first.to_dict()
+    first = weights[weights["evidence"] == lines["evidence"].str.split("; ").str[0][weights["row"]].to_numpy()]
+    assert_allclose(first["weight"], weights.groupby("row")["weight"].max(), atol=1e-6)
 
 
 def test_making_the_evidence_typical_takes_a_row_out_of_its_kind(model, lines):
