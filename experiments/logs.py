@@ -70,7 +70,8 @@ def fit_and_show(data: Dataset, seed: int) -> Model:
     model = fit_default(data, seed)
     kinds = summarize(model.fitted, model.kinds).set_index("module")
     show(
-        f"Kinds, seed {seed}", kinds[["share", "precision", "confirmed", "episodes", "entities", "rule"]].astype(object)
+        f"Kinds, seed {seed}",
+        kinds.filter(["share", "precision", "confirmed", "episodes", "entities", "rule"]).astype(object),
     )
     return model
 
