@@ -46,6 +46,7 @@ def test_text_reaches_hydra_as_it_was_typed(argument, value):
     [
         ("data.positive=1.10,é,2", "data.positive='1.10','é',2"),
         ("data.drop=[a,1.10],[é]", "data.drop=[a,'1.10'],['é']"),
+        ("data.path=d/${oc.env:A,b}/é,1.10", "data.path='d/${oc.env:A,b}/é','1.10'"),
         ("data.path=choice(a,b)", "data.path=choice(a,b)"),
     ],
 )

@@ -17,9 +17,12 @@ from hydra.errors import HydraException
 UNTYPED = {"hydra.run.dir": False, "hydra.sweep.dir": False, "data.source": True, "data.target": True}
 NUMBERS = ("budget", "data.test_from")  # typed as text, but 1e3 may stand for 1000
 SWITCHES = ("true", "false")
-IN_QUOTES = r"""\s*'(?:\\.|[^'])*'\s*|\s*"(?:\\.|[^"])*"\s*|\$\{[^}]*\}[^,]*"""
-ITEM = re.compile(rf"{IN_QUOTES}|(?:\\.|[^,\[\]])+")
-ENTRY = re.compile(rf"[^,:{{}}\[\]]+:(?![\\/])|(?P<item>{IN_QUOTES}|(?:\\.|[^,{{}}\[\]])+)")  # a key, or else a value
+IN_QUOTES = r"""\s*'(?:\\.|[^'])*'\s*|\s*"(?:\\.|[^"])*"\s*"""
+UNBROKEN = r"\\.|\$\{[^}]*\}"  # an escape or an interpolation, whose commas separate nothing
+ITEM = re.compile(rf"{IN_QUOTES}|(?:{UNBROKEN}|[^,\[\]])+")
+ENTRY = re.compile(
+    rf"[^,:{{}}\[\]]+:(?![\\/])|(?P<item>{IN_QUOTES}|(?:{UNBROKEN}|[^,{{}}\[\]])+)"
+)  # a key, or else a value
 
 
 def text_keys(settings: type, prefix: str = "") -> Iterator[tuple[str, bool]]:
@@ -59,7 +62,7 @@ def as_typed(argument: str, keys: dict[str, bool], multirun: bool) -> str:
         return argument
     if key.lstrip("+").startswith("data.tables"):  # its entries have no types, and some are switches
         value = ENTRY.sub(lambda at: kept(at[0]) if at["item"] and at[0].strip() not in SWITCHES else at[0], value)
-    elif (is_list and value.startswith("[")) or is_sweep or (multirun and "," in value):
+    elif (is_list and value.startswith("[")) or is_sweep or (multirun and not found and "," in value):
         value = ITEM.sub(lambda item: kept(item[0]), value)
     else:
         value = kept(value)
