@@ -1,6 +1,6 @@
 """Does `unusual` tell a kind that training never saw, and does a check with no label propose it?
 
-    python -m experiments.unusual [TABLE ...] [--seed 0] [--tries 10]
+    python -m experiments.unusual [TABLE ...] [--seed 0] [--tries 7]
 
 Each kind in turn is taken out of a random 60% of a table, and a model is fitted on the rest of that, with its training
 cut short. A try draws four fifths of the other 40%, and at most 3,000 rows, and may add the kind as 2% of them.
@@ -20,7 +20,7 @@ from experiments.tables import DATA
 from hhsae_lightning import HHSAEClassifier
 
 NEW_SHARE = 0.02
-SHORT = {"model": {"epochs": 2}, "risk": {"steps": 600}}
+SHORT = {"model": {"epochs": 1}, "risk": {"steps": 400}}
 
 
 def columns(rows: pd.DataFrame) -> pd.DataFrame:
@@ -61,15 +61,15 @@ def measure(table: str, kind: str, seed: int, tries: int) -> pd.DataFrame:
     later = known.sample(frac=0.4, random_state=random)
     train = known.drop(later.index)
     model = fitted(train, f"{table}-{kind}", seed)
-    found, alarms, surges = [], [], []
+    found, alarms = [], []
     for _ in range(tries):
         rows = later.sample(min(len(later) * 4 // 5, 3000), random_state=random)
         added = absent.sample(round(len(rows) * NEW_SHARE / (1 - NEW_SHARE)), random_state=random)
         found.append(is_proposed(model, pd.concat([rows, added]), kind))
         alarms.append(len(model.check(columns(rows)).candidates) > 0)
-        commoner = pd.concat([rows[rows["label"] == 1], rows[rows["label"] == 0].sample(frac=0.2, random_state=random)])
-        surges.append(len(model.check(columns(commoner)).candidates) > 0)
-    counts = {"tries": tries, "proposed": sum(found), "nothing new": sum(alarms), "known kinds x5": sum(surges)}
+    commoner = pd.concat([later[later["label"] == 1], later[later["label"] == 0].sample(frac=0.2, random_state=random)])
+    surge = int(len(model.check(columns(commoner)).candidates) > 0)
+    counts = {"tries": tries, "proposed": sum(found), "nothing new": sum(alarms), "known kinds x5, one try": surge}
     figures = aucs(model, train, pd.concat([later[later["label"] == 0], absent]), seed)
     return pd.DataFrame([{"table": table, "kind": kind, **figures, **counts}])
 
@@ -78,7 +78,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["intrusions", "plant"])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--tries", type=int, default=10)
+    parser.add_argument("--tries", type=int, default=7)
     arguments = parser.parse_args()
     study = f"unusual-{arguments.seed}"
     for table in arguments.tables:

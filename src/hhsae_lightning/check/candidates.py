@@ -1,7 +1,7 @@
 """Groups of unusual rows that training did not have: candidates for a new kind.
 
-A *mark* is a feature that makes a row unusual. The model knows what share of its training rows had each mark, above
-each of several levels of `unusual`. A candidate is the rows with a mark that has become many times commoner.
+A *mark* is a feature that makes a row unusual. The model knows what share of its training rows had each mark, in
+each band of `unusual`. A candidate is the rows of one mark and band that have become many times commoner.
 """
 
 from collections.abc import Iterator
@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special
 from sklearn.preprocessing import normalize
 
 from hhsae_lightning.check.figures import Scored
+from hhsae_lightning.check.unlabelled import earlier_figures
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.words import describe
+from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.discovery.rules import RuleSearch, all_hold, rule_sql
@@ -26,57 +28,83 @@ from hhsae_lightning.evaluation.unusual import LEVELS, Unusual, count_marks, sha
 ALPHA = 0.02  # the chance of any candidate among rows like the training rows, by Bonferroni's correction
 EXCESS = 3  # how many times commoner a mark must have become
 FEWEST_ROWS = 5
+LOWER, UPPER = np.triu_indices(len(LEVELS), 1)  # the places in LEVELS of each band's ends
 MOST_ROUNDS = 20
 SAME_GROUP = 0.7  # the cosine between the mean rows of two groups that are joined
 MOVED = 2.0  # a feature whose median part in the distance is above this has moved in most rows. Its mean was 1.
 SAMPLED_ROWS = 2000
 LISTED_ROWS = 1000  # of each candidate
-COLUMNS = ["candidate", "name", "rule", "rows", "share", "rule_rows", "rule_coverage", "unusual", "module", "cases"]
+COLUMNS = [
+    "candidate",
+    "name",
+    "rule",
+    "rows",
+    "share",
+    "rule_rows",
+    "rule_coverage",
+    "unusual",
+    "module",
+    "known_share",
+    "cases",
+]
+
+
+def in_bands(above: np.ndarray) -> np.ndarray:
+    """Counts above each level (..., levels, marks) -> counts between each pair of levels (..., bands, marks)."""
+    return above[..., LOWER, :] - above[..., UPPER, :]
 
 
 @dataclass(frozen=True)
-class Marked:
-    """The new rows, as the search sees them."""
+class Search:
+    """The new rows' marks, beside those that training leads one to expect."""
 
     unusual: np.ndarray  # (rows,)
     marks: sparse.csr_matrix  # (rows, marks)
     shares: np.ndarray  # (rows,): each one's weight, as a share of all
-    groups: np.ndarray  # (rows,)
+    independent: np.ndarray  # (marks,): groups per marked row, since the rows of one group count once
+    expected: np.ndarray  # (bands, marks): as shares of the rows
+    expected_from: float  # how many rows those shares rest on
 
     @classmethod
-    def of(cls, then: Unusual, part: Part) -> "Marked":
-        """A feature that has moved in most rows, such as the year, is drift and no kind, so it does not count."""
+    def of(cls, then: Unusual, part: Part, growth: float) -> "Search":
+        """`growth` is how many times commoner the known cases have become."""
+        # A feature that has moved in most rows, such as the year, is drift and no kind.
         counted = np.median(then.ordinary.parts(part.sample(SAMPLED_ROWS, 0).x), axis=0) < MOVED
-        distances, marks = zip(*(then.ordinary.measure(batch.x, counted) for batch in part.batches()), strict=True)
-        unusual = share_below(then.distances, np.concatenate(distances))
-        return cls(unusual, sparse.vstack(marks, format="csr"), part.weights / part.weights.sum(), part.groups)
+        measured = (then.ordinary.measure(batch.x, counted) for batch in part.batches())
+        distances, batches = zip(*((distance, sparse.csr_matrix(marks)) for distance, marks in measured), strict=True)
+        unusual, marks = share_below(then.distances, np.concatenate(distances)), sparse.vstack(batches, format="csr")
+        above = np.flatnonzero(unusual > LEVELS[0])
+        of_group = sparse.csr_matrix((np.ones(len(above)), (part.groups[above], above)), (len(part), len(part)))
+        independent = (of_group @ marks).getnnz(0).clip(1) / marks[above].getnnz(0).clip(1)
+        cases, *others = in_bands(then.marked)
+        expected = growth * cases + np.max(others, axis=0)  # a tight group may lie in either of two bands
+        return cls(unusual, marks, part.weights / part.weights.sum(), independent, expected, then.rows / growth)
 
-    def p_values(self, then: Unusual, left: np.ndarray) -> np.ndarray:
-        """(levels, marks): the adjusted chance of so many marks among the rows `left` (rows,), if nothing is new."""
-        rows, share = (count_marks(self.marks, self.unusual, left * weights) for weights in (1.0, self.shares))
-        units = np.empty(rows.shape)  # rows of one group go together, so they count once
-        for level, above in enumerate(np.flatnonzero(left & (self.unusual > least)) for least in LEVELS):
-            of_group = sparse.csr_matrix((above * 0 + 1, (self.groups[above], above)), (len(left), len(left)))
-            units[level] = (of_group @ self.marks).getnnz(0)
-        rows_now, rows_then = units / share.clip(1e-12), then.rows * units / rows.clip(1)
-        both = np.ceil(units + then.marked * rows_then - 1e-3)
-        p = stats.binom.sf(units - 1, both, rows_now / (rows_now + rows_then).clip(1e-12))
-        tests = max(np.count_nonzero(rows + then.marked * then.rows >= FEWEST_ROWS), 1)
-        return np.where((units >= FEWEST_ROWS) & (share > EXCESS * then.marked), p * tests, np.inf)
+    def p_values(self, left: np.ndarray) -> np.ndarray:
+        """(bands, marks): the adjusted chance of so many marks among the rows `left` (rows,), if nothing is new."""
+        rows, share = (in_bands(count_marks(self.marks, self.unusual, left * each)) for each in (1.0, self.shares))
+        earlier, p = self.expected * self.expected_from, np.full(rows.shape, np.inf)
+        seen, seen_then = rows * self.independent, earlier * self.independent
+        large = (seen >= FEWEST_ROWS) & (share > EXCESS * self.expected)
+        # Of the marked rows then and now, each is a new one with the same chance.
+        chance = rows[large] / (rows[large] + share[large] * self.expected_from)
+        p[large] = special.betainc(seen[large], seen_then[large] + 1, chance)
+        return p * max(np.count_nonzero(rows + earlier >= FEWEST_ROWS), 1)
 
-
-def surplus_rows(then: Unusual, new: Marked, left: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows (rows,) of the clearest surplus among those `left`, then of the clearest among the rest, and so on."""
-    for _ in range(MOST_ROUNDS):
-        p = new.p_values(then, left)
-        if p[:, :-1].min() < ALPHA:
-            p = p[:, :-1]  # rows that are unusual "in any way" may be of several kinds, so that mark comes last
-        if p.min() >= ALPHA:
-            return
-        level, mark = np.unravel_index(p.argmin(), p.shape)
-        rows = left & (new.unusual > LEVELS[level]) & new.marks[:, mark].toarray().ravel()
-        left = left & ~rows
-        yield rows
+    def surpluses(self) -> Iterator[np.ndarray]:
+        """The rows (rows,) of the clearest surplus, then of the clearest among the rest, and so on."""
+        left = np.ones(len(self.unusual), bool)
+        for _ in range(MOST_ROUNDS):
+            p = self.p_values(left)
+            if p[:, :-1].min() < ALPHA:
+                p = p[:, :-1]  # rows that are unusual "in any way" may be of several kinds, so that mark comes last
+            if p.min() >= ALPHA:
+                return
+            band, mark = np.unravel_index(p.argmin(), p.shape)
+            in_band = (self.unusual > LEVELS[LOWER[band]]) & (self.unusual <= LEVELS[UPPER[band]])
+            rows = left & in_band & self.marks[:, mark].toarray().ravel()
+            left = left & ~rows
+            yield rows
 
 
 def mean_shift(then: Unusual, part: Part, rows: np.ndarray) -> np.ndarray:
@@ -84,17 +112,24 @@ def mean_shift(then: Unusual, part: Part, rows: np.ndarray) -> np.ndarray:
     return part.select(np.flatnonzero(rows)).sample(SAMPLED_ROWS, 0).x.mean(0) - then.ordinary.centre
 
 
-def find_groups(then: Unusual, part: Part, is_known: np.ndarray) -> list[np.ndarray]:
-    """Each candidate's rows (rows,), the largest first. Those marked in `is_known` are in none."""
+def find_groups(then: Unusual, part: Part, growth: float) -> list[np.ndarray]:
+    """Each candidate's rows (rows,), the largest first."""
     groups: list[np.ndarray] = []
     directions = np.empty((0, len(then.ordinary.centre)))
-    for rows in surplus_rows(then, Marked.of(then, part), ~is_known):
+    for rows in Search.of(then, part, growth).surpluses():
         direction = normalize(mean_shift(then, part, rows)[None])
         if (cosines := directions @ direction[0]).max(initial=0) > SAME_GROUP:
             groups[cosines.argmax()] |= rows
         else:
             groups, directions = [*groups, rows], np.r_[directions, direction]
     return sorted(groups, key=lambda rows: -part.weights[rows].sum())
+
+
+def growth_of_kinds(kinds: Kinds, assignment: Assignment) -> float:
+    """How many times its earlier share of the rows the median kind has, and at least 1."""
+    shares = assignment.weights @ assignment.in_kind / assignment.weights.sum()
+    growths = (shares / earlier_figures(kinds, 1)["share_then"]).dropna()
+    return max(growths.median(), 1) if len(growths) else 1.0
 
 
 def with_new_levels(part: Part, rows: np.ndarray) -> tuple[Preprocessor, np.ndarray]:
@@ -111,15 +146,12 @@ def with_new_levels(part: Part, rows: np.ndarray) -> tuple[Preprocessor, np.ndar
 def find_candidates(
     then: Unusual | None, kinds: Kinds, part: Part, scored: Scored
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A line per candidate, and a line for each of its most unusual rows.
-
-    A row that is in a kind and meets that kind's rule is known, however many such rows there are.
-    """
+    """A line per candidate, and a line for each of its most unusual rows."""
     if then is None:
         return pd.DataFrame(columns=COLUMNS), pd.DataFrame()
     assignment, lines, listed = scored.assignment, [], []
     member = assignment.member(kinds)
-    for number, own in enumerate(find_groups(then, part, (assignment.in_kind & assignment.by_rule).any(1))):
+    for number, own in enumerate(find_groups(then, part, growth_of_kinds(kinds, assignment))):
         preprocessor, cells = with_new_levels(part, own)
         search = RuleSearch.of(preprocessor, Rows(None, own.astype(int), part.weights, cells=cells), own, 0)
         by_rule = all_hold(conditions := search.rule(own), cells) & bool(conditions)
@@ -135,6 +167,7 @@ def find_candidates(
                 "rule_coverage": by_rule[own].mean(),
                 "unusual": np.median(scored.unusual[own]),
                 "module": kind if kind != NONE and 2 * held > own.sum() else None,
+                "known_share": (assignment.in_kind & assignment.by_rule).any(1)[own].mean(),
                 "cases": int(scored.y[own].sum()),
             }
         )

@@ -20,7 +20,8 @@ MOST_AXES = 256  # in a wider table, all further directions share one variance
 FLOOR = 0.01  # added to each variance, as a share of their mean, so that no direction counts without end
 FOLDS = 4
 SHARES = np.r_[np.linspace(0, 0.9, 91), 1 - np.geomspace(0.095, 1e-4, 60), 1]  # at which the distances are kept
-LEVELS = np.array([0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998])  # of `unusual`, above which marks are counted
+# Of `unusual`, above which marks are counted. No row is above the last.
+LEVELS = np.array([0.7, 0.76, 0.81, 0.85, 0.88, 0.91, 0.94, 0.96, 0.98, 0.99, 0.995, 0.998, 1])
 MARK = 0.25  # a feature marks a row if its part in the distance is this share of the largest part
 EXPLAINED = 0.9  # the columns of a row that is less unusual than this are not named
 
@@ -62,15 +63,15 @@ class Ordinary:
         away = x - self.centre
         return away * ((away @ self.axes * self.gains) @ self.axes.T + away * self.rest)
 
-    def measure(self, x: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, sparse.csr_matrix]:
-        """The distance (rows,) and the marks (rows, 2 * n_features + 1), by the features marked in `counted`.
+    def measure(self, x: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distance (rows,) and the marks (rows, 3 * n_features + 1), by the features marked in `counted`.
 
-        The marks are the features that make a row unusual by being high, then those that do so by being low. The last
+        The marks are the features that make a row unusual by being high, then by being low, then either way. The last
         one is on every row, and stands for "in any way".
         """
         parts, high = self.parts(x) * counted, x > self.centre
         large = parts > MARK * parts.max(1, keepdims=True, initial=0)
-        return parts.sum(1), sparse.csr_matrix(np.c_[large & high, large & ~high, np.ones(len(x), bool)])
+        return parts.sum(1), np.c_[large & high, large & ~high, large, np.ones(len(x), bool)]
 
 
 def count_marks(marks: sparse.csr_matrix, unusual: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -85,11 +86,11 @@ def share_below(distances: np.ndarray, distance: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Unusual:
-    """Each training row was measured against other training rows, so that new rows like them get the same figures."""
+    """What the training rows say of a new row's distance."""
 
     ordinary: Ordinary
     distances: np.ndarray  # of the training rows, at SHARES
-    marked: np.ndarray  # `count_marks` of the training rows, as shares of them
+    marked: np.ndarray  # (3, levels, marks): as shares of the rows, `count_marks` of the cases and twice of the others
     rows: float  # how many of equal weight those shares rest on
 
     @classmethod
@@ -98,19 +99,21 @@ class Unusual:
         rows = train.sample(min(MOST_ROWS, MOST_CELLS // len(preprocessor.features)), seed).arrays()
         # Every later row has a date that training never saw.
         used = np.array([column.kind != "date" for column in preprocessor.columns])[preprocessor.owners]
+        shares, others = rows.weights / rows.weights.sum(), ~rows.cases
+        ordinary = Ordinary.fit(rows.x[others], shares[others], used)
+        distance, marks = ordinary.measure(rows.x, used)
 
-        def of_others(seen: np.ndarray) -> Ordinary:
-            others = ~rows.cases & seen if (~rows.cases & seen).any() else ~rows.cases
-            return Ordinary.fit(rows.x[others], rows.weights[others], used)
-
-        folds = folds_of(rows.y, rows.groups, seed, FOLDS)
-        left_out = [of_others(folds != fold).measure(rows.x[folds == fold], used) for fold in np.unique(folds)]
-        distance = np.concatenate([distance for distance, _ in left_out])
-        marks = sparse.vstack([marks for _, marks in left_out], format="csr")
-        shares = rows.weights[np.argsort(folds, kind="stable")] / rows.weights.sum()
-        distances = np.quantile(distance, SHARES, weights=shares, method="inverted_cdf")
-        marked = count_marks(marks, share_below(distances, distance), shares)
-        return cls(of_others(~rows.cases), distances, marked.astype(np.float32), float(1 / (shares @ shares)))
+        # Rows lie nearer to an `Ordinary` that was fitted on them than new rows will, so each is also left out once.
+        folds, apart, marks_apart = folds_of(rows.y, rows.groups, seed, FOLDS), distance.copy(), marks.copy()
+        for held in (others & (folds == fold) for fold in range(FOLDS)):
+            if (seen := others & ~held).any():
+                apart[held], marks_apart[held] = Ordinary.fit(rows.x[seen], shares[seen], used).measure(
+                    rows.x[held], used
+                )
+        distances = np.quantile(apart, SHARES, weights=shares, method="inverted_cdf")
+        ways = [(marks, distance, rows.cases), (marks, distance, others), (marks_apart, apart, others)]
+        marked = [count_marks(sparse.csr_matrix(m), share_below(distances, d), shares * own) for m, d, own in ways]
+        return cls(ordinary, distances, np.array(marked, np.float32), float(1 / (shares @ shares)))
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Unusual":

@@ -1,0 +1,88 @@
+"""A check with no label. All rows here are SIMULATED, by the generator that made the model's training rows."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from support import claims
+
+NEW = claims(2500, seed=1)
+X, Y = NEW.drop(columns="fraud"), NEW["fraud"]
+
+
+def with_group(rows, places, **values):
+    rows = rows.copy()
+    for name, value in values.items():
+        rows.loc[places, name] = value if isinstance(value, str) else rows.loc[places, name] + value
+    return rows
+
+
+def test_it_counts_what_scoring_gives_and_claims_no_precision(model):
+    found, scored = model.check(X, by="zip", time="day"), model.explain(X)
+    modules, by_kind = found.modules.set_index("module"), scored.groupby("module")["risk"]
+    assert modules["rows"].tolist() == by_kind.size()[modules.index].tolist()
+    np.testing.assert_allclose(modules["expected"], by_kind.sum()[modules.index], rtol=1e-4)
+    np.testing.assert_allclose(modules["rows_then"], modules["rows"], rtol=0.4)
+    assert found.groups["expected"].sum() == pytest.approx(scored["risk"].sum(), rel=1e-4)
+    assert set(found.verdicts["verdict"]) == {"no verdict"}
+    names = {name for table in found.tables().values() for name in table}
+    assert not {"precision", "lift", "auc", "cases", "label"} & names
+
+
+def test_two_new_kinds_are_proposed_apart_each_with_a_rule_that_runs(model):
+    first, second = np.arange(60), np.arange(60, 100)
+    rows = with_group(with_group(X, first, noise0=5), second, noise4=-5, noise5=5)
+    found = model.check(rows)
+    assert len(found.candidates) == 2
+    for rule, planted in zip(found.candidates["rule"], (first, second), strict=True):
+        matched = duckdb.sql(f"SELECT claim FROM rows WHERE {rule}").df()["claim"].astype(int)
+        assert matched.isin(planted).mean() > 0.9
+        assert matched.isin(planted).sum() > 0.6 * len(planted)  # a group is the part of a kind that stands out
+    assert found.failed == []
+    assert found.verdicts.set_index("subject").loc["unusual rows", "command"] == "model.explain(X)"
+
+
+def test_a_rule_may_name_a_level_that_training_never_saw(model):
+    rows = with_group(X, np.arange(60), shop="pop  up")
+    assert model.check(rows).candidates["rule"].tolist() == ["\"shop\" = 'pop  up'"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        *(claims(size, seed).drop(columns="fraud") for seed, size in enumerate([1, 50, 1000, 8000], start=20)),
+        X[(Y == 1) | (X.index % 5 == 0)],  # the known kinds, five times commoner
+        X.assign(noise0=X["noise0"] + 3),  # drift in every row
+    ],
+)
+def test_nothing_new_gives_no_candidate(model, rows):
+    assert model.check(rows).candidates.empty
+
+
+def test_the_rows_of_one_group_count_once_and_a_weight_is_a_share(model):
+    rows = with_group(X, np.arange(60), noise0=5)
+    assert model.check(rows, groups=X.index.where(X.index >= 60, 0)).candidates.empty
+    weighted = model.check(rows, sample_weight=np.where(X.index < 60, 3, 1)).candidates
+    assert weighted["share"].item() == pytest.approx(180 / 2620, rel=0.2)
+
+
+def test_a_kind_that_stops_coming_warns(model):
+    number = model.modules_["module"][0]
+    found = model.check(X[model.explain(X)["module"].ne(number).fillna(True)])
+    assert found.verdicts.query("verdict == 'warning'")["subject"].tolist() == [f"kind {number}"]
+
+
+@pytest.mark.parametrize(
+    ("y", "said"),
+    [(Y.mask(Y >= 0), "blank in every row"), (["pending"] * len(Y), "'pending'"), (Y.mask(Y == 0), "Only the cases")],
+)
+def test_a_label_that_cannot_be_used_is_named(model, y, said):
+    found = model.check(X, y)
+    assert found.summary[["rows", "labelled"]].iloc[0].tolist() == [len(X), False]
+    assert said in repr(found)
+
+
+def test_rows_that_are_all_cases_get_no_precision(model):
+    found = model.check(X[Y == 1], Y[Y == 1])
+    assert pd.isna(found.modules[["precision", "lift", "rule_precision"]]).all(axis=None)
+    assert "Every row here is a case" in repr(found)
