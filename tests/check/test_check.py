@@ -1,5 +1,7 @@
 """All rows here are SIMULATED, by the generator that made the model's training rows."""
 
+import copy
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ from support import claims
 from hhsae_lightning.check.figures import expected_cases
 from hhsae_lightning.check.groups import by_value, period_rows
 from hhsae_lightning.check.stage import check, check_frame
+from hhsae_lightning.check.verdicts import compare
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.discovery.kinds import KindFigures, Kinds
@@ -210,3 +213,46 @@ def test_without_rows_small_groups_and_periods_are_not_named(model):
     assert found.groups["group"].tolist() == ["others", "(small groups)"]
     assert found.periods["group"].tolist() == ["2020"]
     assert "members" not in found.tables()
+
+
+@pytest.mark.parametrize("thinned", [0, 1])
+def test_cases_five_times_commoner_or_rarer_fail_no_kind(model, thinned):
+    rows = claims(12_000, seed=3)
+    found = checked(model, rows[(rows["fraud"] != thinned) | (rows.index % 5 == 0)])
+    assert set(found.modules["verdict"]) == set(found.modules["rule_verdict"]) == {"holds"}
+
+
+def test_a_kind_that_was_perfect_holds_with_2150_cases_in_2152_rows():
+    now = {"precision": 2150 / 2152, "precision_high": 0.9997, "coverage": 0.4, "coverage_high": 0.42}
+    then = {"precision_then": 1.0, "lift_then": 16.0, "coverage_then": 0.4, "test_positives_then": 72}
+    assert compare(now | then | {"training_share": 0.4}, "", rate=0.55) is None
+
+
+def test_another_kind_that_grows_fails_no_kind(model):
+    found = checked(model, NEW, sample_weight=np.where(NIGHT & (NEW["fraud"] == 1), 10, 1))
+    assert "no longer holds" not in set(found.modules["verdict"])
+
+
+def test_a_dead_rule_fails_its_kind_and_is_named_first(model):
+    first, *others = model.model_.kinds
+    dead = copy.copy(model)
+    kinds = replace(model.model_.kinds, listed=[replace(first, rule='"amount" <= 60 AND "noise0" > 1'), *others])
+    dead.model_ = replace(model.model_, kinds=kinds)
+    found = dead.check(NEW.drop(columns="fraud"), NEW["fraud"] * (NEW["amount"] > 60))
+    assert found.failed == [f"kind {first.number}"]
+    assert re.search(
+        rf"rule of kind {first.number} no longer holds: it matches \d+ rows and no case", repr(found)[:200]
+    )
+    assert found.verdicts.query("verdict == 'no longer holds'")["advice"].item().startswith("Stop using")
+
+
+def test_training_rows_are_not_said_to_pass(model):
+    rows = claims()
+    assert repr(model.check(rows.drop(columns="fraud"), rows["fraud"])).startswith("These are not new rows")
+
+
+def test_each_listed_row_has_the_reasons_that_scoring_gives(model, scored):
+    members = checked(model, NEW).members.dropna(subset="reasons")
+    firsts = scored["reason_1"].set_axis(NEW["claim"])[members["id"]].fillna("no column")
+    assert len(members) > 150
+    assert all(reasons.startswith(first) for reasons, first in zip(members["reasons"], firsts, strict=True))

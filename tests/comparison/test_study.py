@@ -124,3 +124,24 @@ def test_numbers_sort_as_numbers():
     for run, rows in zip(runs, (10000, 2000, None), strict=True):
         run.results["config"]["data"]["max_rows"] = rows
     assert [name.split("=")[1].split(")")[0] for name in by_data(runs)] == ["2000", "10000", "None"]
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders():
+    runs = [scored_run(0, {"all": 1}) for _ in range(2)]
+    for run, region in zip(runs, ["north", "south"], strict=True):
+        run.results["data"] |= {"name": "claims", "origin": region, "simulated": False}
+        run.results["config"]["data"]["path"] = f"/data/{region}/claims.csv"
+    assert list(by_data(runs)) == ["claims, from north/claims.csv", "claims, from south/claims.csv"]
+
+
+def test_the_dashboard_explains_an_ablation_its_verdict_and_too_few_seeds():
+    def study(seeds, skill):
+        skills = {"full": {"all": 1, "motifs": 2.5}, "no_l0": {"all": 1, "motifs": skill}}
+        return studies([scored_run(seed, own, ablation=name) for name, own in skills.items() for seed in range(seeds)])[
+            0
+        ]
+
+    assert "No context" in sweep_tables.ablations(study(3, 0.3))["ablation=no_l0"]
+    assert ["AUC on motifs" in sweep_tables.summary(study(3, skill)) for skill in (0.3, 2.5)] == [True, False]
+    said = [[line.text for line in sweep_tables.difference_findings(study(seeds, 2.5))] for seeds in (2, 3)]
+    assert [sweep_tables.TWO_SEEDS in lines for lines in said] == [True, False]

@@ -6,6 +6,8 @@ import pytest
 from made_runs import STORED, kinds_run
 from support import FORMULA
 
+from hhsae_lightning.analysis.curves import points_of
+from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.report import findings, kinds, tables, words
 from hhsae_lightning.report.figures import column_curves
 from hhsae_lightning.report.pages import render_report
@@ -133,3 +135,32 @@ def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
     assert len(lines) <= 30
     assert max(map(len, lines)) <= 120
     assert "and 21 more" in "".join(lines)
+
+
+def test_figures_from_folds_are_called_so():
+    assert "come from folds" in findings.lead(kinds_run({}, confirmation="cross_fit"))
+    assert "folds" not in body(kinds_run({}))
+
+
+def test_a_tiny_effect_looks_tiny_and_left_out_levels_are_counted():
+    table = pd.DataFrame({"column": "shop", "value": np.nan, "level": ["a", "b"], "contribution": [0, 0.02]})
+    [chart] = column_curves(table.assign(importance=1, levels_left_out=30)).values()
+    assert np.ptp(chart.layout.xaxis.range) > 1
+    assert "30 rarer levels not shown" in chart.layout.xaxis.title.text
+
+
+def test_a_curves_points_are_no_single_rows_value():
+    amounts = np.r_[np.random.default_rng(0).lognormal(size=2000), np.full(500, 1.5)]
+    column = Preprocessor.fit(pd.DataFrame({"amount": amounts})).columns[0]
+    assert set(points_of(column, amounts)) & set(amounts) == {1.5}
+
+
+def test_a_rule_is_copied_exactly(tmp_path, open_page):
+    rule = "\"shop\" = 'two  spaces,\r\n<b>it''s</b>'"
+    (path := tmp_path / "report.html").write_text(render_report(kinds_run({"rule": rule}), {}), encoding="utf-8")
+    page = open_page(path)
+    assert "two  spaces" in page.inner_text(".rule code")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy").first.click()
+    page.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == rule

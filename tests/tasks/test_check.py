@@ -1,11 +1,13 @@
+import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import FORMULA, SCRIPT, claims, cli, results
+from support import FORMULA, QUICK, SCRIPT, claims, cli, results, table_arguments
 
 from hhsae_lightning.storage import models
 
@@ -114,3 +116,42 @@ def test_a_mistake_is_named_and_nothing_is_written(claims_run, tmp_path, setting
     assert done.status == 1
     assert said in done.err
     assert not (tmp_path / "out" / "results.json").exists()
+
+
+def test_with_no_label_a_page_is_written_unless_strict(claims_run, tmp_path):
+    rows = NEW.drop(columns="fraud").assign(noise0=NEW["noise0"] + 6 * (NEW.index < 40))
+    strict = run_check(claims_run, rows, tmp_path, "strict=true")
+    assert (strict.status, "no column 'fraud'" in strict.err) == (1, True)
+    done = run_check(claims_run, rows, tmp_path, "data.time=day", "by=[zip]", "report.rows=false")
+    assert done.status == 0, done.err
+    [candidate] = table(tmp_path, "candidates").to_dict("records")
+    assert (candidate["rule"].startswith('"noise0" >'), 35 <= candidate["rows"] <= 45) == (True, True)
+    assert not (tmp_path / "out/tables/candidate_rows.csv").exists()
+    page = (tmp_path / "out/report.html").read_text().split("</main>")[0]
+    assert "may be a new kind" in page
+    assert "precision" not in page.lower()
+
+
+def test_the_commands_that_a_check_advises_run(claims_run, model, tmp_path, monkeypatch):
+    (folder := tmp_path / "it's, a folder").mkdir()
+    monkeypatch.chdir(folder)
+    NEW.assign(fraud=NEW["fraud"].mask(model.explain(NEW)["module"].eq(0).fillna(False), 0)).to_csv(
+        "new rows (1).csv", index=False
+    )
+    assert cli("task=check", f"model_dir={claims_run}", 'input="new rows (1).csv"', "hydra.run.dir=out").status == 0
+    commands = pd.read_csv("out/tables/verdicts.csv").set_index("subject")["command"]
+    write, review = commands["kind 0"].split(" && ")
+    subprocess.run(write, shell=True, check=True)
+    assert cli(*shlex.split(review)[3:]).status == 0
+    assert 0 not in models.load(Path("without-0")).kinds.numbers
+    retrain = cli(*shlex.split(commands["expected cases"])[3:], *QUICK, "stages=[discovery]", "hydra.run.dir=again")
+    assert retrain.status == 0, retrain.err
+
+
+def test_the_weight_column_of_training_is_used(tmp_path):
+    claims(600).assign(w=2).to_csv(tmp_path / "old.csv", index=False)
+    more = ["data.weight=w", "stages=[risk]", f"hydra.run.dir={tmp_path}/run"]
+    assert cli(*table_arguments(tmp_path / "old.csv"), *QUICK, *more).status == 0
+    assert run_check(tmp_path / "run", NEW.assign(W=3), tmp_path).status == 0
+    assert results(tmp_path / "out")["metrics"]["seen"] == 3 * NEW["fraud"].sum()
+    assert "so each counts once" in run_check(tmp_path / "run", NEW, tmp_path).out.replace("\n", " ")
