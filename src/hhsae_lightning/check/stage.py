@@ -12,7 +12,7 @@ from scipy import special
 
 from hhsae_lightning.analysis.members import member_lines, with_reasons
 from hhsae_lightning.check import unlabelled
-from hhsae_lightning.check.advice import Commands, PythonCommands, with_advice
+from hhsae_lightning.check.advice import Commands, with_advice
 from hhsae_lightning.check.candidates import find_candidates
 from hhsae_lightning.check.figures import CALIBRATING_CASES, Scored, kind_figures, main_figures
 from hhsae_lightning.check.groups import POOLED, group_rows, in_small_group, period_rows, renamed
@@ -171,7 +171,7 @@ def check(
             member_lines(part, kinds, scored.assignment.member(kinds), scored.logit), model.risk, part
         )
     return Check(
-        with_advice(verdict_table(overall, kinds.numbers, found.of_kinds), commands or PythonCommands()),
+        with_advice(verdict_table(overall, kinds.numbers, found.of_kinds), commands or Commands()),
         pd.DataFrame([found.summary | {"labelled": is_labelled}]),
         found.modules,
         calibration,

@@ -106,10 +106,9 @@ def compare(kind: Figures, prefix: str, rate: float) -> Verdict | None:
         return Verdict(FAILS, "It has lost over half of its lead over the usual rate.")
     if most_coverage * max(commoner, 1) < least_coverage / 2:
         return Verdict(FAILS, "It has faded: it holds under half of the share of cases that it held.")
-    fallen = ["precision"] * bool(at_earlier_rate < least_precision) + ["coverage"] * bool(
-        most_coverage < least_coverage
-    )
-    return Verdict(WARNING, f"It has clearly lost {' and '.join(fallen)}.") if fallen else None
+    has_fallen = {"precision": at_earlier_rate < least_precision, "coverage": most_coverage < least_coverage}
+    fallen = " and ".join(name for name in has_fallen if has_fallen[name])
+    return Verdict(WARNING, f"It has clearly lost {fallen}.") if fallen else None
 
 
 def now_and_then(kind: Figures, prefix: str) -> str:

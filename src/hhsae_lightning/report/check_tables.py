@@ -38,10 +38,8 @@ def lead_with_no_label(run: Run) -> tuple[str, str]:
         return "This model cannot look for new kinds.", f"{NO_UNUSUAL} {rest}"
     if not len(found):
         return "No new group of unusual rows stands out.", rest
-    groups = (
-        count(len(found), "group") + " of unusual rows may be " + ("a new kind" if len(found) == 1 else "new kinds")
-    )
-    return f"{groups}.", rest
+    kinds = "a new kind" if len(found) == 1 else "new kinds"
+    return f"{count(len(found), 'group')} of unusual rows may be {kinds}.", rest
 
 
 def lead(run: Run) -> tuple[str, str]:
@@ -54,9 +52,8 @@ def lead(run: Run) -> tuple[str, str]:
     rest = " ".join(f"{title}: {', '.join(having[verdict])}." for verdict, title in titles.items() if having[verdict])
     things, dead = count(len(verdicts), "test"), dead_rules(run)
     if failed := len(having[FAILS]):
-        return " ".join([f"The model fails {failed} of {things} on these rows.", *dead[:1]]), " ".join(
-            [*dead[1:], rest]
-        )
+        first = f"The model fails {failed} of {things} on these rows."
+        return " ".join([first, *dead[:1]]), " ".join([*dead[1:], rest])
     if metrics["repeats_training"]:
         return "These are not new rows, so they cannot show that the model holds.", rest
     if having[HOLDS]:
@@ -72,12 +69,6 @@ def troubles(run: Run) -> pd.DataFrame:
     """The lines of `verdicts` that fail or warn, the worst first."""
     verdicts = run.table("verdicts")
     return worst_first(verdicts[verdicts["verdict"].isin([FAILS, WARNING])])
-
-
-def next_steps(lines: pd.DataFrame) -> list[tuple[str, str, str]]:
-    """For each thing to do about some `troubles`: the subjects that call for it, the advice, and the command."""
-    steps = lines.groupby(["advice", "command"], sort=False)["subject"]
-    return [(listed(list(subjects)), advice, command) for (advice, command), subjects in steps]
 
 
 def worst_first(table: pd.DataFrame) -> pd.DataFrame:

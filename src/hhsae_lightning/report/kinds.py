@@ -38,8 +38,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Some of the table `members`, the riskiest first."""
+class MemberList:
+    """One kind's lines of the table `members`, as a page shows them and offers them for download: riskiest first."""
 
     total: int
     cases: int
@@ -155,7 +155,7 @@ def marks(run: Run, number: int) -> list[dict[str, Any]]:
     return [line for line in lines if line["module"] == number and line["typical"] != line["background"]]
 
 
-def member_rows(run: Run) -> dict[int, Rows]:
+def member_rows(run: Run) -> dict[int, MemberList]:
     """By kind, and under -1 the cases in no kind. A page that would grow too large keeps each kind's riskiest."""
     if not len(members := run.table("members")):
         return {}
@@ -169,7 +169,7 @@ def member_rows(run: Run) -> dict[int, Rows]:
         pyarrow.csv.write_csv(for_spreadsheets(pa.Table.from_pandas(rows.head(most), preserve_index=False)), sink)
         shown = rows.head(SHOWN_ROWS).drop(columns="module").dropna(axis=1, how="all")
         cases = int(rows["label"].sum())
-        found[int(number)] = Rows(len(rows), cases, shown, min(most, len(rows)), sink.getvalue().decode())
+        found[int(number)] = MemberList(len(rows), cases, shown, min(most, len(rows)), sink.getvalue().decode())
     return found
 
 

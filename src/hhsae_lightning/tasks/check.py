@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from hhsae_lightning.check.advice import ShellCommands
 from hhsae_lightning.check.stage import check
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.kinds import KindFigures
@@ -19,9 +18,11 @@ from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.report import check_tables
 from hhsae_lightning.report.check_page import render_check
+from hhsae_lightning.report.words import listed
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.storage.records import NOT_NEW, describe_check
 from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks.commands import ShellCommands
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.labelled import read_labelled
@@ -87,8 +88,10 @@ def show(run: runs.Run, drift: pd.DataFrame) -> None:
         terminal.warn(NOT_NEW)
     if warning := drift_warning(drift[drift["kind"] == "column"]):
         terminal.warn(warning)
-    for subjects, advice, command in check_tables.next_steps(troubles):
-        print(textwrap.fill(f"For {subjects}: {advice}", 120), f"  {command}", sep="\n")
+    for command, lines in troubles.groupby("command", sort=False):
+        for advice, subjects in lines.groupby("advice", sort=False)["subject"]:
+            print(textwrap.fill(f"For {listed(list(subjects))}: {advice}", 120))
+        print(f"  {command}")
     terminal.show_paths(run)
 
 
@@ -97,8 +100,7 @@ def main(job: Job) -> int | None:
     folder = models.find(Path(str(config.model_dir))).resolve()
     model = with_run_figures(job.model(), folder)
     part, doubts = read_with_doubts(model, config)
-    commands = ShellCommands(model, str(config.model_dir), str(config.input))
-    found = check(model, part, config.by, config.data, config.report.rows, commands)
+    found = check(model, part, config.by, config.data, config.report.rows, ShellCommands(model, job))
     results = describe_check(model, part.table, found, Path(str(config.input)).name, doubts)
     run = runs.Run(job.folder, results | {"config": config.record()}, found.tables())
     run.write({runs.REPORT: render_check(run), **job.hydra_files})
