@@ -1,7 +1,6 @@
 """Relations need no trained model. All tables here are SIMULATED."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.labels import Label
-from hhsae_lightning.storage.models import lift_arrays, restore_arrays
+from hhsae_lightning.storage.models import restore_arrays, to_record
 from hhsae_lightning.synthesis.density import Density
 from hhsae_lightning.synthesis.marginals import fit_marginals
 from hhsae_lightning.synthesis.relations import (
@@ -253,7 +252,7 @@ def test_relations_are_worded_named_and_stored():
     assert table["gap:measured:level"] == "level is missing exactly when measured is f"
     assert {"tax = 0.19 * net", "net = price * quantity", "due = net + tax - discount"} <= set(table)
     arrays = {}
-    text = json.dumps(lift_arrays([asdict(relation) for relation in relations], "", arrays), allow_nan=False)
+    text = json.dumps(to_record(relations, "", arrays, []), allow_nan=False)
     loaded = list(map(catalogue.from_stored, restore_arrays(json.loads(text), arrays)))
     assert sampled(train, loaded, 200)[0].equals(sampled(train, relations, 200)[0])
 

@@ -21,8 +21,9 @@ from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
 
-CORRELATED_ROWS = 5000
-TRIED_ROWS = 500
+CORRELATED_ROWS = 3000
+TRIED_ROWS = 300
+FITTED_CELLS = 3_000_000  # so that a wide table takes fewer rows, though never fewer than CORRELATED_ROWS
 ENOUGH_HITS, SURE_HITS = 0.6, 0.95
 
 
@@ -41,7 +42,9 @@ class Blueprint:
 
     @classmethod
     def fit(cls, fitted: Fitted, data: Dataset, kinds: Kinds, settings: SynthesisSettings, seed: int) -> "Blueprint":
-        preprocessor, cells = fitted.preprocessor, population(data.train, FITTED_ROWS, seed)
+        preprocessor = fitted.preprocessor
+        rows = min(max(FITTED_CELLS // len(preprocessor.columns), CORRELATED_ROWS), FITTED_ROWS)
+        cells = population(data.train, rows, seed)
         density = Density.fit(preprocessor, cells, np.random.default_rng(seed))
         used = {column.name for column in preprocessor.columns if column.features}
         known = conditions(data.table.history, used) if data.table.history else ()
@@ -78,14 +81,13 @@ class Blueprint:
         everyone: np.ndarray,
         random: np.random.Generator,
     ) -> Spread | None:
-        """On the columns that clearly mark the kind, and on less clear ones too if those do not carry rows into it.
+        """The narrowest spread that carries enough rows into the kind.
 
         None where the kind's mean does clearly better: under a strong background, no column by itself shows a kind.
         """
         columns, marginals = fitted.preprocessor.columns, self.marginals_of(fitted.preprocessor)
         tried, ordinary = [], everyone[:: len(everyone) // TRIED_ROWS + 1]
-        for chance in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
-            spread = Spread.fit(number, own, everyone, columns, marginals, chance, random)
+        for spread in Spread.widening(number, own, everyone, columns, marginals, random):
             moved = spread.move(ordinary, 0, 1, columns, marginals, random)
             tried.append((spread, np.mean(kinds.assign(fitted, moved) == number)))
             if tried[-1][1] >= ENOUGH_HITS:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg, sparse, special, stats
+from scipy import linalg, sparse, special
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -36,7 +36,7 @@ def latent(column: Column, cells: np.ndarray, random: np.random.Generator) -> np
         return groups[column.slots(cells)] == np.arange(groups[-1] + 1)[:, None]
     gap, scores = np.isnan(cells), np.zeros(len(cells))
     seen = random.permutation(np.flatnonzero(~gap))  # ties fall in random order
-    scores[seen] = special.ndtri((stats.rankdata(cells[seen], "ordinal") - 0.5) / max(len(seen), 1))
+    scores[seen[np.argsort(cells[seen])]] = special.ndtri((np.arange(len(seen)) + 0.5) / max(len(seen), 1))
     return np.stack([gap, scores])
 
 
@@ -46,6 +46,27 @@ def draw(chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
     for option in range(1, len(running)):  # several times faster than cumsum down this axis
         running[option] += running[option - 1]
     return (running[:-1] <= random.random(running.shape[1], np.float32) * running[-1]).sum(0)
+
+
+def regressions(covariance: np.ndarray, owners: np.ndarray, ridge: float) -> np.ndarray:
+    """The slopes (latent, latent) of each entry on those of all earlier columns. `owners` (latent,) are the columns."""
+    root = linalg.cholesky(covariance + np.diag(ridge * covariance.diagonal().astype(float) + 1e-6), lower=True)
+    rows, others = np.nonzero(owners[:, None] == owners)
+    within = sparse.csr_matrix((root[rows, others], (rows, others)), root.shape)
+    # The inverse root turns a row into independent shocks. A column's guess is itself, less what its own shocks add.
+    slopes = -(within @ linalg.lapack.dtrtri(root, lower=1)[0]).astype(np.float32)
+    slopes[rows, others] = 0
+    return slopes
+
+
+def tied_blocks(covariance: np.ndarray, owners: np.ndarray, n_columns: int) -> np.ndarray:
+    """A number for each column (n_columns,), shared by those that a chain of strong correlations links."""
+    scale = np.sqrt(covariance.diagonal())
+    scale[scale <= 0.1] = np.inf  # two rare indicators can agree by chance
+    first, second = np.nonzero(np.abs(covariance) > TIED * np.outer(scale, scale))
+    linked = np.zeros((n_columns, n_columns), bool)
+    linked[owners[first], owners[second]] = True
+    return sparse.csgraph.connected_components(sparse.csr_matrix(linked), directed=False)[1]
 
 
 @dataclass(frozen=True)
@@ -58,32 +79,26 @@ class Density:
 
     @classmethod
     def fit(cls, preprocessor: Preprocessor, cells: np.ndarray, random: np.random.Generator) -> "Density":
-        columns, edges = preprocessor.columns, np.cumsum([0, *widths(preprocessor)])
+        columns, sizes = preprocessor.columns, widths(preprocessor)
         z = np.concatenate([latent(c, cells[:, i], random) for i, c in enumerate(columns)], dtype=np.float32)
-        means = z.mean(1)
-        z -= means[:, None]
-        covariance = (z @ z.T).astype(float) / len(cells)
+        means, varying = z.mean(1), np.flatnonzero(np.ptp(z, axis=1))  # most gap flags are never set
+        z, owners = z[varying] - means[varying, None], np.repeat(np.arange(len(columns)), sizes)[varying]
+        covariance = z @ z.T / len(cells)
         # The ridge grows as rows get few, so that a small table is not learned by heart.
-        ridge = (0.002 + len(z) / len(cells) / 4) * covariance.diagonal() + 1e-6
-        root = linalg.cholesky(covariance + np.diag(ridge), lower=True)
-        inverse = linalg.solve_triangular(root, np.eye(len(z)), lower=True)
-        weights, noise = np.zeros(covariance.shape, np.float32), np.ones(len(columns))
-        for place, (start, stop) in enumerate(pairwise(edges)):
-            weights[start:stop, :start] = root[start:stop, :start] @ inverse[:start, :start]
-            seen = ~np.isnan(cells[:, place])
-            if not isinstance(columns[place], CategoryColumn) and seen.any():
-                # Gaps count as zeros above, which flattens the slope. Refit it on the recorded rows.
-                guess = (weights[stop - 1, :start] @ z[:start])[seen]
-                slope = float(np.clip(guess @ z[stop - 1, seen] / (guess @ guess + 1e-9), 0, len(seen) / seen.sum()))
-                weights[stop - 1] *= slope
-                means[stop - 1] = -slope * guess.mean()
-                noise[place] = np.sqrt(max(1 - slope**2 * guess.var(), 0.01))
-
-        scale = np.sqrt(covariance.diagonal()).clip(1e-6)
-        common = scale > 0.1  # two rare indicators can agree by chance
-        related = np.abs(covariance / np.outer(scale, scale)) * np.outer(common, common) > TIED
-        linked = np.logical_or.reduceat(np.logical_or.reduceat(related, edges[:-1]), edges[:-1], axis=1)
-        blocks = sparse.csgraph.connected_components(linked, directed=False)[1]
+        slopes = regressions(covariance, owners, 0.002 + len(means) / len(cells) / 4)
+        noise, ends = np.ones(len(columns)), np.cumsum(sizes) - 1
+        scores = np.flatnonzero(np.isin(varying, ends[[not isinstance(c, CategoryColumn) for c in columns]]))
+        for index, guesses in zip(scores, slopes[scores] @ z, strict=True):
+            # Gaps count as zeros above, which flattens the slope. Refit it on the recorded rows.
+            seen = ~np.isnan(cells[:, owners[index]])
+            guess = guesses[seen]
+            slope = float(np.clip(guess @ z[index, seen] / (guess @ guess + 1e-9), 0, len(seen) / seen.sum()))
+            slopes[index] *= slope
+            means[varying[index]] = -slope * guess.mean()
+            noise[owners[index]] = np.sqrt(max(1 - slope**2 * guess.var(), 0.01))
+        weights = np.zeros((len(means), len(means)), np.float32)
+        weights[np.ix_(varying, varying)] = slopes
+        blocks = tied_blocks(covariance, owners, len(columns))
         return cls(weights, means, noise, blocks, preprocessor.expand(cells).std(0))
 
     def sample(

@@ -1,6 +1,7 @@
 """Each number column's own distribution, with its point masses kept apart from its spread."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -10,6 +11,7 @@ from hhsae_lightning.data.columns import SCORES, CategoryColumn, Column, NumberC
 MASS_SHARE = 0.005  # a value that this share of the rows hold is a point mass
 MASS_ROWS = 3
 LUMP_SHARE = 0.1
+KNOT_SHARES = special.ndtr(SCORES)
 HAIR = 1e-6  # of a row: the width of a jump in the quantile function
 
 
@@ -28,7 +30,7 @@ class Marginal:
         distinct, counts = np.unique(seen, return_counts=True)
         mass = (counts >= max(MASS_SHARE * len(seen), MASS_ROWS)) | np.isin(distinct, [*column.far, *column.grid])
         jumps = np.cumsum(counts)[:-1][mass[:-1] | mass[1:]]  # the number of rows below each
-        ranks = np.unique((special.ndtr(SCORES) * len(seen)).astype(int))
+        ranks = np.unique((KNOT_SHARES * len(seen)).astype(int))
         places = np.r_[0, ranks + 0.5, jumps - HAIR, jumps + HAIR, len(seen)]
         values = seen[np.r_[0, ranks, jumps - 1, jumps, -1]]
         return cls(np.sort(places) / len(seen), np.sort(values))
@@ -36,9 +38,9 @@ class Marginal:
     @classmethod
     def of_quantiles(cls, column: NumberColumn) -> "Marginal | None":
         """From what the column itself keeps, which blurs the edges of its point masses."""
-        return cls(special.ndtr(SCORES), np.array(column.quantiles)) if column.quantiles else None
+        return cls(KNOT_SHARES, np.array(column.quantiles)) if column.quantiles else None
 
-    @property
+    @cached_property
     def is_lumpy(self) -> bool:
         """Whether one value holds a large share of the rows."""
         _, knots = np.unique(self.values, return_inverse=True)
@@ -46,6 +48,8 @@ class Marginal:
 
     def without(self, values: tuple[float, ...]) -> "Marginal":
         """The distribution of the rows that hold none of these values."""
+        if not values:
+            return self
         kept = ~np.isin(self.values, values)
         if kept.all() or kept.sum() < 2:
             return self

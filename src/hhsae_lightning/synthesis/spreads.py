@@ -4,6 +4,7 @@ Only the columns on which the kind differs from the population move. Numbers mov
 gives them the kind's correlations, and a quantile table the kind's distribution. Levels and gaps change by chance.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,14 +34,13 @@ class Shares:
     own: np.ndarray  # (states,)
 
     @classmethod
-    def fit(cls, place: int, column: Column, cases: np.ndarray, chance: float) -> "Shares | None":
+    def fit(cls, place: int, column: Column, cases: np.ndarray) -> tuple["Shares", float]:
+        """With the chance that cases drawn from the population would lie as far from its shares."""
         usual = np.array(column.shares if isinstance(column, CategoryColumn) else [1 - column.gaps, column.gaps])
         counts = np.bincount(states(column, cases), minlength=len(usual)) * (usual > 0)
         tails = np.minimum(special.bdtr(counts, len(cases), usual), special.bdtrc(counts - 1, len(cases), usual))
-        if not column.features or tails.min() * np.count_nonzero(usual) >= chance:
-            return None
         # One case's worth of the usual shares leaves room for states that a few cases happen to lack.
-        return cls(place, usual, (counts + usual) / (counts.sum() + 1))
+        return cls(place, usual, (counts + usual) / (counts.sum() + 1)), tails.min() * np.count_nonzero(usual)
 
     def at(self, intensity: float) -> np.ndarray:
         shares = (self.usual + intensity * (self.own - self.usual)).clip(0)
@@ -83,6 +83,17 @@ def distance_chances(scores: np.ndarray) -> np.ndarray:
     return np.where(counts >= FEWEST_CASES, special.kolmogorov(distance * (np.sqrt(counts) + 0.12)), 1)
 
 
+def transport(cases: np.ndarray, population: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The least linear map (numbers, numbers) that gives the population's scores the correlations of the cases'."""
+    count, usual = cases.shape[1], correlations(population, random)
+    # Few cases cannot show many correlations, so theirs are drawn towards the population's.
+    trust = len(cases) / (len(cases) + count + 5)
+    wanted = trust * correlations(cases, random) + (1 - trust) * usual
+    usual, wanted = (0.99 * matrix + 0.01 * np.eye(count) for matrix in (usual, wanted))
+    root, inverse = power(usual, 0.5), power(usual, -0.5)
+    return inverse @ power(root @ wanted @ root, 0.5) @ inverse
+
+
 @dataclass(frozen=True)
 class Spread:
     kind: int  # its number
@@ -92,37 +103,35 @@ class Spread:
     shares: list[Shares]
 
     @classmethod
-    def fit(
+    def widening(
         cls,
         kind: int,
         cases: np.ndarray,
         population: np.ndarray,
         columns: tuple[Column, ...],
         marginals: Marginals,
-        chance: float,
         random: np.random.Generator,
-    ) -> "Spread":
-        """`cases` and `population` are cells (rows, n_columns).
+    ) -> Iterator["Spread"]:
+        """On the columns that clearly mark the kind, and then on less and less clear ones too.
 
-        `chance` is that of taking a column for the kind's own, though its cases are there as in the population.
+        `cases` and `population` are cells (rows, n_columns).
         """
         numbers = np.flatnonzero([m is not None and m.values[0] < m.values[-1] for m in marginals])
         scores = scores_of(cases, numbers, marginals, random)
-        chances = distance_chances(scores)
-        own = np.sort(np.argsort(chances)[: min((chances < chance).sum(), MOST_NUMBERS)])
-        places, scores = numbers[own], scores[:, own]
-        mixing, quantiles = np.empty((0, 0)), np.empty((0, len(KNOTS)))
-        if len(own):
-            usual = correlations(scores_of(population, places, marginals, random), random)
-            # Few cases cannot show many correlations, so theirs are drawn towards the population's.
-            trust = len(cases) / (len(cases) + len(own) + 5)
-            wanted = trust * correlations(scores, random) + (1 - trust) * usual
-            usual, wanted = (0.99 * matrix + 0.01 * np.eye(len(own)) for matrix in (usual, wanted))
-            root, inverse = power(usual, 0.5), power(usual, -0.5)
-            mixing = inverse @ power(root @ wanted @ root, 0.5) @ inverse  # the optimal transport between normals
-            quantiles = np.nanquantile(scores, KNOTS, axis=0).T
-        shares = [Shares.fit(place, column, cases[:, place], chance) for place, column in enumerate(columns)]
-        return cls(kind, places, mixing, quantiles, [found for found in shares if found])
+        chances, size = distance_chances(scores), -1
+        with_states = [place for place, c in enumerate(columns) if c.features and (c.kind == "category" or c.gaps)]
+        shares = [Shares.fit(place, columns[place], cases[:, place]) for place in with_states]
+        # The chance of taking a column for the kind's own, though its cases are there as in the population.
+        for most in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
+            own = np.sort(np.argsort(chances)[: min((chances < most).sum(), MOST_NUMBERS)])
+            own_shares = [found for found, chance in shares if chance < most]
+            if len(own) + len(own_shares) == size:
+                continue
+            size, mixing, quantiles = len(own) + len(own_shares), np.empty((0, 0)), np.empty((0, len(KNOTS)))
+            if len(own):
+                mixing = transport(scores[:, own], scores_of(population, numbers[own], marginals, random), random)
+                quantiles = np.nanquantile(scores[:, own], KNOTS, axis=0).T
+            yield cls(kind, numbers[own], mixing, quantiles, own_shares)
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Spread":

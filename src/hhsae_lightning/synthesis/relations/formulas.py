@@ -173,8 +173,10 @@ def find_formulas(search: Search, fixed: set[int]) -> list[Formula]:
         """Its slack is at most so many steps of its result's precision."""
         return form.slack <= most_steps * (form.pick(search.columns)[0].step or 1e-6)
 
-    logarithms = np.log(np.where(plain == 0, np.nan, np.abs(plain)))
-    proposers = {"sum": Proposer(plain), "product": Proposer(logarithms)} if len(places) > 1 else {}
+    sizes = np.where(plain == 0, np.nan, np.abs(plain))
+    roundings = [column.step for column in columns] + 10 * SINGLE * np.abs(plain)
+    scales = {"sum": (plain, roundings), "product": (np.log(sizes), roundings / sizes)} if len(places) > 1 else {}
+    proposers = {type: Proposer(*scale) for type, scale in scales.items()}
     # Results tend to come after their terms.
     targets = [(type, target) for type in proposers for target in reversed(range(len(places)))]
     # Exact formulas go first, since one that needs rounding may be two of them run together.

@@ -60,12 +60,16 @@ class Regression:
 
 
 class Proposer:
-    """Finds the few columns of `values` (rows, columns) of which another is nearly a linear function."""
+    """Finds the few columns of `values` (rows, columns) of which another is a linear function, but for rounding.
 
-    def __init__(self, values: np.ndarray) -> None:
+    `roundings` is like `values`, and says how far rounding may have moved each one.
+    """
+
+    def __init__(self, values: np.ndarray, roundings: np.ndarray) -> None:
         recorded = (~np.isnan(values)).sum(0).clip(1)
         centred = values - np.nansum(values, 0) / recorded
         self.scales = np.sqrt(np.nansum(np.square(centred), 0) / recorded).clip(1e-300)
+        self.roundings = np.sqrt(np.nansum(np.square(roundings), 0) / recorded) / self.scales
         self.z = np.asfortranarray(centred / self.scales)
         filled = np.nan_to_num(self.z) / np.sqrt(recorded)
         self.gram, self.filled = filled.T @ filled, filled.astype(np.float32)
@@ -83,7 +87,11 @@ class Proposer:
             if not more or more.unexplained > 0.8 * fit.unexplained:
                 break
             fit = more
-        if not (fit and fit.unexplained < UNEXPLAINED and (fit := fit.pruned(self.z, target))):
+        if not fit or fit.unexplained >= UNEXPLAINED:
+            return None
+        # Strongly correlated columns, such as an embedding's, nearly add up to each other, but not to the last digit.
+        allowed = self.roundings[target] + np.abs(fit.factors) @ self.roundings[fit.terms]
+        if fit.residual.std() > allowed or not (fit := fit.pruned(self.z, target)):
             return None
         units = self.scales[target] / self.scales[fit.terms]
         return replace(fit, factors=fit.factors * units, errors=fit.errors * units)
