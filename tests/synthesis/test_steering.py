@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import claims
+from support import claims, cli
 
 from experiments.planted import steering_accuracy
 from hhsae_lightning.data.columns import FLAG
@@ -14,6 +14,7 @@ from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.sample import sample_frames, steering
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis.baselines.fidelity import measure_fidelity
 from hhsae_lightning.synthesis.blueprint import population
 from hhsae_lightning.synthesis.marginals import fit_marginals
@@ -154,13 +155,35 @@ def test_rows_sampled_for_a_kind_are_of_it_and_within_its_spread(model, carriers
     assert np.log(made["amount"]).std() == pytest.approx(np.log(real["amount"]).std(), rel=0.3)
 
 
+def test_the_carriers_label_makes_their_cases_the_parents(model, claims_run, tmp_path):
+    """Some harmless rows, all of one age, are called cases. Only their label can make that age common."""
+    odd = (model.explain(REAL)["risk"].rank() <= 100).to_numpy()
+    rows = REAL.assign(age=REAL["age"].mask(odd, 33), fraud=odd.astype(int))
+    bare, path = rows.drop(columns="fraud"), tmp_path / "made.csv"
+
+    def share(made):
+        return (made["age"][made["module"].isna()] == 33).mean()
+
+    assert share(model.sample(3000, carriers=bare, random_state=0)) < 0.1
+    assert share(model.sample(3000, carriers=rows, random_state=0)) > 0.4
+    assert share(model.sample(3000, carriers=bare, y=odd, random_state=0)) > 0.4
+    bare.assign(verdict=np.where(odd, "bad", "fine")).to_csv(tmp_path / "rows.csv", index=False)
+    arguments = [f"carriers={tmp_path / 'rows.csv'}", "data.label=verdict", "data.positive=bad", "rows=3000"]
+    assert cli("task=sample", f"model_dir={claims_run / 'model'}", f"output={path}", *arguments).status == 0
+    assert share(pd.read_csv(path)) > 0.4
+    with pytest.warns(DataWarning, match="without their label.*blank in every row"):
+        model.sample(5, carriers=rows.assign(fraud=np.nan))
+    with pytest.raises(UserError, match="Pass carriers="):
+        model.sample(5, y=odd)
+
+
 def test_a_spread_gives_rows_a_correlation_that_only_the_kind_has():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(6000, 3)), columns=list("abc"))
     preprocessor, cells = Preprocessor.fit(frame), frame.to_numpy()
     band = cells[(np.abs(cells[:, 0] - cells[:, 1]) < 0.2) & (cells[:, 0] > 0.5)]
     marginals = fit_marginals(preprocessor.columns, cells)
-    spread = Spread.fit(0, band, cells, preprocessor.columns, marginals, 0.01, random)
+    spread = next(Spread.widening(0, band, cells, preprocessor.columns, marginals, random))
     moved = spread.move(cells, 0, 1, preprocessor.columns, marginals, random)
     assert np.mean(np.abs(moved[:, 0] - moved[:, 1]) < 0.4) > 0.9
     assert np.array_equal(moved[:, 2], cells[:, 2])

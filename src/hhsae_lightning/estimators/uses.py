@@ -13,6 +13,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hhsae_lightning.check.stage import check, frame_rows
+from hhsae_lightning.data.labelled import with_arguments
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
@@ -26,10 +28,10 @@ from hhsae_lightning.fitted import Codes
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.ask import QUESTIONS, ask
 from hhsae_lightning.pipeline.budget import mark_budget, needs_budget, read_stakes
-from hhsae_lightning.pipeline.labelled import frame_part, with_made_columns
+from hhsae_lightning.pipeline.labelled import frame_part, with_coding, with_made_columns
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.review import review
-from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
+from hhsae_lightning.pipeline.sample import known_cases, label_column, sample_frames, steering, what_if
 from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.frames import named_frame
 from hhsae_lightning.risk.reasons import contributions
@@ -231,9 +233,18 @@ class Uses(BaseEstimator):
         """
         return export_model(self._model(), path, dialect, table, form)
 
-    def _steering(self, carriers: Any = None) -> Steering:
-        settings = as_settings(SynthesisSettings, "synthesis", self.synthesis)
-        return steering(self._model(), settings, None if carriers is None else self._cells(carriers))
+    def _steering(self, carriers: Any = None, y: Any = None) -> Steering:
+        model, settings = self._model(), as_settings(SynthesisSettings, "synthesis", self.synthesis)
+        if carriers is None:
+            if y is not None:
+                raise UserError("y is the label of the carriers, and there are none. Pass carriers= too.")
+            return steering(model, settings)
+        frame, given = self.with_history(carriers, y), TableSettings()
+        if y is not None:
+            frame, given = with_arguments(frame, given, y, None, None)
+            given = with_coding(model, frame, given)
+        cases = known_cases(model, label_column(model, frame, given.label), given.positive)
+        return steering(model, settings, model.fitted.preprocessor.read(frame), cases)
 
     def what_if(
         self,
@@ -259,8 +270,14 @@ class Uses(BaseEstimator):
         atoms: Mapping[int, float] | None = None,
         carriers: Any = None,
         random_state: Any = None,
+        *,
+        y: Any = None,
     ) -> pd.DataFrame:
-        """Synthetic rare cases, with the label and `module`. `carriers` are real rows to mix them from."""
+        """A frame of `rows` synthetic rare cases, with the label and `module`.
+
+        `carriers` are real rows to mix them from. Most parents are then real cases, if the carriers have the label's
+        column or `y` gives their labels.
+        """
         knobs = Knobs(module, intensity, dict(atoms or {}))
-        frames = sample_frames(self._model(), self._steering(carriers), rows, knobs, self._seed(random_state))
+        frames = sample_frames(self._model(), self._steering(carriers, y), rows, knobs, self._seed(random_state))
         return pd.concat(frames, ignore_index=True)

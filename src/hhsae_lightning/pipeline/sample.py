@@ -1,5 +1,6 @@
 """Synthetic cases and what-ifs from a fitted model, in the user's own columns."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,10 @@ from hhsae_lightning.discovery.kinds import NONE
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import unclashed
+from hhsae_lightning.reading.cells import fold
+from hhsae_lightning.reading.files import find_column
+from hhsae_lightning.reading.labels import NoLabelError, read_outcomes
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis import values
 from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.relations.base import differs
@@ -18,11 +23,30 @@ from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
 
-def steering(model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None) -> Steering:
-    """`carriers` (rows, n_columns) are the cells of real rows."""
+def label_column(model: Model, frame: pd.DataFrame, name: str | None = None) -> pd.Series | None:
+    """The column `name` of some carriers; or else the model's label, if they have it."""
+    if name is not None:
+        return frame[find_column(frame.columns, name, "data.label")]
+    name = unclashed(model.label.name, pd.Index([column.name for column in model.fitted.preprocessor.columns]))
+    return next((column for title, column in frame.items() if fold(title) == fold(name)), None)
+
+
+def known_cases(model: Model, labels: pd.Series | None, positive: object = None) -> np.ndarray | None:
+    """1 for each carrier whose label says that it is a case, and 0 for the others -> (rows,)."""
+    try:
+        return None if labels is None else read_outcomes(labels, model.label, positive).clip(0)
+    except NoLabelError as error:
+        warnings.warn(DataWarning(f"The carriers are mixed without their label. {error}"), stacklevel=2)
+        return None
+
+
+def steering(
+    model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None, y: np.ndarray | None = None
+) -> Steering:
+    """`carriers` (rows, n_columns) are the cells of real rows, and `y` (rows,) is 1 for those that are known cases."""
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
-    real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers)
+    real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers, y)
     return Steering(model.fitted, model.kinds, model.blueprint, model.risk, settings, real)
 
 

@@ -6,14 +6,27 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.pipeline.sample import sample_frames, steering, what_if
+from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.sample import known_cases, label_column, sample_frames, steering, what_if
 from hhsae_lightning.reading.cells import blank_rows
 from hhsae_lightning.synthesis.settings import Knobs
+from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.score import open_model, read_rows
 from hhsae_lightning.writing import warn_of_defused, write_batches
 
 ROWS = 1000
+
+
+def read_carriers(model: Model, config: Config) -> tuple[np.ndarray, np.ndarray | None]:
+    """Their cells, and which of them are known cases."""
+    parts, labels = [], []
+    for frame, cells in read_rows(model, str(config.carriers), config):
+        filled = ~blank_rows(frame)
+        parts.append(cells[filled])
+        labels.append(label_column(model, frame[filled], getattr(config.data, "label", None)))
+    column = None if any(part is None for part in labels) else pd.concat(labels, ignore_index=True)
+    return np.concatenate(parts), known_cases(model, column, getattr(config.data, "positive", None))
 
 
 def main(job: Job) -> None:
@@ -37,9 +50,6 @@ def main(job: Job) -> None:
         print(f"Changed {rows:,} rows: {output}")
         return
     if config.carriers is not None:
-        carriers = np.concatenate(
-            [cells[~blank_rows(frame)] for frame, cells in read_rows(model, config.carriers, config)]
-        )
-        source = steering(model, config.synthesis, carriers)
+        source = steering(model, config.synthesis, *read_carriers(model, config))
     rows = write_batches(output, sample_frames(model, source, config.rows or ROWS, knobs, config.seed))
     print(f"Sampled {rows:,} synthetic rows: {output}")
