@@ -1,5 +1,8 @@
 """Small SIMULATED logs, and their made columns worked out row by row."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -56,24 +59,16 @@ def related_tables(seed):
     }
 
 
-def payments(rows=6000):
-    """A log of 57 days, its customers and their logins. A few terminals are compromised for three weeks each, and some
-    payments are large for their customer, though not for others.
-    """
-    random = np.random.default_rng(0)
-    days, customer, terminal = np.sort(random.random(rows)) * 57, *random.integers(80, size=(2, rows))
-    large, since = random.random(rows) < 0.025, days - 3 * terminal
-    log = {
-        "payment": np.arange(rows),
-        "time": START + pd.to_timedelta(days, "D").round("s"),
-        "customer": customer,
-        "terminal": terminal,
-        "amount": (np.exp(customer / 15 + random.normal(0, 0.2, rows)) * np.where(large, 6, 1)).round(2),
-        "fraud": (large | ((terminal < 15) & (since > 0) & (since < 21))).astype(int),
-    }
-    customers = pd.DataFrame({"customer": range(80), "age": random.integers(18, 90, 80)})
-    at = START + pd.to_timedelta(random.random(900) * 57, "D").round("s")
-    return pd.DataFrame(log), customers, pd.DataFrame({"customer": random.integers(80, size=900), "at": at})
+def tutorial():
+    """The language and the code of each block of docs/tutorial-log.md."""
+    page = (Path(__file__).parents[1] / "docs/tutorial-log.md").read_text(encoding="utf-8")
+    return re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL)
+
+
+def payments():
+    """The tutorial's log of 120 days, and its customers."""
+    exec(tutorial()[0][1], names := {})
+    return names["payments"], names["customers"]
 
 
 def start(frame, **settings):

@@ -8,6 +8,7 @@ from logs import DAY, START, payments
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.discovery.confirm import Assignment, confirm
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline.logs import like_new_rows
 from hhsae_lightning.reading import small_files
 from hhsae_lightning.reading.files import read_parts
 from hhsae_lightning.reading.settings import ReadSettings
@@ -31,10 +32,20 @@ def test_history_is_made_before_sampling_and_training_ends_a_delay_before_the_te
     settings = {"time": "time", "entities": ["customer"], "label_delay": "5d", "drop": ["customer_rows_1d"]}
     whole, some = (prepared(log, "fraud", max_others=most, **settings) for most in (None, 1000))
     kept = whole.table.features.iloc[some.table.provenance.places].reset_index(drop=True)
-    assert len(kept) < 2000 and "customer_rows_7d" in kept and "customer_rows_1d" not in kept
+    assert len(kept) < 2500 and "customer_rows_7d" in kept and "customer_rows_1d" not in kept
     pd.testing.assert_frame_equal(some.table.features, kept)
     pause = log["time"][whole.test.rows].min() - log["time"][whole.val.rows].max()
-    assert 5 * DAY <= pause < 5.2 * DAY and len(whole.test) == 1200
+    assert 5 * DAY <= pause < 5.2 * DAY and len(whole.test) == 2400
+
+
+def test_drift_is_measured_from_rows_with_all_their_history_and_a_short_log_is_told_so():
+    log, settings = payments()[0], {"time": "time", "entities": ["customer"], "windows": ["30d"], "label_delay": "5d"}
+    long, short = (prepared(rows, "fraud", **settings) for rows in (log, log[:5000]))
+    ages = log["time"] - log["time"].min()
+    assert like_new_rows(long.train).rows.tolist() == [row for row in long.train.rows if ages[row] >= 35 * DAY]
+    assert len(like_new_rows(short.train)) == len(short.train)
+    assert "0% of the training rows have the 35d of history" in " ".join(short.warnings)
+    assert "is short" not in " ".join(long.warnings)
 
 
 @pytest.mark.parametrize(("count", "entities"), [(4, ["pump"]), (1, [])])

@@ -1,76 +1,102 @@
 """A SIMULATED log through the command line, the estimators and the exports."""
 
 import re
-from pathlib import Path
+import shlex
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from logs import DAY, START, payments
-from support import QUICK, cli, results
+from awkward import by_our_rules
+from logs import DAY, START, payments, tutorial
+from support import QUICK, cli, quick_classifier, results
 
 from hhsae_lightning import HHSAEClassifier
 from hhsae_lightning.reading.notices import DataWarning
 
-CUT = START + 50 * DAY
-
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """Holds the files of docs/logs.md, after its commands have run."""
-    folder, (log, customers, logins) = tmp_path_factory.mktemp("log"), payments()
-    late = log["time"] >= CUT
-    files = {"payments": log, "customers": customers, "logins": logins, "earlier": log[~late]}
-    for name, frame in (files | {"this_week": log[late].drop(columns="fraud"), "labelled": log[late]}).items():
-        frame.to_csv(folder / f"{name}.csv", index=False)
-    page = (Path(__file__).parents[2] / "docs/logs.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^python -m hhsae_lightning (.*)", page.split("## Reference")[0].replace("\\\n", ""), re.M)
-    assert len(commands) == 4
+def made(tmp_path_factory):
+    """The names that docs/tutorial-log.md defines, and the `folder` that it ran in."""
+    names = {"folder": tmp_path_factory.mktemp("log")}
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        for command in commands:
-            quick = [] if "task=" in command else [*QUICK, "stages=[discovery,risk,report]"]
-            outcome = cli(*command.replace("'", "").split(), *quick)
+        patch.chdir(names["folder"])
+        for language, code in tutorial():
+            if language == "python":
+                exec(code, names)
+                continue
+            quick = [] if "task=" in code else [*QUICK, "stages=[discovery,risk,report]"]
+            outcome = cli(*shlex.split(code.replace("\\\n", ""))[3:], *quick)
             assert outcome.status == 0 and "history" not in outcome.err, outcome.err
-    return folder
+    return names
 
 
 @pytest.fixture(scope="module")
-def model(folder):
-    return HHSAEClassifier.load(folder / "run")
+def model(made):
+    return made["model"]
 
 
-def test_the_kinds_are_told_in_made_columns_and_counted_in_episodes(folder, model):
+def test_the_kinds_are_told_in_made_columns(made, model):
     names = {column.name for column in model.model_.fitted.preprocessor.columns}
     assert {"customer_rows_7d", "amount_vs_customer_usual", "terminal_case_share_7d", "age", "logins_rows_7d"} < names
     assert not {"customer", "terminal", "time"} & names
     rules = " ".join(model.modules_["rule"])
     assert "amount_vs_customer_usual" in rules and re.search("terminal_[a-z_]*case", rules)
-    assert "labels come after the test begins" in " ".join(results(folder / "run")["data"]["notes"])
+    assert "labels come after the test begins" in " ".join(results(made["folder"] / "run")["data"]["notes"])
 
 
-def test_scoring_a_piece_with_its_history_equals_scoring_the_whole(folder, model):
-    log = pd.read_csv(folder / "payments.csv", parse_dates=["time"])
-    late, X = log["time"] >= CUT, log.drop(columns="fraud")
-    whole = model.explain(log)[late]
-    np.testing.assert_allclose(pd.read_csv(folder / "scored.csv")["risk"], whole["risk"], rtol=1e-4)
-    risks = model.predict_proba(X[late], history=(X[~late], log["fraud"][~late]))[:, 1]
-    np.testing.assert_allclose(risks, whole["risk"], rtol=1e-4)
+def test_a_kind_says_how_many_episodes_and_entities_it_rests_on(made, model):
+    log, kinds = made["payments"][~made["is_new"]], pd.read_csv(made["folder"] / "run/tables/modules.csv")
+    cases = log.assign(module=model.explain(log)["module"]).query("fraud == 1")
+    for kind in kinds.itertuples():
+        own = cases[cases["module"] == kind.module]
+        assert kind.entities == own[kind.entity].nunique() == own[["customer", "terminal"]].nunique().min()
+    largest = kinds.iloc[0]  # the compromised terminals, each of which is one episode
+    assert largest["entity"] == "terminal" and 20 <= largest["episodes"] <= 40
+    assert (cases["module"] == largest["module"]).sum() > 200
+    assert f"Its cases make {largest['episodes']} episodes" in (made["folder"] / "run/report.html").read_text("utf-8")
+
+    rule, late = {"Lone": "terminal_case_share_7d > 0.9"}, log["time"] > START + 100 * DAY
+    reviewed = model.review(log[late], log["fraud"][late], add=rule, history=log[~late]).modules_.set_index("name")
+    assert 2 <= reviewed["episodes"]["Lone"] == reviewed["entities"]["Lone"] <= 8
+
+
+def test_a_piece_with_its_history_the_whole_log_and_the_query_get_the_same_risks(made, model):
+    log, is_new, queried = made["payments"], made["is_new"], made["queried"].sort_values("payment")
+    whole, X = model.explain(log), log.drop(columns="fraud")
+    np.testing.assert_allclose(queried["risk"], whole["risk"], atol=1e-6, rtol=0)
+    assert queried["module"].fillna(-1).tolist() == whole["module"].fillna(-1).tolist()
+    from_pair = model.predict_proba(X[is_new], history=(X[~is_new], log["fraud"][~is_new]))[:, 1]
+    for risks in (pd.read_csv(made["folder"] / "scored.csv")["risk"], made["explained"]["risk"], from_pair):
+        np.testing.assert_allclose(risks, whole["risk"][is_new], atol=1e-6, rtol=0)
     with pytest.warns(DataWarning, match="Pass the rows of the 37d before"):
-        model.predict(X[late])
+        model.predict(X[is_new])
 
 
-def test_the_query_gives_the_package_s_risks_and_onnx_says_what_it_takes(folder, model, tmp_path):
-    with duckdb.connect() as database:
-        for name in ("payments", "customers", "logins"):
-            database.read_csv(folder / f"{name}.csv").create(name)
-        found = database.sql(f"FROM ({(folder / 'model.sql').read_text()}) ORDER BY payment").df()
-        model.export(tmp_path / "rules.sql", table="payments")
-        assert database.sql((tmp_path / "rules.sql").read_text()).df()["module"].notna().any()
-    np.testing.assert_allclose(found["risk"], model.explain(pd.read_csv(folder / "payments.csv"))["risk"], rtol=1e-3)
+def test_the_rules_query_holds_the_windows_and_onnx_says_what_it_takes(made, model, tmp_path):
+    model.export(tmp_path / "rules.sql", table="payments")
+    found = made["database"].sql((tmp_path / "rules.sql").read_text()).df().sort_values("payment")
+    expected = by_our_rules(model.model_, model.with_history(made["payments"]))
+    assert found["module"].fillna(-1).tolist() == [-1 if number is None else number for number, _ in expected]
     pytest.importorskip("onnx")
     assert "takes the history columns as inputs" in " ".join(model.export(tmp_path / "model.onnx"))
+
+
+def test_questions_take_the_history_too(made, monkeypatch):
+    monkeypatch.chdir(made["folder"])
+    files = ["model_dir=run", "input=labelled.csv", "history=earlier.csv"]
+    assert cli("task=ask", *files, "rows=4", "output=questions.csv").status == 0
+    questions = pd.read_csv("questions.csv")
+    assert list(questions) == [*made["payments"], "module", "stands_for", "answer"]
+    np.testing.assert_array_equal(questions["module"], made["explained"]["module"][questions["payment"]].astype(float))
+
+
+def test_a_calendar_date_in_a_rule_is_warned_of(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": START + random.integers(200, size=1500) * DAY, "heat": random.normal(size=1500)})
+    with pytest.warns(DataWarning, match="calendar date in 'day'.*data.time=day"):
+        model = quick_classifier(frame, frame["day"] > START + 185 * DAY)
+    assert "holds a calendar date" in model.report(tmp_path / "report.html").read_text("utf-8")
+    assert "episodes" not in model.modules_
 
 
 def test_synthetic_rows_keep_the_relations_among_made_columns(model):
@@ -83,10 +109,10 @@ def test_synthetic_rows_keep_the_relations_among_made_columns(model):
 
 
 def test_an_estimator_holds_out_the_latest_rows_and_saves_no_row_of_a_frame(tmp_path):
-    log, customers, _ = payments()
-    log = log[:2500].sample(frac=1, random_state=0).drop(columns="payment")
+    log, customers = payments()
+    log = log[:2500].sample(frac=1, random_state=0).drop(columns=["payment", "terminal"])
     X, y, tables = log.drop(columns="fraud"), log["fraud"], {"customers": {"path": customers, "key": "customer"}}
-    history = {"time": "time", "entities": "customer", "label_delay": "1d", "tables": tables}
+    history = {"time": "time", "entities": "customer", "label_delay": "1d", "windows": "3d", "tables": tables}
     model = HHSAEClassifier(history=history, model={"epochs": 1, "epoch_steps": 5}, risk={"steps": 20}, random_state=0)
     data = model._split(model._table(X, y, None, None, None), model._recipe(0))
     assert X["time"].iloc[data.train.rows].max() < X["time"].iloc[data.val.rows].min()

@@ -8,7 +8,6 @@ import pandas as pd
 from hhsae_lightning.data.settings import DataSettings
 from hhsae_lightning.data.table import TEST, TRAIN, VAL, Table
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.reading.scales import Scale
 
 FOLDS = 3
 FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
@@ -77,10 +76,9 @@ def too_recent(table: Table, is_test: np.ndarray) -> np.ndarray:
     history = table.history
     if history is None or history.time is None or not history.delay or not is_test.any():
         return np.zeros(len(is_test), bool)
-    times = table.hidden[table.time]
-    cells = Scale.of(times, "").read(times)
-    ahead = (cells[is_test].min() - cells) * history.time.steps
-    return (ahead < history.delay - 0.5) & (ahead[~is_test] > 0).all()
+    moments = table.moments()
+    ahead = moments[is_test].min() - moments
+    return (ahead < history.delay) & (ahead[~is_test] > 0).all()
 
 
 def split_rows(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:

@@ -15,6 +15,7 @@ from hhsae_lightning.reading.files import find_column
 from hhsae_lightning.reading.inference import infer
 from hhsae_lightning.reading.labels import Label
 from hhsae_lightning.reading.numerals import file_decimal
+from hhsae_lightning.reading.scales import Scale
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.reading.values import Spelling
 
@@ -133,6 +134,18 @@ class Table:
     @property
     def own_clock(self) -> bool:
         return self.history is not None and self.history.own_clock
+
+    def moments(self) -> np.ndarray:
+        """The time (rows,) since the first row, in the steps of the table's history."""
+        assert self.history is not None and self.history.time is not None
+        cells = Scale.of(times := self.hidden[self.time], "").read(times)
+        return np.round((cells - cells.min()) * self.history.time.steps)
+
+    def has_full_history(self) -> np.ndarray:
+        """Whether the log reaches as far back from each row (rows,) as the made columns look."""
+        if self.history is None or not self.history.entities or self.own_clock:
+            return np.ones(len(self.y), bool)
+        return self.moments() >= self.history.needed
 
     @cached_property
     def entities(self) -> dict[str, np.ndarray]:

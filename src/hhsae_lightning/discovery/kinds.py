@@ -23,6 +23,7 @@ from hhsae_lightning.risk.prototypes import unit
 RELATED = 0.6  # the mean cosine between the kinds of one family
 # The types of the figures in a table. Those of `KindFigures` that are not listed are floats.
 FIGURE_TYPES = {"confirmed": "boolean", "test_rows": "Int64", "test_positives": "Int64", "held_out": "boolean"}
+OPTIONAL_COLUMNS = {"status": None, "episodes": "Int64", "entities": "Int64", "entity": None}  # and their types
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Kind:
     entropy: float | None = None  # of those parts, in nats
     figures: KindFigures = field(default_factory=KindFigures)
     status: str | None = None  # kept, new or gone, beside an earlier model
+    episodes: int | None = None  # in a log: how many its cases make
+    entities: int | None = None  # and how many values of `entity` they belong to
+    entity: str | None = None
 
     @property
     def is_measured(self) -> bool:
@@ -204,6 +208,7 @@ def summarize(fitted: Fitted, kinds: Kinds) -> pd.DataFrame:
     table.insert(1, "name", [kind.name for kind in everyone])
     table.insert(table.columns.get_loc("rule_precision"), "rule", [kind.rule for kind in everyone])
     table["family"] = pd.Series(families(kinds.listed), dtype="Int64")
-    if any(kind.status for kind in everyone):
-        table["status"] = [kind.status for kind in everyone]
+    for name, dtype in OPTIONAL_COLUMNS.items():
+        if any(values := [getattr(kind, name) for kind in everyone]):
+            table[name] = pd.Series(values, dtype=dtype)
     return table

@@ -13,6 +13,7 @@ from tabulate import tabulate
 from hhsae_lightning import __version__
 from hhsae_lightning.check.stage import Check
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.pipeline.logs import date_warnings
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.report import check_tables, kinds, tables
 from hhsae_lightning.report.model_page import stored_run
@@ -46,7 +47,7 @@ def run_of_fit(found: "Results") -> Run:
     """What the command line would have written, less single rows."""
     data, recipe = found.data, found.recipe
     results = describe_fit(found, {}) | {
-        "warnings": data.warnings_without_cells,
+        "warnings": data.warnings_without_cells + date_warnings(found.model),
         "figures": asdict(found.model.figures),
         "versions": {"hhsae_lightning": __version__},
         "config": json.loads(json.dumps(recipe, default=plain_setting)),

@@ -1,6 +1,7 @@
 """The one place where the stages are put together. The command line, the estimators and the benchmarks call it."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -30,11 +31,13 @@ from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
+from hhsae_lightning.pipeline.logs import date_warnings, like_new_rows, with_episodes
 from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.risk.stage import fit_risk, risk_parts, teacher_of, untaught_rows
 from hhsae_lightning.risk.teacher import Teacher
 from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
@@ -95,7 +98,7 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
 
 
 def census_of(fitted: Fitted, data: Dataset, seed: int) -> Census:
-    rows = data.train.sample(CENSUS_ROWS, seed)
+    rows = like_new_rows(data.train).sample(CENSUS_ROWS, seed)
     return Census.take(fitted, rows.cells, fitted.encode(rows.x).atoms)
 
 
@@ -176,7 +179,7 @@ def with_kinds(model: Model, found: Discovery, data: Dataset, recipe: Recipe) ->
         fitted=fitted,
         risk=fitted.tuned if model.risk and model.risk is model.fitted.tuned else model.risk,
         census=census_of(fitted, data, recipe.seed),
-        kinds=found.kinds,
+        kinds=with_episodes(found.kinds, fitted, data.table),
         blueprint=Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
         figures=replace(model.figures, cases=int(held_out.cases.sum()), unexplained=held_out.unexplained),
     )
@@ -216,6 +219,8 @@ def fit(
         with watcher.timing("blueprint"):
             model = with_kinds(model, discovery, data, recipe)
             watcher.grown(model)
+        for warning in date_warnings(model):
+            warnings.warn(DataWarning(warning), stacklevel=2)
         if recipe.report.rows:
             with watcher.timing("discovery"):
                 members = list_members(model.fitted, discovery.kinds, model.risk, data)

@@ -1,4 +1,4 @@
-"""What to know about the kinds of a log: how few entities each rests on, and whether its rule is tied to a date."""
+"""What a fit does for a log alone: it counts each kind's episodes, and looks for rules that are tied to a date."""
 
 from dataclasses import replace
 
@@ -6,27 +6,34 @@ import numpy as np
 
 from hhsae_lightning.conditions.rules import parse_rule
 from hhsae_lightning.conditions.tree import COMPARE, Call, places_in, walk
-from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.history.advice import FULL_SHARE
+from hhsae_lightning.data.table import Table
 from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.pipeline.model import Model
 
 
-def with_episodes(kinds: Kinds, fitted: Fitted, data: Dataset) -> Kinds:
-    """The kinds with the numbers of episodes and entities that their cases make, in all of a log's rows."""
-    table = data.table
-    if not table.entities and (table.group is not None or table.units.max() + 1 == len(table.y)):
+def with_episodes(kinds: Kinds, fitted: Fitted, table: Table) -> Kinds:
+    """The kinds with the numbers of episodes and entities that their cases make in `table`, if that is a log."""
+    if not table.y.any() or not (table.entities or (table.group is None and table.units.max() + 1 < len(table.y))):
         return kinds
     cases = Part(table, np.flatnonzero(table.y), fitted.preprocessor)
     member, episodes = kinds.assign_part(fitted, cases), cases.groups
 
     def counted(kind: Kind) -> Kind:
         own = member == kind.number
-        counts = {name: len(set(values[cases.rows[own]]) - {-1}) for name, values in table.entities.items()}
-        entity = min(counts, key=counts.__getitem__, default=None)
-        return kind.measured({"episodes": len(set(episodes[own])), "entities": counts.get(entity), "entity": entity})
+        counts = [(len(set(values[cases.rows[own]]) - {-1}), name) for name, values in table.entities.items()]
+        fewest, entity = min((count for count in counts if count[0]), default=(None, None))
+        return replace(kind, episodes=len(set(episodes[own])), entities=fewest, entity=entity)
 
     return replace(kinds, listed=[counted(kind) for kind in kinds])
+
+
+def like_new_rows(train: Part) -> Part:
+    """The rows that drift is measured from. The first rows of a log have less history than new ones will."""
+    full = train.table.has_full_history()[train.rows]
+    return train.select(full) if FULL_SHARE <= full.mean() < 1 else train
 
 
 def date_warnings(model: Model) -> list[str]:

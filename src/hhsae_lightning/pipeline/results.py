@@ -55,7 +55,7 @@ class Results:
             named |= {"column_curves": risk.column_curves}
         if found := self.discovery:
             fitted, kinds, rows = found.fitted, found.kinds, found.rows
-            named |= {"modules": summarize(fitted, kinds), "profiles": found.profiles}
+            named |= {"modules": summarize(fitted, self.model.kinds or kinds), "profiles": found.profiles}
             named["module_features"] = typical_values(fitted.preprocessor, rows, found.member, kinds)
             named["motifs"], named["affinity"] = affinity_graph(motif_codes(fitted, rows.x[rows.cases]), kinds)
         if blueprint := self.model.blueprint:

@@ -22,6 +22,7 @@ from hhsae_lightning.discovery.rules import RuleSearch
 from hhsae_lightning.discovery.sketch import are_unseen
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Census, drift_warning, measure_drift
+from hhsae_lightning.pipeline.logs import with_episodes
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.notices import DataWarning
 
@@ -136,6 +137,7 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Seri
         k.measured(own) if k.number in moved or not k.is_measured else k for k, own in zip(listed, figures, strict=True)
     ]
     kinds = replace(kinds, listed=named_apart(sorted(listed, key=lambda kind: -kind.share)))
+    kinds = with_episodes(kinds, fitted, part.table) if moved else kinds
     changed = [number for number in kinds.numbers if number in moved]
     blueprint = model.blueprint and model.blueprint.reviewed(fitted, part, kinds, changed, seed)
     counts = {"cases": int(assignment.cases.sum()), "unexplained": assignment.unexplained} if moved else {}

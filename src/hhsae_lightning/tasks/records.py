@@ -5,6 +5,7 @@ import platform
 from typing import Any
 
 from hhsae_lightning.data.dataset import Dataset
+from hhsae_lightning.pipeline.logs import date_warnings
 from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.storage.records import describe_fit
 from hhsae_lightning.tasks import fingerprints
@@ -26,7 +27,7 @@ def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[st
     data = found.data
     return describe_fit(found, seconds) | {
         "name": job.name,
-        "warnings": run_warnings(job, data, cells=job.config.report.rows),
+        "warnings": run_warnings(job, data, cells=job.config.report.rows) + date_warnings(found.model),
         "dashboard": job.sweep and os.path.relpath(job.sweep / "dashboard.html", job.folder).replace(os.sep, "/"),
         "versions": {"python": platform.python_version(), **fingerprints.versions()},
         "fingerprint": fingerprints.of_run(job.config, data),

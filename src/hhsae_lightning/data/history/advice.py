@@ -1,4 +1,4 @@
-"""Signs that a table is a log which was not declared as one, each with the setting that mends it."""
+"""Signs that a log is too short, or was not declared as one, each with the setting that mends it."""
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from hhsae_lightning.data.table import Table
 
 CHECKED_ROWS = 50_000
 MOST_TRIED = 20  # columns, as the entity in which the runs lie
+FULL_SHARE = 0.1  # of the training rows, which must have all their history
 
 
 def repeating_ids(table: Table, rows: np.ndarray) -> list[str]:
@@ -43,8 +44,19 @@ def runs_warning(table: Table, ids: list[str]) -> list[str]:
     ]
 
 
+def short_log_warning(table: Table, train: np.ndarray) -> list[str]:
+    if (share := table.has_full_history()[train].mean()) >= FULL_SHARE:
+        return []
+    assert table.history is not None and table.history.time is not None
+    needed = table.history.time.length(table.history.needed)
+    return [
+        f"The log is short: {share:.0%} of the training rows have the {needed} of history that new rows will have. So "
+        "new rows will have higher counts, and be reported as drift. Train on a longer log, or shorten data.windows."
+    ]
+
+
 def log_warnings(table: Table, train: np.ndarray) -> list[str]:
     ids = repeating_ids(table, train)
     advice = "Name it in data.entities, with data.time, to use its history; or else in data.group or data.drop."
     said = [f"Column {name!r} looks like an id that repeats, but is read as a number. {advice}" for name in ids]
-    return said + runs_warning(table, ids)
+    return said + runs_warning(table, ids) + short_log_warning(table, train)
