@@ -44,5 +44,5 @@ benchmarks: install
 	touch $@
 
 .venv/dev: .venv/installed
-	$(PIP) --editable '.[dev,onnx,optuna,tensorboard]'
+	$(PIP) --editable '.[dev,onnx,optuna,tensorboard,text]'
 	touch $@

@@ -40,4 +40,7 @@ windows: []  # such as [1d,7d,30d]; by default they follow the log's span
 label_delay: null  # how old a row is when its label is known; None keeps labels out of the history
 tracked: []  # the columns whose history is made; by default all that vary
 tables: {}  # related tables by name, each with a path and a key
+text: []  # columns of free text, besides those that are found to be
+encoder: null  # adds the meaning of the text: a model of sentence-transformers, by name or folder
+vectors: null  # a .npy file with a row for each row of the table
 root: null  # the folder; or give the file as `path`

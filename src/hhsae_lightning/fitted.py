@@ -64,6 +64,11 @@ class Fitted:
         return F.normalize(self.tuned.decoder).float().numpy()
 
     @cached_property
+    def atom_decoder(self) -> np.ndarray:
+        """(n_atoms, n_features): the atoms times this rebuild the residual."""
+        return self.atom_directions if self.tuned is None else self.tuned.decoder.float().numpy()
+
+    @cached_property
     def motif_atoms(self) -> np.ndarray:
         """(motifs, n_atoms), unit rows."""
         if self.tuned is None:

@@ -23,6 +23,8 @@ def points_of(column: Column, cells: np.ndarray) -> np.ndarray:
     """
     seen = np.sort(cells[~np.isnan(cells)])
     gap = [np.nan] * (len(cells) - len(seen) >= FEWEST_ROWS)
+    if column.kind in ("word", "text"):
+        return np.array([1.0] if column.kind == "word" else gap)
     if isinstance(column, CategoryColumn):
         places, counts = np.unique(seen[seen < len(column.levels)], return_counts=True)
         return np.r_[places[counts >= FEWEST_ROWS][:LEVELS], gap]
@@ -54,6 +56,7 @@ def column_curves(network: TunedNetwork, train: Part, seed: int) -> pd.DataFrame
     """
     preprocessor, many = train.preprocessor, train.sample(5000, seed)
     importance = np.abs(column_effects(network, preprocessor, train.keep_cases(600, seed).x)).mean(0)
+    importance[[column.kind == "vector" for column in preprocessor.columns]] = 0  # it has no curve
     few, lines = train.keep_cases(100, seed), []
     for place in np.argsort(-importance, kind="stable")[: min(MAIN_COLUMNS, (importance > 1e-3).sum())]:
         column = preprocessor.columns[place]

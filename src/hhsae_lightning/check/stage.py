@@ -102,7 +102,8 @@ class Findings(NamedTuple):
 def with_labels(model: Model, kinds: Kinds, part: Part, scored: Scored) -> Findings:
     figures = partial(main_figures, calibrating_cases=max(model.figures.calibrating_cases or CALIBRATING_CASES, 1))
     summary = figures(scored) | earlier_summary(model)
-    summary["repeats_training"] = repeats_training(kinds, part.select(np.flatnonzero(scored.assignment.cases)).cells)
+    cases = part.select(np.flatnonzero(scored.assignment.cases))
+    summary["repeats_training"] = repeats_training(kinds, part.preprocessor.as_trained(cases.cells))
     then = figure_table(kinds.listed).drop(columns=["p_adjusted", "stability"])
     modules = pd.concat([named(kinds), kind_figures(scored), then.add_suffix("_then")], axis=1)
     modules["training_share"] = [kind.share for kind in kinds]

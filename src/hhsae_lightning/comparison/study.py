@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.comparison.dictionaries import seed_agreement
 from hhsae_lightning.comparison.measures import Key
 from hhsae_lightning.comparison.pairing import Pairing
 from hhsae_lightning.comparison.variants import by_data, differing_settings, in_order, variant_names
@@ -16,7 +17,7 @@ from hhsae_lightning.storage.runs import Run
 
 __all__ = ["Study", "by_data", "studies"]
 
-TABLES = ("summary", "best", "differences", "kind_differences", "table1", "table3", "runs")
+TABLES = ("summary", "best", "differences", "kind_differences", "table1", "table3", "runs", "seed_agreement")
 PROBE = ["features", "probe", "fit_on", "evaluated_on"]
 BASELINES = ("raw", "pca")  # probes that do not see the network
 GAP = ["seeds", "gap", "gap_low", "gap_high"]
@@ -195,6 +196,7 @@ class Study:
             "table1": self.table1(),
             "table3": self.table3(),
             "runs": self.metrics(),
+            "seed_agreement": seed_agreement(self.runs, list(self.variants)),
         }
 
 

@@ -4,6 +4,8 @@ Only the grammar below is accepted, and no database ever sees the text, so a con
 """
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +17,13 @@ from sqlglot import exp
 from hhsae_lightning.conditions.tree import COMPARE, TRUE, Call, Variable, call, on_cells, places_in, walk
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.text.columns import TextColumn, VectorColumn, WordColumn
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.reading.files import find_column
 from hhsae_lightning.reading.settings import ReadSettings
 
 LONGEST = 4000  # characters
-GRAMMAR = "A rule may use comparisons, + - * /, ABS, BETWEEN, IN, IS NULL, AND, OR and NOT."
+GRAMMAR = "A rule may use comparisons, + - * /, ABS, BETWEEN, IN, IS NULL, ILIKE, AND, OR and NOT."
 COMPARISONS: dict[type, str] = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
 OPERATORS: dict[Any, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Pow: "^"}
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
@@ -122,13 +125,17 @@ class Parser:
     columns: tuple[Column, ...]
     is_new: bool = False  # the text has just been typed, and is not that of a stored model
 
-    def column(self, node: exp.Expr) -> tuple[Variable, Column]:
+    def column(self, node: exp.Expr, takes_text: bool = False) -> tuple[Variable, Column]:
         if not isinstance(node, exp.Column) or node.table:
             raise UserError(f"{node.sql('duckdb')} stands where a column should.")
         names = [column.name for column in self.columns]
-        place = names.index(find_column(names, node.name, "The rule"))
-        if not self.columns[place].features:
-            raise UserError(f"The model does not use the column {names[place]!r}, so a rule cannot.")
+        place = names.index(name := find_column(dict.fromkeys(names), node.name, "The rule"))
+        if not any(column.features for column in self.columns if column.name == name):
+            raise UserError(f"The model does not use the column {name!r}, so a rule cannot.")
+        if isinstance(self.columns[place], VectorColumn):
+            raise UserError(f"The column {name!r} holds vectors, which a rule cannot name.")
+        if isinstance(self.columns[place], TextColumn) and not takes_text:
+            raise UserError(f"The column {name!r} holds free text. Write {quoted_name(name)} ILIKE '%word%'.")
         node.set("this", exp.to_identifier(names[place], quoted=True))
         return Variable(place), self.columns[place]
 
@@ -216,9 +223,25 @@ class Parser:
             low, high = node.args["low"], node.args["high"]
             return call("BETWEEN", self.comparison(node.this, ">=", low), self.comparison(node.this, "<=", high))
         if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
-            gap = call("IS NULL", self.column(node.this)[0])
+            gap = call("IS NULL", self.column(node.this, takes_text=True)[0])
             return call("NOT", gap) if node.args.get("negate") else gap
+        if isinstance(node, exp.ILike):
+            word = self.word(node)
+            known = [(c.name, c.pattern) if isinstance(c, WordColumn) else None for c in self.columns]
+            if (word.name, word.pattern) not in known:
+                raise UserError(f"The model does not look for {word.word}. Add the rule to it by a review.")
+            has = call("=", Variable(known.index((word.name, word.pattern))), 1.0)
+            return call("NOT", has) if node.args.get("negate") else has
         raise UserError(f"{node.sql('duckdb')} is not allowed.")
+
+    def word(self, node: exp.ILike) -> WordColumn:
+        """A column, with no feature, whose cell says whether `node` holds."""
+        _, text = self.column(node.this, takes_text=True)
+        if not isinstance(text, TextColumn):
+            raise UserError(f"ILIKE is for free text, and {text.name!r} was not read as that. Use =, <> or IN.")
+        if not node.expression.is_string or "\\" in node.expression.name:  # databases differ on what that means
+            raise UserError("ILIKE takes text in single quotes, such as '%stolen%', with no backslash in it.")
+        return WordColumn(name=text.name, title=text.title, gaps=text.gaps, pattern=node.expression.name)
 
     def parse(self, text: str) -> tuple[Call, str]:
         """The tree, and the text in the model's spelling, with no comment."""
@@ -260,6 +283,15 @@ def parse_rule(text: str, preprocessor: Preprocessor, is_new: bool = False) -> t
     except UserError as error:
         raise UserError(f"In the rule {str(text)[:200]!r}: {error} {GRAMMAR}") from None
     return tree, spelled
+
+
+def able_to_read(rules: Iterable[str], preprocessor: Preprocessor) -> Preprocessor:
+    """With a column for each pattern that the `rules` look for. A faulty rule is left for `parse_rule` to explain."""
+    parser, words = Parser(preprocessor.columns), []
+    for rule in rules:
+        with suppress(UserError):
+            words += map(parser.word, parse_sql(rule).find_all(exp.ILike))
+    return preprocessor.with_words(words)
 
 
 def canonical_sql(text: str, preprocessor: Preprocessor) -> str:

@@ -15,9 +15,12 @@ ORDERED_BATCH = 512
 
 
 def as_batch(batch: Any) -> tuple[Tensor, Tensor]:
-    """Any loader's batch as `x` (batch, n_features) and `y` (batch,), int64."""
+    """Any loader's batch as `x` (batch, n_features) and `y` (batch,), int64. With no `y`, no row is a case."""
+    batch = batch[0] if isinstance(batch, tuple | list) and len(batch) == 1 else batch
+    if isinstance(batch, Tensor):
+        batch = batch, torch.zeros(batch.shape[:1], dtype=torch.int64, device=batch.device)
     if not (isinstance(batch, tuple | list) and len(batch) == 2 and all(isinstance(part, Tensor) for part in batch)):
-        raise UserError("A batch must be a pair of tensors (x, y), as a DataLoader of TensorDataset(x, y) gives.")
+        raise UserError("A batch must be a tensor x, or a pair of tensors (x, y) as TensorDataset(x, y) gives.")
     x, y = batch
     if x.dim() != 2 or y.numel() != len(x):
         raise UserError(f"x must be (rows, features) and y (rows,), but they are {[*x.shape]} and {[*y.shape]}.")

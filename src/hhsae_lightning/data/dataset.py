@@ -11,6 +11,7 @@ from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table, digest
+from hhsae_lightning.data.text.columns import fit_text
 from hhsae_lightning.reading.notices import without_cells
 
 BATCH_ROWS = 20_000
@@ -32,7 +33,7 @@ class Part:
     @cached_property
     def x(self) -> np.ndarray:
         """Features (rows, n_features)."""
-        if self.table_cells is not None:
+        if self.table_cells is not None or self.preprocessor.has_text:  # which is slow to read twice
             return self.preprocessor.expand(self.cells)
         return self.preprocessor.transform(self.table.features, self.rows)
 
@@ -75,6 +76,10 @@ class Part:
     def select(self, places: np.ndarray) -> "Part":
         corrected = None if self.corrected is None else self.corrected[places]
         return replace(self, rows=self.rows[places], corrected=corrected)
+
+    def read_by(self, preprocessor: Preprocessor) -> "Part":
+        """The same rows, as a preprocessor reads them that looks for more words."""
+        return self if preprocessor is self.preprocessor else replace(self, preprocessor=preprocessor, table_cells=None)
 
     def batches(self) -> Iterator["Part"]:
         """At least one, even of no rows."""
@@ -119,10 +124,16 @@ class Dataset:
     @classmethod
     def prepare(cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True) -> "Dataset":
         train = table.features.iloc[split.train]
+        text = fit_text(train, table.y[split.train], table.titles, missing_flags, table.encoder)
         fitted = Preprocessor.fit(
-            train, one_hot, missing_flags, table.titles, table.logged, table.clipped, table.spellings
+            train, one_hot, missing_flags, table.titles, table.logged, table.clipped, table.spellings, text
         )
         return cls(table, fitted, *(Part(table, rows, fitted) for rows in split))
+
+    def read_by(self, preprocessor: Preprocessor) -> "Dataset":
+        if preprocessor is self.preprocessor:
+            return self
+        return Dataset(self.table, preprocessor, *(part.read_by(preprocessor) for part in self.parts.values()))
 
     @property
     def parts(self) -> dict[str, Part]:

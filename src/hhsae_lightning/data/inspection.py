@@ -10,6 +10,7 @@ from hhsae_lightning.data.ids import looks_like_id
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.text.columns import TEXT, VECTORS, TextColumn, VectorColumn, WordColumn
 
 CHECKED_ROWS = 50_000
 LEAK_AUC = 0.95
@@ -37,9 +38,37 @@ def describe_column(column: Column, extremes: bool) -> dict[str, object]:
     }
 
 
+def describe_text(own: list[TextColumn]) -> dict[str, object]:
+    """`own` are a column of text or vectors, and those that are made from it."""
+    words = sum(isinstance(column, WordColumn) and column.varies for column in own)
+    parts = [f"{words:,} words and pairs"] * bool(words)
+    for column in own:
+        if isinstance(column, VectorColumn) and column.axes.size:
+            source = f"meaning by {column.encoder} (revision {column.revision[:8]}): " if column.encoder else ""
+            parts.append(f"{source}{len(column.centre):,} numbers on {column.axes.shape[1]} axes")
+    first, size = own[0], sum(len(column.features) for column in own)
+    lack = (
+        "empty" if first.gaps == 1 else "no word is shared by many rows" if first.kind == "text" else "too few or alike"
+    )
+    reading = "; ".join(parts) or ("only its gaps: " if size else "unused: ") + lack
+    return {
+        "column": first.title,
+        "kind": first.kind,
+        "gaps": round(first.gaps, 3),
+        "features": size,
+        "reading": reading,
+    }
+
+
 def describe_columns(preprocessor: Preprocessor, extremes: bool = True) -> pd.DataFrame:
     """A line per column. A column's lowest and highest values are single rows' cells, so they can be left out."""
-    return pd.DataFrame([describe_column(column, extremes) for column in preprocessor.columns])
+    texts = [column for column in preprocessor.columns if isinstance(column, TextColumn)]
+    return pd.DataFrame(
+        describe_text([own for own in texts if own.name == column.name])
+        if isinstance(column, TextColumn)
+        else describe_column(column, extremes)
+        for column in preprocessor.columns[: len(preprocessor.names)]
+    )
 
 
 def lone_auc(column: pd.Series, y: np.ndarray) -> float:
@@ -65,9 +94,11 @@ def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
     rows = split.train[np.argsort(table.y[split.train], kind="stable")][::-1]
     rows = rows[:: len(rows) // CHECKED_ROWS + 1]
     for name, column in table.features.iloc[rows].items():
+        if column.dtype in (TEXT, VECTORS):
+            continue
         if looks_like_id(column):
             warnings.append(f"Column {name!r} looks like an id. If it is one, name it in data.id or data.drop.")
-        if (auc := lone_auc(column, table.y[rows])) >= LEAK_AUC:
+        if table.y[rows].any() and (auc := lone_auc(column, table.y[rows])) >= LEAK_AUC:
             warnings.append(
                 f"Column {name!r} alone nearly gives the label away (AUC {auc:.3f} on training rows). "
                 "If it is known only after the event, name it in data.drop."

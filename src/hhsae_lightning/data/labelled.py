@@ -14,6 +14,7 @@ import pandas as pd
 from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Provenance, Table
+from hhsae_lightning.data.text.finding import typed_text
 from hhsae_lightning.data.transfer import domain_rows, listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import sampling
@@ -26,7 +27,7 @@ from hhsae_lightning.reading.notices import quote
 from hhsae_lightning.reading.values import Spelling
 
 ROLES = ("id", "group", "time", "domain", "split", "weight")
-LISTS = ("drop", "categorical", "numeric", "as_written")  # settings that name several columns
+LISTS = ("drop", "categorical", "numeric", "as_written", "text")  # settings that name several columns
 
 
 def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings:
@@ -179,7 +180,12 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
     aside = set_aside(settings, table.history) | set(hide)
     times = None if settings.time is None else read_times(raw[settings.time], settings)
     hidden = pd.DataFrame({name: as_hidden(raw.pop(name)) for name in list(raw) if name in aside}, raw.index)
+    names, texts = list(raw), typed_text(raw, settings)
+    for name in texts:
+        del raw[name]
     typed = Table.from_cells(table.name, raw, table.y, table.label, hidden, settings)
+    for name, text in texts.items():
+        typed.features.insert(names.index(name), name, text.values)
     warnings = [*table.warnings, *typed.warnings]
     for name in typed.features.select_dtypes("category").columns.difference(settings.as_written, sort=False):
         found = without_gap_words(typed.features[name], is_text)
@@ -194,5 +200,6 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
     return replace(
         table, group=settings.group or (settings.entities[0] if table.own_clock else None),
         features=typed.features, hidden=hidden, spellings=typed.spellings,
-        notes=(*table.notes, *typed.notes), warnings=tuple(warnings),
+        notes=(*table.notes, *typed.notes, *(str(text.note) for text in texts.values())), warnings=tuple(warnings),
+        encoder=settings.encoder,
     )  # fmt: skip

@@ -1,7 +1,7 @@
 """Raw rows <-> cells <-> the network's features. Fitted on training rows, and saved as JSON."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from pandas.api import types
 from scipy import sparse
 
 from hhsae_lightning.data.columns import CategoryColumn, Column, Feature, NumberColumn
+from hhsae_lightning.data.text.columns import KINDS, TextColumn, VectorColumn, WordColumn, read_text
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.reading.cells import as_levels, fold, level_key
 from hhsae_lightning.reading.dates import order_of
@@ -57,13 +58,20 @@ class Preprocessor:
         logged: Collection[str] = (),
         clipped: Collection[str] = (),
         spellings: Mapping[str, Spelling] | None = None,
+        text: Mapping[str, list[Column]] | None = None,
     ) -> "Preprocessor":
-        """`frame` holds typed training rows: numbers, dates, times, durations and categories."""
+        """`frame` holds typed training rows: numbers, dates, times, durations and categories.
+
+        `text` is what `fit_text` made of its other columns.
+        """
         columns: list[Column] = []
-        width = 0
+        made = [column for own in (text or {}).values() for column in own[1:]]
+        width = sum(len(column.features) for column in made)
         for name, column in frame.items():
             title = (titles or {}).get(name, name)
-            if isinstance(column.dtype, types.CategoricalDtype):
+            if text and name in text:
+                columns.append(text[name][0])
+            elif isinstance(column.dtype, types.CategoricalDtype):
                 columns.append(CategoryColumn.fit(column, title, one_hot))
             else:
                 spelling = (spellings or {}).get(name, Spelling())
@@ -78,7 +86,7 @@ class Preprocessor:
                 )
         if not width:
             raise UserError("No column varies among the training rows, so there is nothing to learn from.")
-        return cls(tuple(columns))
+        return cls((*columns, *made))
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -98,7 +106,29 @@ class Preprocessor:
     @cached_property
     def usual(self) -> np.ndarray:
         """The cells of an ordinary row (n_columns,): medians and commonest levels."""
-        return np.array([column.usual for column in self.columns])
+        extra = sum(len(places) - 1 for places in self.places if isinstance(places, list))
+        return np.r_[[column.usual for column in self.columns], np.zeros(extra)]
+
+    @cached_property
+    def places(self) -> list[int | list[int]]:
+        """Where each column's cell is. A vector has a list: its own cell, and then those of its coordinates."""
+        places: list[int | list[int]] = []
+        end = len(self.columns)
+        for place, column in enumerate(self.columns):
+            extra = column.axes.shape[1] if isinstance(column, VectorColumn) else None
+            places.append(place if extra is None else [place, *range(end, end + extra)])
+            end += extra or 0
+        return places
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the user's columns. Those that are made from a text share its name."""
+        return list(dict.fromkeys(column.name for column in self.columns))
+
+    @cached_property
+    def has_text(self) -> bool:
+        """Whether any feature is made from free text or from a vector."""
+        return any(isinstance(column, TextColumn) and column.features for column in self.columns)
 
     def by_column(self, values: np.ndarray) -> np.ndarray:
         """Sum (rows, n_features) over each column's features -> (rows, n_columns)."""
@@ -112,16 +142,28 @@ class Preprocessor:
         """The frame's name for each column, in any letter case; None for an unused one that it lacks."""
         names = {fold(name): name for name in frame.columns} | {str(name): name for name in frame.columns}
         found = [names.get(column.name, names.get(fold(column.name))) for column in self.columns]
-        missing = [c.name for c, name in zip(self.columns, found, strict=True) if name is None and c.features]
+        missing = {c.name: c for c, name in zip(self.columns, found, strict=True) if name is None and c.features}
         if missing:
-            hint = f" {LAYOUT_HINT}" if 2 * len(missing) > len(found) else ""
+            hint = f" {LAYOUT_HINT}" if 2 * len(missing) > len(self.names) else ""
+            if any(isinstance(column, VectorColumn) and not column.encoder for column in missing.values()):
+                hint = " Give vectors as a column of lists, or as data.vectors=FILE.npy."
             raise UserError(f"The model needs {len(missing)} column(s) that the input lacks: {listing(missing)}.{hint}")
         return found
+
+    def with_words(self, words: Iterable[WordColumn]) -> "Preprocessor":
+        """With a column for each of the `words` that it lacks, for rules to read. Its features stay as they are."""
+        known = {(column.name, column.pattern) for column in self.columns if isinstance(column, WordColumn)}
+        new = {(word.name, word.pattern): word for word in words if (word.name, word.pattern) not in known}
+        return Preprocessor((*self.columns, *new.values())) if new else self
+
+    def as_trained(self, cells: np.ndarray) -> np.ndarray:
+        """`cells` without those that `with_words` added, so that a row has one hash before and after a review."""
+        return np.delete(cells, [at for at, c in enumerate(self.columns) if c.kind == "word" and not c.features], 1)
 
     def for_files(self, settings: Settings) -> Settings:
         """The settings with which to open a file, so that Stata's codes and labels come as they did in training."""
         levels = [column.name for column in self.columns if isinstance(column, CategoryColumn)]
-        numbers = [column.name for column in self.columns if column.name not in levels]
+        numbers = [c.name for c in self.columns if not isinstance(c, CategoryColumn | TextColumn)]
         return replace(settings, categorical=levels, numeric=numbers)
 
     def read(
@@ -135,14 +177,18 @@ class Preprocessor:
         frame = frame if isinstance(frame, pd.DataFrame) else named_frame(frame)
         found = zip(self.locate(frame), self.spans, strict=True)
         given = {place: frame[name] for place, (name, span) in enumerate(found) if span.stop > span.start}
+        texts = {
+            c.name: given.pop(at) for at, c in enumerate(self.columns) if at in given and isinstance(c, TextColumn)
+        }
         settled = self.settled(given, settings, {} if tallies is None else tallies)
-        cells = np.empty((len(frame), len(self.columns)), order="F")
+        cells = np.empty((len(frame), len(self.usual)), order="F")
         for place, column in enumerate(self.columns):
             cells[:, place] = (
                 column.read(given[place], settled.get(place, settings)) if place in given else column.usual
             )
             if not quiet and place in given and isinstance(column, CategoryColumn):
                 warn_of_unseen(column, given[place], cells[:, place])
+        read_text(self.columns, self.places, texts, cells)
         return cells
 
     def settled(
@@ -189,7 +235,7 @@ class Preprocessor:
         for start in range(0, len(cells), CHUNK_ROWS):
             part = cells[start : start + CHUNK_ROWS]
             block = np.empty((len(self.features), len(part)), np.float32)
-            for place, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
+            for place, column, span in zip(self.places, self.columns, self.spans, strict=True):
                 column.expand(part[:, place], block[span])
             x[start : start + CHUNK_ROWS] = block.T
         return x
@@ -224,6 +270,6 @@ class Preprocessor:
     def from_json(cls, records: list[dict[str, Any]]) -> "Preprocessor":
         def column(record: dict[str, Any]) -> Column:
             fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-            return CategoryColumn(**fields) if record["kind"] == "category" else NumberColumn(**fields)
+            return {"category": CategoryColumn, **KINDS}.get(record["kind"], NumberColumn)(**fields)
 
         return cls(tuple(map(column, records)))

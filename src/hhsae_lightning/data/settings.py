@@ -52,10 +52,15 @@ class TableSettings(TransferSettings):
     label_delay: str | None = None  # how old a row is when its label is known; None keeps labels out of the history
     tracked: list[str] = field(default_factory=list)  # the columns whose history is made; by default all that vary
     tables: dict[str, Any] = field(default_factory=dict)  # related tables by name, each with a path and a key
+    text: list[str] = field(default_factory=list)  # columns of free text, besides those that are found to be
+    encoder: str | None = None  # adds the meaning of the text: a model of sentence-transformers, by name or folder
+    vectors: str | None = None  # a .npy file with a row for each row of the table
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "data.", "max_others", 1)
+        if self.vectors is not None and self.entities:
+            raise UserError("A log's rows are put in order of time, so give its vectors as a column of lists.")
         if self.domain is None and (self.source is not None or self.target is not None):
             raise UserError("data.source and data.target need data.domain=COLUMN, the column that holds them.")
         if self.test_from is not None and self.time is None:

@@ -68,6 +68,7 @@ class Table:
     spellings: dict[str, Spelling] = field(default_factory=dict)  # how the file typed its numbers and dates
     history: History | None = None  # how its joined and made columns came about
     weight: str | None = None  # the column that `weights` came from
+    encoder: str | None = None  # gives its columns of free text their meaning
 
     @classmethod
     def from_cells(

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.text.columns import TextColumn
 
 TOP_FEATURES = 3
 MINOR = 0.3  # of the strongest weight; anything weaker is not named
@@ -17,14 +18,15 @@ def strongest(weights: np.ndarray, most: int) -> np.ndarray:
 
 def leading_features(preprocessor: Preprocessor, direction: np.ndarray, most: int) -> list[int]:
     """The features that `direction` (n_features,) moves most, one per column."""
-    best = []
+    sizes = np.abs(direction)
     for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
-        moves = direction[span]
-        if len(moves):
-            # The level that rows move to says more than the one that they leave.
-            arrives = column.kind == "category" and moves.max() > 0.6 * -moves.min()
-            best.append(span.start + int(np.argmax(moves if arrives else np.abs(moves))))
-    return [best[place] for place in strongest(np.abs(direction[best]), most)]
+        if column.kind == "vector":  # a coordinate says nothing to a reader
+            sizes[span] = 0
+        elif column.kind == "category" and len(moves := direction[span]) and moves.max() > 0.6 * -moves.min():
+            sizes[span] = moves  # the level that rows move to says more than the one that they leave
+    order = np.argsort(-sizes, kind="stable")
+    best = order[np.unique(preprocessor.owners[order], return_index=True)[1]]
+    return best[strongest(sizes[best], most)].tolist()
 
 
 def phrase(preprocessor: Preprocessor, feature: int, weight: float) -> str:
@@ -52,7 +54,10 @@ def cell_words(preprocessor: Preprocessor, cells: np.ndarray, places: np.ndarray
     words = np.full(places.shape, None, dtype=object)
     for place in np.unique(places[places >= 0]):
         column, (rows, ranks) = preprocessor.columns[place], np.nonzero(places == place)
-        words[rows, ranks] = f"{column.title} = " + column.show(cells[rows, place])
+        own = cells[rows, place]
+        words[rows, ranks] = (
+            column.say(own) if isinstance(column, TextColumn) else f"{column.title} = " + column.show(own)
+        )
     return words
 
 

@@ -56,11 +56,11 @@ def by_motif(kinds: Kinds | None) -> ByMotif:
     return kinds.membership
 
 
-def earlier_answers(kinds: Kinds, rows: Rows) -> np.ndarray:
+def earlier_answers(fitted: Fitted, kinds: Kinds, rows: Rows) -> np.ndarray:
     """The number (rows,) of the kind that an earlier review's answers gave each case, and NONE for most."""
     numbers, cases = np.full(len(rows), NONE), np.flatnonzero(rows.cases)
-    numbers[cases] = pd.Series(row_hashes(rows.cells[cases])).map(dict(kinds.answers)).fillna(NONE)
-    numbers[cases[pd.Series(row_hashes(rows.cells[cases])).duplicated()]] = NONE
+    hashes = pd.Series(row_hashes(fitted.preprocessor.as_trained(rows.cells[cases])))
+    numbers[cases] = hashes.map(dict(kinds.answers)).fillna(NONE).mask(hashes.duplicated(), NONE)
     return np.where(np.isin(numbers, kinds.numbers), numbers, NONE)
 
 
@@ -86,7 +86,7 @@ def redraw(fitted: Fitted, kinds: Kinds, rows: Rows, split: dict[int, int], name
 
     A kind that is new, split or answered for comes out with no rule and no figures, and still has to be described.
     """
-    membership, whitening, earlier = by_motif(kinds), Whitening.fit(fitted, rows), earlier_answers(kinds, rows)
+    membership, whitening, earlier = by_motif(kinds), Whitening.fit(fitted, rows), earlier_answers(fitted, kinds, rows)
     answered = (earlier != NONE) | np.isin(np.arange(len(rows)), names.index)
     found = CaseGraph.of(membership, rows, whitening, answered, seed)
     # Each case has a cluster, which starts as its motif, and each cluster has a kind's number.
@@ -124,7 +124,7 @@ def redraw(fitted: Fitted, kinds: Kinds, rows: Rows, split: dict[int, int], name
             free.discard(number)
             add_cluster(own, number, name)
             new = np.intersect1d(found.places[answers == answer], names.index)
-            remembered |= dict.fromkeys(row_hashes(rows.cells[new]).tolist(), number)
+            remembered |= dict.fromkeys(row_hashes(fitted.preprocessor.as_trained(rows.cells[new])).tolist(), number)
 
     used, of_rows = np.unique(clusters), np.full(len(rows), NONE)
     of_rows[found.places], numbers = np.searchsorted(used, clusters), [numbers[cluster] for cluster in used]

@@ -64,6 +64,13 @@ class Describer:
         mean = column_means(self.case_motifs[own[self.rows.cases]])
         return sorted(strongest(mean**2 / column_means(self.case_motifs).clip(1e-12), MOTIFS).tolist())
 
+    def atom_name(self, own: np.ndarray, motifs: list[int]) -> str:
+        """For a kind that lies in a vector, where no rule can tell it: the atoms that make up its motifs."""
+        if not (motifs and self.fitted.preprocessor.has_text):
+            return ""
+        atoms = strongest(atom_parts(self.fitted, self.rows.x[some(own)], motifs).sum(0), NAME_CONDITIONS)
+        return ", ".join(f"atom {atom}" for atom in atoms)
+
     def describe(self, kind: Kind, own: np.ndarray) -> Kind:
         """`kind`, whose rows `own` marks. Motifs, a rule and a name are found only where it has none."""
         rows, columns = self.rows, self.fitted.preprocessor.columns
@@ -72,9 +79,10 @@ class Describer:
         count, entropy = composition(atom_parts(self.fitted, rows.x[some(own)], motifs)) if motifs else (None, None)
         push = self.push(typical := cases if cases.any() else own)
         conditions = () if kind.rule else self.search.rule(own)
+        name = kind.name or rule_name(conditions[:NAME_CONDITIONS], columns) or self.atom_name(own, motifs)
         return replace(
             kind,
-            name=kind.name or rule_name(conditions[:NAME_CONDITIONS], columns) or f"module {kind.number}",
+            name=name or f"module {kind.number}",
             rule=kind.rule or any_of([*filter(None, [rule_sql(conditions, columns)]), *kind.added_rules]) or None,
             motifs=motifs,
             marks=self.marks(own),

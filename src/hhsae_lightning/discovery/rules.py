@@ -1,6 +1,7 @@
 """Find a short SQL rule that picks out a kind's rows: a beam search for the best F-score, then round thresholds."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ from hhsae_lightning.conditions.rules import in_32_bits, quoted_level, quoted_na
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.text.columns import TextColumn, VectorColumn, WordColumn
+from hhsae_lightning.discovery.word_rules import AnyWord, WordSearch
 
 CONDITIONS = 4
 BEAM = 6
 RECALL_WEIGHT = 1.5  # in the F-score. A rule fitted to few cases is too tight, and misses new ones.
 PRICE = 0.012  # in F-score, of each condition
 SLACK = 0.02  # the F-score that a threshold may give up to be a round number
+FAIR_SCORE = 0.4
 SLOTS = 33  # of a column: its bins or levels, then OTHER, then GAP
 OTHER, GAP = SLOTS - 2, SLOTS - 1
 MOST_CELLS = 500_000  # of each of: the cases, the suspects, and the rest
@@ -55,15 +59,18 @@ class Condition(NamedTuple):
         return f"{column.title} {self.sign} {values[0]}"
 
 
-def rule_sql(conditions: tuple[Condition, ...], columns: tuple[Column, ...]) -> str | None:
+Rule = tuple[Condition | AnyWord, ...]  # all of which hold
+
+
+def rule_sql(conditions: Rule, columns: tuple[Column, ...]) -> str | None:
     return " AND ".join(condition.sql(columns[condition.place]) for condition in conditions) or None
 
 
-def rule_name(conditions: tuple[Condition, ...], columns: tuple[Column, ...]) -> str:
+def rule_name(conditions: Rule, columns: tuple[Column, ...]) -> str:
     return ", ".join(condition.words(columns[condition.place]) for condition in conditions)
 
 
-def all_hold(conditions: tuple[Condition, ...], cells: np.ndarray) -> np.ndarray:
+def all_hold(conditions: Rule, cells: np.ndarray) -> np.ndarray:
     return np.all([np.ones(len(cells), bool), *(condition.holds(cells) for condition in conditions)], axis=0)
 
 
@@ -77,6 +84,8 @@ def has_levels(column: Column) -> bool:
 
 def slot_values(column: Column, cells: np.ndarray, cases: np.ndarray) -> np.ndarray:
     """The levels that cases have most; or thresholds, spread over both the cases and all rows. At most OTHER."""
+    if isinstance(column, TextColumn):  # it can only be there or not
+        return np.zeros(0)
     known = cells < len(column.levels) if isinstance(column, CategoryColumn) else ~np.isnan(cells)
     if has_levels(column):
         levels, places = np.unique(cells[known], return_inverse=True)
@@ -107,9 +116,10 @@ class RuleSearch:
     cells: np.ndarray  # (n, n_columns)
     cases: np.ndarray  # (n,)
     weights: np.ndarray  # (n,)
-    places: list[int]  # the columns that the model uses
+    places: list[int]  # the columns that the model uses, but for words and vectors
     values: list[np.ndarray]  # for each of those, its `slot_values`
     slots: np.ndarray  # (n, len(places)), numbered through all columns
+    words: WordSearch
 
     @classmethod
     def of(
@@ -119,8 +129,9 @@ class RuleSearch:
 
         Suspects are the rows that have any kind, which `in_kind` (rows,) marks, or the highest `logits` (rows,).
         """
-        places = [place for place, column in enumerate(preprocessor.columns) if column.features]
-        random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // len(places), 2000, 10_000)
+        columns = preprocessor.columns
+        places = [at for at, c in enumerate(columns) if c.features and not isinstance(c, WordColumn | VectorColumn)]
+        random, most = np.random.default_rng(seed), np.clip(MOST_CELLS // max(len(places), 1), 2000, 10_000)
         others, suspects = ~source.cases, in_kind.copy()
         if logits is not None and others.sum() > 4 * most:  # with fewer, the rest is sampled densely enough
             suspects |= logits > np.sort(logits[others])[-most]
@@ -140,11 +151,18 @@ class RuleSearch:
             if has_levels(column):
                 slot[~np.isin(cell, values[-1])] = OTHER
             slots[:, number] = np.where(np.isnan(cell), GAP, slot) + number * SLOTS
-        return cls(preprocessor.columns, rows, cells, cases, np.concatenate(weights), places, values, slots)
+        return cls(
+            columns, rows, cells, cases, np.concatenate(weights), places, values, slots, WordSearch.of(columns, cells)
+        )
 
-    def extensions(self, inside: np.ndarray, wanted: np.ndarray) -> list[tuple[float, Condition]]:
+    def extensions(self, inside: np.ndarray, wanted: np.ndarray) -> list[tuple[float, Condition | AnyWord]]:
         """The best conditions to add to a rule that holds for `inside` (n,), and the F-score that each gives."""
         width, total = len(self.places), wanted.sum()
+        found: list[tuple[float, Condition | AnyWord]] = [
+            *self.words.best(wanted, self.weights, inside, partial(f_score, wanted=total), PRICE, BEAM)
+        ]
+        if not width:
+            return found
 
         def by_slot(weights: np.ndarray) -> np.ndarray:
             rows = inside & (weights > 0)
@@ -164,7 +182,6 @@ class RuleSearch:
             "IS NULL": (gaps, gaps[1] > 0),
             "IS NOT NULL": (recorded, gaps[1] > 0),
         }
-        found = []
         for sign, ((hits, rows), allowed) in options.items():
             scores = np.where(allowed, f_score(hits, rows, total), 0)
             for number in np.argsort(-scores.max(1), kind="stable")[:BEAM]:
@@ -175,19 +192,20 @@ class RuleSearch:
                     found.append((float(scores[number, best]), Condition(self.places[number], sign, cells)))
         return found
 
-    def score(self, conditions: tuple[Condition, ...], wanted: np.ndarray) -> float:
+    def score(self, conditions: Rule, wanted: np.ndarray) -> float:
         inside = all_hold(conditions, self.cells)
         return float(f_score(wanted[inside].sum(), self.weights[inside].sum(), wanted.sum()))
 
-    def search(self, wanted: np.ndarray, price: float) -> tuple[Condition, ...]:
-        beam: list[tuple[Condition, ...]] = [()]
+    def search(self, wanted: np.ndarray, price: float) -> Rule:
+        beam: list[Rule] = [()]
         best, merit = beam[0], -np.inf
         for length in range(1, CONDITIONS + 1):
-            longer: dict[float, tuple[Condition, ...]] = {}
+            longer: dict[float, Rule] = {}
             for rule in beam:
+                spent = PRICE * sum(len(part.places) - 1 for part in rule if isinstance(part, AnyWord))
                 for score, condition in self.extensions(all_hold(rule, self.cells), wanted):
                     if all(condition[:2] != other[:2] or condition.sign == "<>" for other in rule):
-                        longer.setdefault(round(score, 9), (*rule, condition))  # one rule for each set of rows
+                        longer.setdefault(round(score - spent, 9), (*rule, condition))  # one rule for each set of rows
             scores = sorted(longer, reverse=True)[:BEAM]
             beam = [longer[score] for score in scores]
             if scores and scores[0] - price * length > merit:
@@ -196,9 +214,14 @@ class RuleSearch:
                 break
         return best
 
-    def tuned(self, condition: Condition, others: tuple[Condition, ...], wanted: np.ndarray) -> Condition:
-        """Move a threshold off the bins' edges, to a round number among the nearly best."""
+    def tuned(self, condition: Condition | AnyWord, others: Rule, wanted: np.ndarray) -> Condition | AnyWord:
+        """Move a threshold off the bins' edges, to a round number among the nearly best. Choose words afresh."""
         column = self.columns[condition.place]
+        if isinstance(condition, AnyWord):
+            options = [(self.score((*others, condition), wanted) - PRICE * (len(condition.places) - 1), condition)]
+            inside, score = all_hold(others, self.cells), partial(f_score, wanted=wanted.sum())
+            options += self.words.best(wanted, self.weights, inside, score, PRICE, BEAM)
+            return max(options, key=lambda option: option[0])[1]
         if condition.sign not in (">", "<=") or not isinstance(column, NumberColumn):
             return condition
         inside = all_hold(others, self.cells) & ~np.isnan(self.cells[:, condition.place])
@@ -217,7 +240,7 @@ class RuleSearch:
             cut = roundest(narrow, values[values > narrow][0], replace(column, decimals=None))
         return condition._replace(cells=(cut,))
 
-    def rule(self, member: np.ndarray) -> tuple[Condition, ...]:
+    def rule(self, member: np.ndarray) -> Rule:
         """For the kind whose rows `member` (all rows,) marks.
 
         Its cases count fully. Its other rows count by up to half, the more of them there are: or the rule of a
@@ -233,4 +256,6 @@ class RuleSearch:
             conditions = (*others, self.tuned(first, others, wanted))
             if others and self.score(others, wanted) > self.score(conditions, wanted) - price:
                 conditions = others
-        return conditions
+        # What sets a kind apart may lie in a vector, and a rule on the other columns would then mislead.
+        has_vector = any(isinstance(c, VectorColumn) and c.features and not c.encoder for c in self.columns)
+        return () if has_vector and conditions and self.score(conditions, wanted) < FAIR_SCORE else conditions

@@ -90,7 +90,7 @@ def discover(
         listed=named_apart(sorted(listed, key=lambda kind: -kind.share)),
         membership=kinds.membership.renumbered(empty),
         cohort=settings.cohort,
-        sketch=take_sketch(rows.cells[rows.cases]),
+        sketch=take_sketch(fitted.preprocessor.as_trained(rows.cells[rows.cases])),
     )
 
     resamples, (confirmation, held_out) = method.resamples, method.confirming_rows(kinds)

@@ -25,6 +25,7 @@ from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, 
 from hhsae_lightning.estimators.notebook import run_of_fit
 from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.pipeline.labelled import NO_LABEL
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
 from hhsae_lightning.reading.files import Batch, find_column
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 GROUPS, KINDS = "groups (of fit)", "kinds (of fit)"  # hidden columns, named so that no user's column is
 HISTORY = ("entities", "windows", "tracked", "time", "label_delay", "tables")  # the first three are lists
+SKIPPED = "With no y, only the autoencoder is fitted. Kinds, risk and sampling need a label, and are skipped."
 
 
 class Base(Uses):
@@ -50,6 +52,10 @@ class Base(Uses):
         Changes to the command line's settings of the same name, such as ``model={"n_atoms": 512}``.
     categorical : list of str, optional
         Columns that hold codes, though they look like numbers.
+    text : list of str, optional
+        Columns of free text, besides those that are found to be.
+    encoder : str, optional
+        Adds the meaning of the text: a model of sentence-transformers, by its name on the hub or its folder.
     history : dict, optional
         For a log: its ``time``, and any of ``entities``, ``windows``, ``label_delay``, ``tracked`` and ``tables``, as
         in the command line's ``data``. The latest rows are then the ones held out.
@@ -73,6 +79,8 @@ class Base(Uses):
         risk: dict[str, Any] | None = None,
         synthesis: dict[str, Any] | None = None,
         categorical: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
+        encoder: str | PathLike[str] | None = None,
         history: dict[str, Any] | None = None,
         positive: Any = None,
         val_share: float = DataSettings.val_share,
@@ -83,7 +91,7 @@ class Base(Uses):
         self.model, self.discovery, self.risk, self.synthesis = model, discovery, risk, synthesis
         self.categorical, self.positive, self.val_share = categorical, positive, val_share
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
-        self.history = history
+        self.text, self.encoder, self.history = text, encoder, history
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -102,27 +110,35 @@ class Base(Uses):
             report=ReportSettings(rows=False),
         )
 
+    def _skips(self, y: Any) -> bool:
+        """Whether there is no label, and this estimator can do without one."""
+        return y is None and not self._learns_risk
+
     def _table(self, X: Any, y: Any, groups: Any, sample_weight: Any, kinds: Any) -> Table:
         frame = as_frame(self, X, reset=True)
-        labels, self._classes, label = as_labels(frame, y, self.positive)
+        unlabelled = np.zeros(len(frame), np.int64), np.array([0, 1]), NO_LABEL
+        labels, self._classes, label = unlabelled if self._skips(y) else as_labels(frame, y, self.positive)
         check_consistent_length(frame, groups, kinds)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
-            if len(set(labels[sample_weight > 0])) < 2:
+            if set(labels[sample_weight > 0]) != set(labels):
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
-        categorical = [find_column(frame.columns, name, "categorical") for name in listed(self.categorical)]
+        named: dict[str, Any] = {"encoder": self.encoder and str(self.encoder)}
+        for key in ("categorical", "text"):
+            named[key] = [find_column(frame.columns, name, key) for name in listed(getattr(self, key))]
         own = {} if groups is None else {GROUPS: np.asarray(groups)}
         own |= {} if kinds is None else {KINDS: np.asarray(kinds, dtype=object)}
         for key in self.history or {}:
             check_choice("A key of `history`", key, HISTORY)
         log: dict = {key: listed(v) if key in HISTORY[:3] else v for key, v in (self.history or {}).items()}
         group = None if groups is None else GROUPS
-        settings = TableSettings(categorical=categorical, group=group, val_share=self.val_share, test_share=0, **log)
+        settings = TableSettings(group=group, val_share=self.val_share, test_share=0, **named, **log)
         frame, settings = with_arguments(frame.assign(**own), settings, labels, None, sample_weight)
         started = start_history([Batch(frame)], replace(settings, drop=list(own)))
         [batch] = started.batches
         settings = with_exact_names(settings, list(batch.rows.columns))
-        return replace(with_types(started.noted_in(label_rows(batch.rows, settings)), settings, own), label=label)
+        table = label_rows(batch.rows, settings, NO_LABEL if label is NO_LABEL else None)
+        return replace(with_types(started.noted_in(table), settings, own), label=label)
 
     def _split(self, table: Table, recipe: Recipe) -> Dataset:
         if recipe.discovery.examples is not None:
@@ -131,7 +147,7 @@ class Base(Uses):
         for doubt in (*table.warnings, *log_warnings(table, rows)):
             warnings.warn(DataWarning(doubt), stacklevel=3)
         held = places_of(table, rows, np.random.default_rng(recipe.seed)) >= 1 - self.val_share
-        held &= len(set(table.y[~held])) == 2  # or else training would lose a class
+        held &= set(table.y[~held]) == set(table.y)  # or else training would lose a class
         split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
         return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags)
 
@@ -158,7 +174,10 @@ class Base(Uses):
         `kinds` is your own name for the kind of a few cases, and None for all other rows.
         """
         recipe = self._recipe(self._seed())
-        if kinds is not None:
+        if self._skips(y):
+            warnings.warn(DataWarning(SKIPPED), stacklevel=3)
+            recipe = replace(recipe, stages=[])
+        elif kinds is not None:
             recipe = replace(recipe, discovery=replace(recipe.discovery, examples=KINDS))
         model = self._run(self._split(self._table(X, y, groups, sample_weight, kinds), recipe), recipe)
         params, named = self._stored_params(recipe.seed, model), hasattr(self, "feature_names_in_")
@@ -193,7 +212,7 @@ class Base(Uses):
 
     @classmethod
     def _around(cls, model: Model) -> Self:
-        loaded, names = cls(), [column.name for column in model.fitted.preprocessor.columns]
+        loaded, names = cls(), model.fitted.preprocessor.names
         loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
         loaded.model_, loaded.n_features_in_ = model, len(names)
         if model.estimator.get("named", True):

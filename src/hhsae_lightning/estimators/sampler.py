@@ -14,6 +14,9 @@ from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.preprocessor import PLAIN
+from hhsae_lightning.data.text.finding import is_free_text
+from hhsae_lightning.data.text.vectors import holds_lists
+from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
@@ -89,6 +92,10 @@ class HHSAESampler(BaseOverSampler):
                 model = HHSAE() if self.estimator is None else clone(self.estimator)
                 if model.history:
                     raise UserError("A synthetic row has no place in a log. Resample the rows of with_history().")
+                if model.text or model.encoder or any(holds_lists(column) for _, column in X.items()):
+                    raise UserError("Sampling cannot carry vectors or words. Leave out text, encoder and any vectors.")
+                if notes := [name for name, column in X.items() if is_free_text(column)]:  # new rows borrow real ones
+                    model.set_params(categorical=[*listed(model.categorical), *notes])
                 seed = model.random_state if self.random_state is None else self.random_state
                 model.set_params(positive=positive, risk=model.risk or {}, random_state=seed).fit(X, y)
                 for name, made in zip(X.columns, self._new_columns(model, X, y == positive, int(rows)), strict=True):

@@ -1,17 +1,21 @@
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import ClassifierTags, Tags
 
+from hhsae_lightning.data.text.columns import VectorColumn
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.base import Base
+from hhsae_lightning.model.network import Network
 
 
 class HHSAE(TransformerMixin, Base):
     __doc__ = f"""Splits rows into context, atoms and motifs, and finds the modules of the rare class.
 
-    It fits a risk score too if `risk` is given, even as an empty dict.
+    It fits a risk score too if `risk` is given, even as an empty dict. With no `y`, it fits the autoencoder alone.
     {Base.__doc__}"""
 
     _learns_risk = False
@@ -20,7 +24,40 @@ class HHSAE(TransformerMixin, Base):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         tags.classifier_tags = ClassifierTags(multi_class=False)  # how a transformer says that y has two classes
+        tags.target_tags.required = False
         return tags
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
+        """Fit on a data frame or an array, and return the estimator. With no `y`, only the autoencoder is fitted.
+
+        `y`, `groups`, `sample_weight` and `kinds` have a value per row, as for `HHSAEClassifier.fit`.
+        """
+        return super().fit(X, y, groups, sample_weight=sample_weight, kinds=kinds)
+
+    @property
+    def components_(self) -> np.ndarray:
+        """(n_atoms, n_features): what each atom adds to a row's scaled features, for each unit of its activation."""
+        return self._model().fitted.atom_decoder.copy()
+
+    def inverse_transform(self, X: Any) -> pd.DataFrame:
+        """The rows that the context and the atoms in `transform`'s output rebuild, in your own columns and units."""
+        fitted, codes = self._model().fitted, np.asarray(X, np.float32)
+        preprocessor, rank, decoder = fitted.preprocessor, fitted.shape.context_rank, fitted.atom_decoder
+        if type(fitted.network) is not Network or any(column.kind == "text" for column in preprocessor.columns):
+            raise UserError("inverse_transform cannot write free text, or decode a network of your own.")
+        if codes.ndim != 2 or codes.shape[1] != len(self.get_feature_names_out()):
+            raise UserError(f"inverse_transform takes what transform gives, and not an array of shape {codes.shape}.")
+        x = codes[:, :rank] @ fitted.network.context_decoder.detach().numpy()
+        x += codes[:, rank : rank + len(decoder)] @ decoder
+        random, rows = np.random.default_rng(0), {}
+        for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
+            if isinstance(column, VectorColumn):
+                rows[column.name] = list(
+                    column.centre + x[:, span][:, : column.axes.shape[1]] @ np.linalg.pinv(column.axes)
+                )
+            else:
+                rows[column.name] = column.write(column.snap(x[:, span].T, random))
+        return pd.DataFrame(rows)
 
     def transform(self, X: Any, *, history: Any = None) -> np.ndarray:
         """The three tiers side by side, dense so that `set_output` works. `encode` keeps them sparse."""

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse, special, stats
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
+from hhsae_lightning.data.text.columns import WordColumn
 from hhsae_lightning.data.words import describe
 from hhsae_lightning.fitted import Fitted
 
@@ -20,7 +21,7 @@ def bins_of(column: Column, cells: np.ndarray) -> np.ndarray:
     if isinstance(column, CategoryColumn):
         bins = np.where(cells < column.own, np.minimum(cells, BINS - 3), BINS - 2)
     else:
-        cuts = np.take(column.quantiles, CUTS) if column.quantiles else np.zeros(0)
+        cuts = np.take(column.quantiles, CUTS) if column.quantiles else np.zeros(int(column.kind == "word"))
         bins = np.searchsorted(cuts, cells - 1e-6 * np.abs(cells))
     return np.where(np.isnan(cells), BINS - 1, bins).astype(np.intp)
 
@@ -59,7 +60,7 @@ def measure_drift(fitted: Fitted, training: Census, new: Census) -> pd.DataFrame
     """A line per used column and per atom, largest shift first."""
     preprocessor = fitted.preprocessor
     names = {
-        "column": [column.name for column in preprocessor.columns],
+        "column": [f"{c.name} has {c.word}" if isinstance(c, WordColumn) else c.name for c in preprocessor.columns],
         "atom": [f"atom {atom}" for atom in range(len(training.atoms))],
     }
     parts = []

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
 from hhsae_lightning.conditions.tree import COMPARE, TRUE, Call, Variable, evaluate, on_cells, places_in
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
+from hhsae_lightning.data.text.columns import TextColumn, WordColumn
+from hhsae_lightning.data.text.terms import matching
 from hhsae_lightning.export.dialects import Dialect
 from hhsae_lightning.export.spellings import FINITE, far_ranges, spellings
+from hhsae_lightning.reading.cells import GAPS
 
 OPPOSITE = {">": "<=", ">=": "<", "<": ">=", "<=": ">", "=": "<>", "<>": "="}
 FORMULAS = {"+": "({} + {})", "-": "({} - {})", "*": "({} * {})", "/": "({} / NULLIF({}, 0))", "ABS": "ABS({})"}
@@ -42,6 +46,8 @@ class Conditions:
             if (sign != "OR") == (wanted == TRUE):
                 return [term for part in rule.arguments for term in self.terms(part, wanted)]
             return ["(" + " OR ".join(self.where(part, wanted) for part in rule.arguments) + ")"]
+        if isinstance(column, TextColumn):
+            return self.of_text(column, wanted)
         assert isinstance(column, NumberColumn)
         recorded = self.finite(self.dialect.cell(column))
         if sign == "IS NULL":
@@ -54,6 +60,17 @@ class Conditions:
         if column.kind != "number":
             return [self.of_time(column, sign, right)]
         return [f"{self.cell(column)} {sign} {self.dialect.numeral(right)}", *[recorded] * (sign != "=")]
+
+    def of_text(self, column: TextColumn, wanted: float) -> list[str]:
+        """ILIKE for a word, and IS NULL for the text itself. A blank, or a word such as NA, is a gap to us."""
+        name, dialect = self.dialect.identifier(column.name), self.dialect
+        gap = dialect.among(f"LOWER(TRIM(COALESCE({name}, '')))", GAPS)
+        if not isinstance(column, WordColumn):
+            return [gap if wanted == TRUE else f"NOT ({gap})"]
+        pattern = dialect.text(column.pattern)
+        like = f"LOWER({name}) LIKE LOWER({pattern})" if dialect.name == "bigquery" else f"{name} ILIKE {pattern}"
+        gaps_pass = (matching(pa.array(GAPS), [column.pattern]) == (wanted == TRUE)).any()
+        return [like if wanted == TRUE else f"NOT ({like})", *[f"NOT ({gap})"] * int(gaps_pass)]
 
     def finite(self, number: str) -> str:
         """Databases sort NaN above every number, and to us NaN and the infinities are gaps."""

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
+from hhsae_lightning.data.text.columns import refuse_text
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.export.dialects import DIALECTS
 from hhsae_lightning.export.history import made_columns_note
@@ -22,6 +23,9 @@ def export_model(
         raise UserError(f"output={path} must be a file whose name ends in .sql, for a query, or .onnx.")
     check_choice("dialect", dialect, DIALECTS)
     check_choice("form", form, FORMS)
+    if ending == ".onnx" or form == "model":
+        advice = "; or export its rules, which can, as .sql with form=rules"
+        refuse_text(model.fitted.preprocessor.columns, "An export of the whole model", advice)
     if ending == ".sql":
         query, notes = to_sql(model, dialect, table, form)
         content = query.encode()

@@ -32,7 +32,7 @@ def casts(columns: list[Column], dialect: Dialect) -> list[str]:
     names: dict[str, list[str]] = {}
     types = TYPES | {"time": "text such as 05:30:00"} if dialect.name == "spark" else TYPES
     for column in columns:
-        if isinstance(column, NumberColumn):
+        if isinstance(column, NumberColumn) and column.kind in types:
             wanted = "a TIMESTAMP with a time zone" if column.zone else types[column.kind]
             names.setdefault(wanted, []).append(as_typed(column))
     return [f"Cast to {wanted}, unless it is that already: {', '.join(own)}." for wanted, own in names.items()]

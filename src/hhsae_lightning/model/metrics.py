@@ -15,9 +15,11 @@ from hhsae_lightning.model.settings import ModelSettings
 from hhsae_lightning.model.sparse import SparseCode
 
 MOST_PENDING = 100  # batches
+DENSE = 0.1  # an atom is dense if it fires on more than this share of rows
 TIERS = {"atoms": "atom_l1", "motifs": "motif_l1"}  # and the term that sums each one's activations
 NAMES = {
     *PARTS, "loss", "direction", "magnitude", "logic_loss", "background_mse", "rare_mse", "activation",
+    "l0", "atoms_dense", "variance", "explained_variance",
     *(f"{tier}_{figure}" for tier in TIERS for figure in ("active", "ever_active", "energy", "dead")),
 }  # fmt: skip
 
@@ -86,6 +88,10 @@ class Diagnostics:
         values |= {name: term[name] for name in ("direction", "magnitude")} | {"logic_loss": values["coherence"]}
         errors = sums["terms"][:, TERMS.index("fidelity")] / sums["rows"] / self.n_features
         values["background_mse"], values["rare_mse"] = errors.tolist()
+        values["l0"] = float(sums["atoms"].sum()) / rows
+        values["atoms_dense"] = float((sums["atoms"] > DENSE * rows).float().mean())
+        if variance := values.pop("variance", 0):
+            values["explained_variance"] = 1 - term["fidelity"] / variance
         for tier, l1 in TIERS.items():
             fired = sums[tier]
             if len(fired):

@@ -1,4 +1,4 @@
-"""The LightningModule: the network and its loss, for any Trainer and any `(x, y)` batches."""
+"""The LightningModule: the network and its loss, for any Trainer, and any batches of `(x, y)` or of `x`."""
 
 import inspect
 import os
@@ -152,6 +152,8 @@ class HHSAEModule(MetricsModule):
         value = self.loss(x, y, output)
         self.recording.add_rows(y, output.atoms.code, output.motifs.code)
         self.recording.add_mean("loss", value, len(y))
+        if split != "train":  # the fast steps do not count it
+            self.recording.add_mean("variance", x.var(0, correction=0).sum(), len(y))
         self.recording = None
         return value
 

@@ -35,7 +35,7 @@ def ask(
     assert kinds is not None
     check_count(count)
     rows = cohort_rows(part, kinds.cohort)
-    earlier = earlier_answers(kinds, rows)
+    earlier = earlier_answers(fitted, kinds, rows)
     found = CaseGraph.of(membership, rows, Whitening.fit(fitted, rows), earlier != NONE, seed)
     answers = with_stand_ins(kinds, earlier[found.places], np.take(membership.numbers, found.motifs))
     chosen, stands_for = choose_questions(found, answers, count, seed)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hhsae_lightning.analysis.atoms import describe_atoms
 from hhsae_lightning.analysis.invisible import invisible_cohort
 from hhsae_lightning.analysis.maps import map_rows
 from hhsae_lightning.analysis.members import list_members
@@ -15,7 +16,9 @@ from hhsae_lightning.analysis.probes import run_probes
 from hhsae_lightning.analysis.risk import OURS, RiskResults, compare_scores, measure_risk
 from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
+from hhsae_lightning.conditions.rules import able_to_read
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.text.columns import refuse_text
 from hhsae_lightning.discovery.by_cases import ByCases, own_finder
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finders.cofiring import ByCofiring
@@ -85,6 +88,8 @@ def earlier_kinds(earlier: Model | None, data: Dataset) -> Earlier | None:
 def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) -> None:
     """Raise now what would otherwise fail after training."""
     choose_accelerator(recipe.trainer)
+    if recipe.wants("synthesis"):
+        refuse_text(data.preprocessor.columns, "The synthesis stage")
     for name in recipe.synthesis.generators if recipe.wants("synthesis") else ():
         generator_class(name, recipe.synthesis)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
@@ -173,14 +178,14 @@ def refit_methods(data: Dataset, recipe: Recipe, earlier: Earlier | None) -> lis
 
 def with_kinds(model: Model, found: Discovery, data: Dataset, recipe: Recipe) -> Model:
     """The model with the kinds that were `found`, and with what it takes to sample them."""
-    fitted, held_out = found.fitted, found.held_out
+    fitted, held_out, has_text = found.fitted, found.held_out, data.preprocessor.has_text
     return replace(
         model,
         fitted=fitted,
         risk=fitted.tuned if model.risk and model.risk is model.fitted.tuned else model.risk,
         census=census_of(fitted, data, recipe.seed),
         kinds=with_episodes(found.kinds, fitted, data.table),
-        blueprint=Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
+        blueprint=None if has_text else Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
         figures=replace(model.figures, cases=int(held_out.cases.sum()), unexplained=held_out.unexplained),
     )
 
@@ -199,6 +204,8 @@ def fit(
     """
     watcher, boosters, seed = watcher or Watcher(), boosters or Boosters(), recipe.seed
     check_recipe(data, recipe, earlier)
+    if earlier and earlier.kinds:  # an analyst's rules are kept, and may look for words that this model would not
+        data = data.read_by(able_to_read((rule for rule, _ in earlier.kinds.overriding_rules), data.preprocessor))
     if trained is None:
         with fitting_boosters(data, recipe) as boosters:
             _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
@@ -246,6 +253,9 @@ def fit(
             source, accelerator = steering(model, recipe.synthesis), choose_accelerator(recipe.trainer)
             synthesis = compare_generators(source, data, recipe.synthesis, seed, accelerator)
 
+    with watcher.timing("atoms"):
+        atoms = describe_atoms(fitted, data, seed)
+
     return Results(
-        data, recipe, trained, model, risk, discovery, members, probes, invisible, points, subtypes, synthesis
+        data, recipe, trained, model, risk, discovery, members, probes, invisible, points, subtypes, synthesis, atoms
     )

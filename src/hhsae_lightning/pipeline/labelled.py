@@ -13,6 +13,7 @@ from hhsae_lightning.data.history.making import continue_history
 from hhsae_lightning.data.labelled import label_rows, with_arguments, with_exact_names
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.text.columns import TextColumn, typed_like
 from hhsae_lightning.data.transfer import listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.model import Model
@@ -37,16 +38,21 @@ def with_roles(model: Model, settings: TableSettings, names: list[str]) -> Table
     for role in ("label", "id", "group", "time", "weight"):
         trained = model.label.name if role == "label" else getattr(model, role, None)
         roles[role] = getattr(settings, role) or (trained if trained and fold(trained) in present else None)
-    exact = with_exact_names(replace(settings, **roles, drop=[], categorical=[], numeric=[], as_written=[]), names)
+    exact = with_exact_names(
+        replace(settings, **roles, drop=[], categorical=[], numeric=[], as_written=[], text=[]), names
+    )
     return replace(exact, numeric=settings.numeric)
 
 
 def typed_features(model: Model, raw: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
     """The columns that the model uses, in the types that they had in training. Levels that it never met are kept."""
     preprocessor, typed = model.fitted.preprocessor, {}
-    for column, name, own in zip(preprocessor.columns, preprocessor.locate(raw), cells.T, strict=True):
+    for column, name, own in zip(preprocessor.columns, preprocessor.locate(raw), cells.T, strict=False):
         if column.features and isinstance(column, CategoryColumn):
             typed[column.name] = as_category(raw[name], gaps=column.gap_words)
+        elif column.features and isinstance(column, TextColumn):
+            if column.name not in typed:
+                typed[column.name] = typed_like(column, raw[name])
         elif column.features:
             typed[column.name] = column.write(own)
     return pd.DataFrame(typed, raw.index)

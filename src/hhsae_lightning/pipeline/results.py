@@ -6,6 +6,7 @@ import pandas as pd
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
+from hhsae_lightning.analysis.atoms import Atoms, typical_cases
 from hhsae_lightning.analysis.cards import affinity_graph, typical_values
 from hhsae_lightning.analysis.invisible import Invisible
 from hhsae_lightning.analysis.probes import Key, Probes, score_name
@@ -22,7 +23,7 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.synthesis.baselines.benchmark import Comparison
 
-ROW_TABLES = ("cases", "members", "map", "subtype_map")  # which `report.rows=false` leaves out
+ROW_TABLES = ("cases", "members", "map", "subtype_map", "atom_rows", "typical_cases")  # not with `report.rows=false`
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Results:
     map: pd.DataFrame | None
     subtypes: Subtypes | None
     synthesis: Comparison | None
+    atoms: Atoms | None = None
 
     def tables(self) -> dict[str, pd.DataFrame]:
         named = {
@@ -50,6 +52,8 @@ class Results:
             "members": self.members,
             "map": self.map,
         }
+        if atoms := self.atoms:
+            named |= {"atoms": atoms.table, "atom_rows": atoms.rows}
         if risk := self.risk:
             named |= {"risk": risk.table, "risk_curves": risk.curves, "alert_budget": risk.budget, "cases": risk.cases}
             named |= {"column_curves": risk.column_curves}
@@ -58,6 +62,8 @@ class Results:
             named |= {"modules": summarize(fitted, self.model.kinds or kinds), "profiles": found.profiles}
             named["module_features"] = typical_values(fitted.preprocessor, rows, found.member, kinds)
             named["motifs"], named["affinity"] = affinity_graph(motif_codes(fitted, rows.x[rows.cases]), kinds)
+            if self.recipe.report.rows:
+                named["typical_cases"] = typical_cases(fitted, kinds, self.data, self.recipe.seed)
         if blueprint := self.model.blueprint:
             named["relations"] = blueprint.table(self.data.preprocessor)
         if probes := self.probes:
@@ -75,6 +81,8 @@ class Results:
     def metrics(self) -> dict[str, float]:
         last_epoch = self.trained.history[-1] if self.trained.history else {}
         metrics = {name: value for name, value in last_epoch.items() if "/" in name}
+        if self.atoms:
+            metrics |= self.atoms.metrics
         if risk := self.risk:
             metrics |= risk.metrics
         if found := self.discovery:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.conditions.rules import canonical_sql, holds
+from hhsae_lightning.conditions.rules import able_to_read, canonical_sql, holds
 from hhsae_lightning.data.columns import NumberColumn
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.rows import Rows
@@ -31,13 +31,23 @@ OTHER_UNIT = 20  # a column whose numbers are this many times larger or smaller 
 SAME_ROWS = 0.9  # a kind that keeps this Jaccard overlap through new motifs keeps its figures
 
 
+def with_words(model: Model, edits: Edits) -> Model:
+    """The model, able to look for every word that the added rules name."""
+    preprocessor = able_to_read(edits.add.values(), model.fitted.preprocessor)
+    if not (added := len(preprocessor.columns) - len(model.fitted.preprocessor.columns)):
+        return model
+    census = replace(model.census, columns=np.pad(model.census.columns, ((0, added), (0, 0)), "edge"))
+    return replace(model, fitted=replace(model.fitted, preprocessor=preprocessor), census=census)
+
+
 def edited_kinds(model: Model, edits: Edits) -> Kinds:
     """Raises for every bad edit that can be told without rows."""
     if model.kinds is None:
         raise UserError("This model has no kinds to review: it was trained without the discovery stage.")
     if edits.split:
         by_motif(model.kinds)
-    rules = {name: canonical_sql(rule, model.fitted.preprocessor) for name, rule in edits.add.items()}
+    preprocessor = with_words(model, edits).fitted.preprocessor
+    rules = {name: canonical_sql(rule, preprocessor) for name, rule in edits.add.items()}
     return replace(edits, add=rules).apply(model.kinds)
 
 
@@ -48,7 +58,7 @@ def unfit_to_measure(model: Model, rows: Rows) -> str | None:
         return (
             f"It needs {FEWEST_CASES} cases and as many other rows, and there are {cases:,} and {len(rows) - cases:,}."
         )
-    for column, cells in zip(model.fitted.preprocessor.columns, rows.cells.T, strict=True):
+    for column, cells in zip(model.fitted.preprocessor.columns, rows.cells.T, strict=False):
         if isinstance(column, NumberColumn) and column.kind == "number" and column.typical and not column.grid:
             then, now = (
                 np.abs(values[np.isfinite(values) & (values != 0)]) for values in (np.array(column.quantiles), cells)
@@ -86,8 +96,9 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Seri
 
     `names` are an analyst's answers, under the places in the source of the cases that they are about.
     """
-    kinds = edited_kinds(model, edits)
+    kinds, model = edited_kinds(model, edits), with_words(model, edits)
     assert model.kinds is not None
+    part = part.read_by(model.fitted.preprocessor)
     rows = cohort_rows(part, kinds.cohort)
     before, member = (own.assign(model.fitted, rows.cells, rows.x) for own in (model.kinds, kinds))
     check_added(kinds, set(kinds.numbers) - set(model.kinds.numbers), rows, member, model)
@@ -132,7 +143,8 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Seri
     describer = Describer(fitted, rows, RuleSearch.of(fitted.preprocessor, rows, member != NONE, seed, logits))
     listed = [describer.describe_again(k, member == k.number, is_redrawn or k.number in moved) for k in kinds]
     assignment = Assignment.of(fitted, replace(kinds, listed=listed), part)
-    figures = confirm(assignment).assign(held_out=are_unseen(rows.cells[rows.cases], kinds.sketch)).to_dict("records")
+    held_out = are_unseen(fitted.preprocessor.as_trained(rows.cells[rows.cases]), kinds.sketch)
+    figures = confirm(assignment).assign(held_out=held_out).to_dict("records")
     listed = [
         k.measured(own) if k.number in moved or not k.is_measured else k for k, own in zip(listed, figures, strict=True)
     ]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.data.columns import NumberColumn
+from hhsae_lightning.data.text.columns import refuse_text
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE
 from hhsae_lightning.errors import UserError
@@ -44,6 +45,7 @@ def steering(
     model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None, y: np.ndarray | None = None
 ) -> Steering:
     """`carriers` (rows, n_columns) are the cells of real rows, and `y` (rows,) is 1 for those that are known cases."""
+    refuse_text(model.fitted.preprocessor.columns, "Sampling")
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
     real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers, y)

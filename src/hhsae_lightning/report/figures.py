@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
+from hhsae_lightning.report.atoms import density
 from hhsae_lightning.report.network_figures import affinity, hierarchy, row_map, subtype_map
 from hhsae_lightning.report.style import COLOURS, GREY, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
@@ -19,7 +20,8 @@ CURVES = {
     "Loss parts, before weighting": ("train/fidelity", "train/stiffness", "train/coherence", "train/sparsity"),
     "Reconstruction error": ("train/rare_mse", "train/background_mse", "val/rare_mse", "val/background_mse"),
     "Logic loss": ("train/logic_loss", "val/logic_loss"),
-    "Share of atoms": ("train/atoms_active", "train/atoms_ever_active", "train/atoms_dead"),
+    "Share of atoms": ("train/atoms_active", "train/atoms_ever_active", "train/atoms_dead", "train/atoms_dense"),
+    "Explained variance": ("val/explained_variance",),
     "Share of motifs": ("train/motifs_active", "train/motifs_ever_active", "train/motifs_dead"),
     "Energy": ("train/atoms_energy", "train/motifs_energy"),
 }
@@ -143,6 +145,8 @@ def draw_run(run: Run) -> dict[str, go.Figure]:
     drawn = training_curves(run.table("training"))
     if len(run.table("profiles")) and (flows := hierarchy(run.table("profiles"), run.table("motifs"))):
         drawn["hierarchy"] = flows
+    if len(run.table("atoms")):
+        drawn["density"] = density(run.table("atoms"))
     if len(run.table("motifs")):
         drawn["affinity"] = affinity(run.table("motifs"), run.table("affinity"))
     if len(run.table("map")):

@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from hhsae_lightning.comparison.measures import held_out_cases
 from hhsae_lightning.comparison.study import Study
-from hhsae_lightning.report import findings, kinds, published, sweep_tables, tables, words
+from hhsae_lightning.report import atoms, findings, kinds, published, sweep_tables, tables, words
 from hhsae_lightning.report.figures import LEAST_EFFECT, draw_run
 from hhsae_lightning.report.style import colour
 from hhsae_lightning.report.sweep_figures import draw_study
@@ -27,7 +27,7 @@ def render(template: str, **context: object) -> str:
         name: getattr(words, name) for name in ("number", "percent", "rate", "beside", "p_value", "listed")
     }
     pages.filters |= {"counted": words.count, "plain": lambda figure: json.loads(figure.to_json())}
-    pages.globals |= {"tables": tables, "colour": colour, "FEATURES": words.FEATURES}
+    pages.globals |= {"tables": tables, "atoms": atoms, "colour": colour, "FEATURES": words.FEATURES}
     return pages.get_template(template).render(plotly=get_plotlyjs(), **context)
 
 

@@ -5,6 +5,7 @@ import plotly.graph_objects as go
 
 from hhsae_lightning.comparison.study import Study
 from hhsae_lightning.comparison.variants import natural
+from hhsae_lightning.report.atoms import sparsity_against_fidelity
 from hhsae_lightning.report.figures import synthesis_gains
 from hhsae_lightning.report.style import COLOURS, dot_plot, figure, intervals, safe
 from hhsae_lightning.report.tables import protocols
@@ -70,6 +71,8 @@ def draw_study(study: Study) -> dict[str, go.Figure]:
             for v, c in curves.groupby("variant", sort=False)
         ]
         drawn[f"curve_{name}"] = figure(traces, OVERLAID[name], "epoch", showlegend=True)
+    if "autoencoder/l0" in runs:
+        drawn["sparsity"] = sparsity_against_fidelity(runs)
     for setting in study.settings:
         drawn |= {f"against_{setting}_{m}": against(runs, setting, m) for m in HEADLINE_METRICS if m in runs}
     return drawn

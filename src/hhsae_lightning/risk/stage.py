@@ -12,6 +12,7 @@ from hhsae_lightning.model.settings import ModelSettings
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.calibration import calibrate, levelled
 from hhsae_lightning.risk.inputs import choose_ramps
+from hhsae_lightning.risk.kernel import by_kernel
 from hhsae_lightning.risk.prototypes import Whitening, fit_prototypes, likeness
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.start import starting_network
@@ -74,6 +75,8 @@ def fit_risk(
     share = 0.0  # of the teacher's votes that go to the residual
     if settings.network and guide.rare_count:
         teacher, share = with_member(teacher, by_prototypes(fitted, sampled, guide, seed), guide)
+    if guide.rare_count and (kernel := by_kernel(fitted.preprocessor, sampled, guide, seed)):
+        teacher, _ = with_member(teacher, kernel, guide)
     rows = TuningRows.draw(fitted, sampled, settings, random, residual_share=share)
     # The labels of a noisy table would be overfitted, while those of a clear one take the network past the trees.
     trust = float(np.clip((teacher.clarity - NOISY) / (CLEAR - NOISY), 0, 1))

@@ -85,6 +85,7 @@ def save(model: Model, folder: Path) -> None:
     parts |= {"tuned": model.fitted.tuned, "n_motifs": model.fitted.n_motifs}
     used = (model.fitted.tuned, model.risk, getattr(getattr(model.kinds, "membership", None), "network", None))
     networks = list(dict.fromkeys(filter(None, used)))  # by default, all three are one
+    parts["columns"] = model.fitted.preprocessor.to_json()
     parts["tuned_networks"] = list(map(tuned_record, networks))
     records = {name: to_record(part, name, arrays, networks) for name, part in parts.items()}
     content = safetensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -103,7 +104,6 @@ def save(model: Model, folder: Path) -> None:
         "estimator": model.estimator,
         "shape": asdict(model.fitted.network.shape),
         "network": spec_of(model.fitted.network),
-        "columns": model.fitted.preprocessor.to_json(),
         "figures": asdict(model.figures),
         **records,
     }

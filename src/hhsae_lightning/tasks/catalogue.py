@@ -9,7 +9,13 @@ ALWAYS = ("task", "threads", "hydra", "experiment", "search")
 SPELLING = tuple(f"data.{setting.name}" for setting in fields(ReadSettings))  # of a file
 SAVED = ("allow_import",)
 ROLES = ("label", "positive", "id", "group", "time", "weight", "max_others")
-ROWS = (*SAVED, *SPELLING, "history", "data.tables")  # of every task that puts a file through a saved model
+ROWS = (
+    *SAVED,
+    *SPELLING,
+    "history",
+    "data.tables",
+    "data.vectors",
+)  # to put a file through a saved model
 LABELLED = (*ROWS, "seed", *(f"data.{key}" for key in ROLES))
 TRAINING = ("data", "model", "ablation", "trainer", "callbacks", "optimizer", "scheduler", "logger", "seed")
 STAGES = {"probes": "probes", "discovery": "discovery", "risk": "risk", "synthesis": "discovery"}  # key: its reader

@@ -11,6 +11,7 @@ from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.history.making import continue_history
 from hhsae_lightning.data.labelled import read_rows
 from hhsae_lightning.data.settings import TableSettings
+from hhsae_lightning.data.text.vectors import shortened, with_vectors
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import NO_LABEL, as_trained, with_roles
 from hhsae_lightning.pipeline.model import Model
@@ -29,9 +30,10 @@ def read_for(model: Model, config: Config, path: str) -> Iterator[Batch]:
 
 
 def with_history(model: Model, config: Config, path: str, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """The `batches` of the file at `path`, with the columns that the model joins and makes."""
+    """The `batches` of the file at `path`, with their vectors and the columns that the model joins and makes."""
     settings = replace(config.data, path=path) if isinstance(config.data, TableSettings) else TableSettings(path=path)
     earlier = None if config.history is None else read_for(model, config, config.history)
+    batches = with_vectors(batches, settings.vectors)
     return continue_history(model.history, batches, earlier, settings, model.label, config.history)
 
 
@@ -58,8 +60,8 @@ def read_labelled(model: Model, config: Config, with_label: bool = True) -> Part
 def rows_at(model: Model, config: Config, places: np.ndarray) -> pd.DataFrame:
     """The input's rows at `places`, in that order and under those numbers, with their cells as the file has them."""
     found, start = [], 0
-    for batch in read_for(model, config, str(config.input)):
+    for batch in with_vectors(read_for(model, config, str(config.input)), getattr(config.data, "vectors", None)):
         rows = batch.rows.set_axis(range(start, start + len(batch.rows)))
         found.append(rows[rows.index.isin(places)])
         start += len(rows)
-    return pd.concat(found).loc[places]
+    return pd.concat(found).loc[places].apply(shortened)

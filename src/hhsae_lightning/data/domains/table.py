@@ -13,6 +13,7 @@ from hhsae_lightning.data.labelled import read_rows, with_exact_names, with_type
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.text.vectors import with_vectors
 from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.files import Batch, read_parts
@@ -41,7 +42,7 @@ class TableDataModule(DataModule):
     derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see
 
     def read(self) -> Table:
-        started = start_history(self.batches(), self.settings)
+        started = start_history(with_vectors(self.batches(), self.settings.vectors), self.settings)
         first, *second = islice(batches := started.batches, 2)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
         if second and type(self).edit is TableDataModule.edit:  # another `edit` may yet recode the label

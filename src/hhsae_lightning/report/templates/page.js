@@ -66,3 +66,8 @@ for (const button of document.querySelectorAll("button[data-copy]")) {
 for (const link of document.querySelectorAll("a[data-csv]")) {
   link.href = URL.createObjectURL(new Blob([link.dataset.csv], {type: "text/csv"}));
 }
+
+document.getElementById("atom-search")?.addEventListener("input", (event) => {
+  const wanted = event.target.value.toLowerCase();
+  for (const atom of document.getElementById("atom-list").children) atom.hidden = !atom.textContent.toLowerCase().includes(wanted);
+});

@@ -1,0 +1,1 @@
+"""Free text and vectors, as columns of the table."""

@@ -1,0 +1,87 @@
+"""Texts -> vectors, by a model of sentence-transformers. Each text is encoded once, and kept on disk under its hash."""
+
+import hashlib
+import sqlite3
+from contextlib import closing
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from hhsae_lightning.errors import UserError
+
+LONGEST = 10_000  # characters of a text. An encoder reads fewer, but would first split all of it into tokens.
+CHUNK = 512  # texts between two writes to the cache, so that a run that is stopped loses little
+
+
+def require_extra() -> None:
+    if find_spec("sentence_transformers") is None:
+        raise UserError("An encoder needs the text extra: pip install 'hhsae-lightning[text]'")
+
+
+def cannot_open(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"The encoder {name} cannot be opened: {str(error).strip().splitlines()[0][:300]}\nGive a folder, or a "
+        "hub's full name such as sentence-transformers/all-MiniLM-L6-v2. A model with code of its own is not run."
+    )
+
+
+def identify(name: str) -> tuple[str, str]:
+    """The encoder's lasting name and its revision: the hub's commit, or a hash of the folder's files."""
+    require_extra()
+    if (folder := Path(name).expanduser()).is_dir():
+        digest = hashlib.sha256()
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        return str(folder.absolute()), digest.hexdigest()[:40]
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return name, Path(hf_hub_download(name, "config.json")).parent.name
+    except Exception as error:  # the hub's client raises a dozen kinds
+        raise cannot_open(name, error) from error
+
+
+@cache
+def load(name: str, revision: str) -> Any:
+    """The SentenceTransformer, which picks the GPU if there is one."""
+    require_extra()
+    is_folder = Path(name).is_absolute()
+    if is_folder and not (Path(name).is_dir() and identify(name)[1] == revision):
+        raise UserError(f"The folder {name} no longer holds the encoder that the model was trained with. Put it back.")
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        return SentenceTransformer(name, revision=None if is_folder else revision, trust_remote_code=False)
+    except Exception as error:
+        raise cannot_open(name, error) from error
+
+
+def encode(texts: list[str], name: str, revision: str) -> np.ndarray:
+    """At least one text -> unit vectors (texts, width). The encoder is opened only for those that the cache lacks."""
+    keys = [hashlib.sha256(text[:LONGEST].encode()).digest() for text in texts]
+    model_key = hashlib.sha256(f"{name} {revision}".encode()).hexdigest()[:20]
+    path = user_cache_path("hhsae_lightning", ensure_exists=True) / f"vectors-{model_key}.sqlite"
+    with closing(sqlite3.connect(path, timeout=600)) as store:
+        store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+        query, distinct = "SELECT key, vector FROM vectors WHERE key = ?", dict(zip(keys, texts, strict=True))
+        known = dict(line for key in distinct for line in store.execute(query, (key,)))
+        new = sorted(distinct.keys() - known.keys(), key=lambda key: (len(distinct[key]), key))  # less padding
+        with tqdm(total=len(new), desc="Encoding", unit=" texts", leave=False, disable=len(new) <= CHUNK) as bar:
+            for start in range(0, len(new), CHUNK):
+                chunk = new[start : start + CHUNK]
+                vectors = load(name, revision).encode(
+                    [distinct[key][:LONGEST] for key in chunk], normalize_embeddings=True, show_progress_bar=False
+                )
+                made = {key: vector.astype(np.float32).tobytes() for key, vector in zip(chunk, vectors, strict=True)}
+                with store:
+                    store.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", made.items())
+                known |= made
+                bar.update(len(chunk))
+    return np.frombuffer(b"".join(known[key] for key in keys), np.float32).reshape(len(keys), -1)

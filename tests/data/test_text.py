@@ -1,0 +1,205 @@
+"""Free text and vectors, from the table to the report. The tables here are SIMULATED."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from support import QUICK, SCRIPT, cli, quick_classifier, results
+
+from experiments.text import ENCODER, noted_claims, split
+from hhsae_lightning import HHSAE, HHSAEClassifier
+from hhsae_lightning.data.batches import as_batch
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.text import encoder
+from hhsae_lightning.data.text.finding import is_free_text
+from hhsae_lightning.data.text.terms import choose_terms, matching
+from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.notices import DataWarning
+
+
+def in_duckdb(frame, rule):
+    return duckdb.sql(f"SELECT COALESCE({rule}, FALSE) FROM frame").df().iloc[:, 0].to_numpy()
+
+
+def with_embeddings(rows=1500, width=300):
+    """One kind lies along a direction of the vector, and one has a high amount."""
+    random = np.random.default_rng(0)
+    kind = random.choice(3, rows, p=[0.88, 0.06, 0.06])
+    vectors = random.normal(size=(rows, width)) + np.outer(kind == 1, random.normal(0, 0.8, width))
+    frame = pd.DataFrame({"amount": random.normal(6.0 * (kind == 2)).round(2), "label": (kind > 0).astype(int)})
+    return frame, (1000 * vectors).astype(np.float32), kind
+
+
+@pytest.fixture(scope="module")
+def notes():
+    frame = noted_claims(4000)
+    frame["note"] = SCRIPT + " " + frame["note"]
+    frame.loc[frame.index[frame["label"] == 0][:40], "note"] = None
+    return frame.drop(columns="kind"), frame["kind"]
+
+
+@pytest.fixture(scope="module")
+def run(notes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("text")
+    notes[0].to_csv(folder / "notes.csv", index=False)
+    table = ["data=table", f"data.path={folder}/notes.csv", "data.label=label", "stages=[risk,discovery,report]"]
+    assert cli(*table, *QUICK, "risk.steps=500", f"hydra.run.dir={folder}/run").status == 0
+    return folder / "run"
+
+
+def test_a_text_holds_a_term_exactly_where_duckdb_says_so():
+    random, pieces = np.random.default_rng(0), ["Stol", "en", " ", "  ", "\n", "É", "é", "ß", "İ", "盗", "难", "%", "a"]
+    frame = pd.DataFrame({"note": [*("".join(random.choice(pieces, 8)) for _ in range(1500)), None]})
+    patterns = ["%stolen%", "%en é%", "%É%", "%ss%", "%i%", "%盗难%", "stol%", "%a_a%", "% en%", "%a%en%", "%"]
+    expected = np.stack([in_duckdb(frame, f"note ILIKE '{pattern}'") for pattern in patterns], axis=1)
+    np.testing.assert_array_equal(matching(pa.array(frame["note"]), patterns), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "term"),
+    [("Ma carte a été VOLÉE hier", "volée"), ("我的信用卡被盗了请帮忙", "被盗"), ("मेरा कार्ड चोरी हो गया", "चोरी")],
+)
+def test_accents_and_other_scripts_give_words(text, term):
+    texts = pd.Series([f"{text} {number}" for number in range(100)])
+    assert is_free_text(texts)
+    assert term in choose_terms(pa.array(texts), np.zeros(100))
+
+
+def test_codes_names_dates_and_repeated_phrases_are_no_free_text():
+    dates = pd.date_range("2020-01-01", periods=300, freq="D").strftime("%a, %d %b %Y %H:%M:%S GMT")
+    for cells in (dates, [f"A-{n}-x" for n in range(300)], ["paid by credit card", "paid in cash today"] * 150):
+        assert not is_free_text(pd.Series(cells))
+
+
+def test_only_words_of_many_rows_are_kept_and_no_pair_for_a_label_of_chance():
+    random = np.random.default_rng(0)
+    texts = [" ".join(f"w{n}" for n in random.integers(30, size=8)) + " secret" * (row < 9) for row in range(3000)]
+    terms = choose_terms(pa.array(texts), np.r_[np.ones(9), random.random(2991) < 0.1])
+    assert sorted(terms) == sorted(f"w{n}" for n in range(30))
+
+
+def test_kinds_in_the_text_in_the_numbers_and_in_both_get_their_rules(notes, run):
+    (frame, truth), rules = notes, pd.read_csv(run / "tables/modules.csv")["rule"]
+    named = {"text": ["ILIKE"], "numbers": ["hour", "account_days"], "both": ["ILIKE", "amount"]}
+    for kind, words in named.items():
+        rule = max(rules, key=lambda rule: in_duckdb(frame, rule)[truth == kind].sum())
+        rows = in_duckdb(frame, rule)
+        assert 2 * rows[truth == kind].sum() / (rows.sum() + (truth == kind).sum()) > 0.85, rule
+        assert [word for word in ("ILIKE", "amount", "hour", "account_days") if word in rule] == words
+
+
+def test_reasons_evidence_and_the_report_speak_in_words(notes, run):
+    (frame, truth), model = notes, HHSAE.load(run)
+    assert list(model.feature_names_in_) == list(frame.columns[:-1])
+    stolen = frame[truth == "text"]
+    lines = model.explain(stolen)
+    assert lines["reason_1"].mode()[0] == 'note has "stolen"' and lines["reason_1_column"].mode()[0] == "note"
+    assert model.evidence(stolen)["evidence"].str.contains("stolen").any()
+    atoms, page = pd.read_csv(run / "tables/atoms.csv"), (run / "report.html").read_text()
+    assert atoms.query("lift > 5")["name"].str.contains("stolen").any()
+    assert SCRIPT not in page and "&lt;script&gt;alert(1)&lt;/script&gt; customer called" in page
+    assert any("free text" in note for note in results(run)["data"]["notes"])
+    assert "ref 1" not in (run / "model/model.json").read_text()
+
+
+def test_an_analysts_rule_may_name_any_word_and_is_exported(notes, run, tmp_path):
+    frame, rule = notes[0], "note ILIKE '%REF 12_)' AND note NOT ILIKE '%refund%'"
+    HHSAE.load(run).review(frame.drop(columns="label"), frame["label"], add={"own": rule}).save(tmp_path / "model")
+    model = HHSAE.load(tmp_path / "model")
+    expected = in_duckdb(frame, rule)
+    assert expected.any()
+    np.testing.assert_array_equal((model.explain(frame)["module_name"] == "own").fillna(False), expected)
+    model.export(tmp_path / "rules.sql", table="frame")
+    exported = duckdb.sql((tmp_path / "rules.sql").read_text()).df()
+    np.testing.assert_array_equal(exported["module_name"] == "own", expected)
+    assert model.check(frame.drop(columns="label"), frame["label"]).summary["auc"][0] > 0.9
+    with pytest.raises(UserError, match="ILIKE '%word%'"):
+        model.review(frame.drop(columns="label"), frame["label"], add={"own": "note = 'stolen'"})
+
+
+def test_sampling_and_whole_exports_are_refused(run, tmp_path):
+    model = HHSAE.load(run)
+    for work in (lambda: model.sample(5), lambda: model.export(tmp_path / "model.onnx")):
+        with pytest.raises(UserError, match=r"cannot carry free text.*'note'"):
+            work()
+    table = ["data=table", f"data.path={run.parent}/notes.csv", "data.label=label", "logger=none"]
+    outcome = cli(*table, "stages=[risk,synthesis]", f"hydra.run.dir={tmp_path}/run")
+    assert "cannot carry free text" in outcome.err and not (tmp_path / "run/model").exists()
+
+
+def test_a_huge_cell_and_empty_strings_are_read():
+    frame = noted_claims(1500).assign(empty="")
+    frame.loc[:9, "note"] = "word " * 200_000 + "stolen"
+    data = TableDataModule(frame=frame, label="label", drop=["kind"], text=["empty"]).setup()
+    [place] = [at for at, c in enumerate(data.preprocessor.columns) if getattr(c, "pattern", "") == "%stolen%"]
+    np.testing.assert_array_equal(data.preprocessor.read(frame)[:, place], frame["note"].str.contains("stolen"))
+    assert np.isfinite(data.train.x).all()
+
+
+def test_a_vector_is_one_column_that_no_rule_or_reason_names(tmp_path):
+    frame, vectors, kind = with_embeddings()
+    rows = frame[["amount"]].assign(embedding=[None, *vectors[1:]])
+    quick_classifier(rows, frame["label"]).save(tmp_path / "model")
+    model = HHSAEClassifier.load(tmp_path / "model")
+    lines, kinds = model.explain(pa.Table.from_pandas(rows)), model.modules_.set_index("module")
+    of_vector, of_amount = (lines[kind == number] for number in (1, 2))
+    assert of_vector["reason_1"].mode()[0] == "embedding as a whole"
+    assert of_amount["reason_1_column"].mode()[0] == "amount"
+    assert kinds["rule"][of_amount["module"].mode()[0]].startswith('"amount" >')
+    told = kinds.loc[of_vector["module"].mode()[0]]
+    assert pd.isna(told["rule"]) and "atom" in told["name"]
+    with pytest.raises(UserError, match="the model's have 300"):
+        model.explain(rows.assign(embedding=list(vectors[:, :5])))
+
+
+def test_vectors_come_from_a_file_and_no_row_shows_when_rows_are_off(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame, vectors, _ = with_embeddings(800, 24)
+    frame[["label"]].assign(note=noted_claims(800)["note"]).to_parquet("rows.parquet")
+    np.save("vectors.npy", vectors)
+    np.save("short.npy", vectors[1:])
+    table = ["data=table", "data.path=rows.parquet", "data.label=label", *QUICK, "stages=[risk,discovery,report]"]
+    assert "799 rows, and the table 800" in cli(*table, "data.vectors=short.npy", "hydra.run.dir=bad").err
+    assert cli(*table, "data.vectors=vectors.npy", "report.rows=false", "hydra.run.dir=run").status == 0
+    written = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
+    assert b"(ref " not in written and b"The atoms" in written
+    score = ["task=score", "model_dir=run", "input=rows.parquet", "output=scored.csv"]
+    assert "data.vectors=FILE.npy" in cli(*score).err
+    assert cli(*score, "data.vectors=vectors.npy").status == 0
+    expected = HHSAE.load("run").explain(pd.read_parquet("rows.parquet").assign(vectors=list(vectors)))
+    np.testing.assert_allclose(pd.read_csv("scored.csv")["risk"], expected["risk"], rtol=1e-4)
+
+
+def test_the_encoder_is_recorded_and_encodes_each_text_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "user_cache_path", lambda *_, **__: tmp_path)
+    try:
+        named = encoder.identify(ENCODER)
+        model = encoder.load(*named)
+    except UserError as error:
+        pytest.skip(str(error))
+    frame = noted_claims(120)
+    data = split(frame, 0, ENCODER)
+    meaning = data.preprocessor.to_json()[-1]
+    assert (meaning["encoder"], len(meaning["revision"])) == (ENCODER, 40) and np.isfinite(data.test.x).all()
+    plain = model.encode(frame["note"][data.train.rows[:5]].tolist(), normalize_embeddings=True)
+    monkeypatch.setattr(encoder, "load", None)
+    np.testing.assert_allclose(encoder.encode(frame["note"][data.train.rows[:5]].tolist(), *named), plain, atol=1e-5)
+
+
+def test_the_autoencoder_fits_with_no_label_and_rebuilds_its_rows(tmp_path):
+    random = np.random.default_rng(0)
+    planted = random.normal(size=(12, 24))
+    x = 100 + (random.random((2000, 12)) < 0.1) @ planted + random.normal(0, 0.05, (2000, 24))
+    with pytest.warns(DataWarning, match="skipped"):
+        model = HHSAE(model={"epochs": 4}, random_state=0).fit(x)
+    rebuilt = model.inverse_transform(model.transform(x)).to_numpy(float)
+    explained = 1 - np.mean(np.square(rebuilt - x).mean(0) / x.var(0))
+    assert explained > 0.85 and not len(model.modules_)
+    assert model.components_.shape == (model.encode(x).atoms.shape[1], 24)
+    page = model.report(tmp_path / "report.html").read_text()
+    assert "The atoms" in page
+    assert model._fit_run[1].results["metrics"]["atoms/explained_variance"] == pytest.approx(explained, abs=0.03)
+    for batch in (torch.ones(3, 2), [torch.ones(3, 2)]):
+        assert as_batch(batch)[1].tolist() == [0, 0, 0]
