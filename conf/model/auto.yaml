@@ -29,5 +29,5 @@ lr_end: 0.1  # the rate decays exponentially to this share of `lr`
 weight_decay: 0.0
 batch_size: 256
 epochs: 20
-epoch_steps: 100  # None: one pass over the training rows
+epoch_steps: auto  # auto: 100, or fewer on a short, wide table; None: one pass over the rows
 terms: {}  # extra loss terms, by name

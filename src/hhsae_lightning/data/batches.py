@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.rows import Rows, step_share
 from hhsae_lightning.errors import UserError
 
 ORDERED_BATCH = 512
+AUTO_STEPS = 100  # in an epoch
 
 
 def as_batch(batch: Any) -> tuple[Tensor, Tensor]:
@@ -90,9 +91,9 @@ class ShuffledBatches(Batches):
     Under DDP each process takes its own slice of the batch that one process would have had.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, steps: int | None, seed: int) -> None:
+    def __init__(self, rows: Rows, batch_size: int, steps: int | str | None, seed: int) -> None:
         super().__init__(rows, batch_size)
-        self.steps, self.seed = steps or math.ceil(len(rows.y) / batch_size), seed
+        self.steps, self.seed = epoch_length(steps, *rows.x.shape, batch_size), seed
         self.probabilities = draw_probabilities(rows)
         self.epoch, self.done, self.resumed = 0, 0, (0, 0)
 
@@ -134,6 +135,14 @@ class ShuffledBatches(Batches):
         for batch, labels in zip(order[self.done :], y.take(order[self.done :]), strict=True):
             self.done += 1
             yield x.index_select(0, batch), labels
+
+
+def epoch_length(steps: int | str | None, n_rows: int, n_features: int, batch_size: int) -> int:
+    """What `model.epoch_steps` comes to."""
+    one_pass = math.ceil(n_rows / batch_size)
+    if isinstance(steps, str):
+        return min(max(round(AUTO_STEPS * step_share(n_features)), 2 * one_pass), AUTO_STEPS)
+    return steps or one_pass
 
 
 def draw_probabilities(rows: Rows) -> np.ndarray | None:

@@ -23,7 +23,7 @@ from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.reading.labels import Label
 
 # The model's settings that shape the features and the batches, for when no HHSAEModule is at hand.
-UNATTACHED = {"one_hot": True, "missing_flags": True, "batch_size": 256, "epoch_steps": 100}
+UNATTACHED = {"one_hot": True, "missing_flags": True, "batch_size": 256, "epoch_steps": "auto"}
 
 
 def rows_of(part: Part) -> Rows:

@@ -5,6 +5,13 @@ from typing import Any
 
 import numpy as np
 
+WIDE = 256  # features
+
+
+def step_share(n_features: int) -> float:
+    """A step's cost grows with the square of the width. So a wide table that is short gets this share of the steps."""
+    return min((WIDE / n_features) ** 2, 1.0)
+
 
 @dataclass(frozen=True, init=False)
 class Rows:

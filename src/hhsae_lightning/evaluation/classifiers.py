@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.rows import WIDE, Rows
 from hhsae_lightning.threads import n_threads, pools, stop_if_cancelled
 
 if TYPE_CHECKING:
@@ -95,7 +95,8 @@ def fit_booster(train: Rows, val: Rows | None, seed: int = 0, rounds: int = 1000
     """LightGBM, stopped early on `val` if that is given."""
     import lightgbm  # after torch: on macOS, only the OpenMP library that loads first can run several threads
 
-    params = {"objective": "binary", "learning_rate": 0.05, "feature_fraction": 0.8, "seed": seed} | changes
+    params = {"objective": "binary", "learning_rate": 0.05, "feature_fraction": 0.8, "seed": seed}
+    params |= {"max_bin": 63 if train.x.shape[1] > WIDE else 255} | changes  # on a wide table, the bins take the time
     params |= {"num_threads": booster_threads(), "verbose": -1, "deterministic": True, "force_col_wise": True}
     rows = lightgbm.Dataset(train.x, train.y, weight=unless_even(train.weights))
     held_out = [rows.create_valid(val.x, val.y, unless_even(val.weights))] if val else []

@@ -44,7 +44,7 @@ class ModelSettings:
     weight_decay: float = 0.0
     batch_size: int = 256
     epochs: int = 20
-    epoch_steps: int | None = 100  # None: one pass over the training rows
+    epoch_steps: int | str | None = "auto"  # auto: 100, or fewer on a short, wide table; None: one pass over the rows
 
     # Parts to swap, each a dict with a `_target_`: see parts.py.
     activation: Any = None  # None: the gated top-k
@@ -66,8 +66,10 @@ class ModelSettings:
                 "or functools.partial(that class, keyword=value), and not an instance."
             )
         check_choice("model.context", self.context, ["principal", "trained", "none"])
-        counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs epoch_steps"
-        check_range(self, "model.", counts, 1)
+        counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs"
+        if isinstance(self.epoch_steps, str):
+            check_choice("model.epoch_steps, unless it is a whole number or null,", self.epoch_steps, ["auto"])
+        check_range(self, "model.", counts if self.epoch_steps == "auto" else f"{counts} epoch_steps", 1)
         weights = "stiffness direction magnitude atom_l1 motif_l1 gate gate_l1 revival weight_decay"
         check_range(self, "model.", f"n_motifs {weights}", 0)
         check_range(self, "model.", "lr lr_end rare_weight bridge_weight", 0, above=True)

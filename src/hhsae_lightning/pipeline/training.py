@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning import Callback, LightningDataModule
 
+from hhsae_lightning.data.batches import epoch_length
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.module import DataModule, rows_of
 from hhsae_lightning.errors import UserError
@@ -18,13 +19,14 @@ from hhsae_lightning.model.training import Loggers, Trained, train
 from hhsae_lightning.threads import torch_on_one_thread
 
 VALIDATION_ROWS = 2048  # for the training curves, and for callbacks that monitor them
-LIGHT_WORK = 2e11  # rows seen x weights; the default training is lighter up to about 400 features
+LIGHT_WORK = 2e11  # rows seen x weights
 
 
 def is_light(data: Dataset, settings: ModelSettings, options: TrainerSettings) -> bool:
     """Such a training takes one core. The others do more for the boosters, and the kernels compile sooner for one."""
     shape, rows = choose_shape(settings, len(data.preprocessor.features), n_rows=len(data.train)), len(data.train)
-    steps = options.max_steps or settings.epochs * (settings.epoch_steps or rows / settings.batch_size)
+    epoch = epoch_length(settings.epoch_steps, rows, shape.n_features, settings.batch_size)
+    steps = options.max_steps or settings.epochs * epoch
     work = steps * settings.batch_size * 2 * shape.n_atoms * (shape.n_features + shape.n_motifs)
     return options.processes == 1 and (work < LIGHT_WORK or choose_accelerator(options) != "cpu")
 

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 from sklearn.cluster import KMeans
 from sklearn.covariance import ledoit_wolf
 
@@ -26,8 +26,9 @@ def whitener(rows: np.ndarray, floor: float) -> np.ndarray:
 
     A `floor`, as a share of the mean variance, keeps a direction in which they never vary from outweighing the rest.
     """
-    variances, axes = np.linalg.eigh(ledoit_wolf(rows[:: len(rows) // WHITENING_ROWS + 1].astype(float))[0])
-    return (axes / np.sqrt(variances.clip(0) + floor * variances.mean() + 1e-6)).astype(np.float32)
+    covariance = ledoit_wolf(rows[:: len(rows) // WHITENING_ROWS + 1].astype(float), block_size=rows.shape[1])[0]
+    covariance[np.diag_indices_from(covariance)] += floor * covariance.diagonal().mean() + 1e-6
+    return linalg.lapack.dtrtri(linalg.cholesky(covariance))[0].astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.data.rows import Rows, step_share
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.inputs import CASE_SHARE, draw_chances, mixed_rows
@@ -20,6 +20,7 @@ from hhsae_lightning.risk.start import restarted, spare_atoms
 from hhsae_lightning.threads import torch_on_one_thread
 
 MIXED_BATCH, REAL_BATCH = 256, 64
+USUAL_ROWS = 60_000  # mixed ones
 MOST_FLOATS = 60_000_000  # of the mixed rows' inputs
 TEMPERATURE = 3.0  # between matching risks, which ignores the order of safe rows, and matching logits, which chases it
 RISK_WEIGHT = 8.0
@@ -59,7 +60,8 @@ class TuningRows:
         residual_share: float = 0.0,
     ) -> "TuningRows":
         (rows, width), owners = train.x.shape, fitted.preprocessor.owners
-        count = min(settings.lessons, 100 * rows, max(3 * rows, 60_000), MOST_FLOATS // (width + settings.knots))
+        wanted = max(3 * rows, min(100 * rows, round(USUAL_ROWS * step_share(width))))
+        count = min(settings.lessons, wanted, MOST_FLOATS // (width + settings.knots))
         mixed, chosen = mixed_rows(train, owners, count, random, case_share), random.random(count) < residual_share
         if chosen.any():  # swapped columns break a strong background, so these rows mix only what it leaves
             residual = fitted.residual(train.x)
@@ -101,7 +103,8 @@ def needed_inputs(network: TunedNetwork, inputs: Tensor, owners: np.ndarray) -> 
     fires = network.fire(network.gates(inputs)) > 0
     columns, owners = np.unique(network.owners(owners), return_inverse=True)
     power = inputs.new_empty(len(network.bias), len(columns))
-    for column in range(len(columns)):
+    power[:, owners] = network.encoder.square() * (fires.T.float() @ inputs.square())
+    for column in np.flatnonzero(np.bincount(owners) > 1):  # a column's inputs can cancel
         own = np.flatnonzero(owners == column)
         power[:, column] = (F.linear(inputs[:, own], network.encoder[:, own]).square() * fires).sum(0)
     rising, order = power.sort(dim=1)
