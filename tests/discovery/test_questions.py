@@ -91,10 +91,9 @@ def test_answers_that_cannot_be_used_are_named(lumped):
 
 def test_the_file_survives_a_spreadsheet(lumped, tmp_path):
     lumped.save(tmp_path / "model")
-    FRAME.assign(label=Y.astype(int), claim=[f"{n:05}" for n in range(len(Y))]).to_csv(
-        tmp_path / "rows.csv", index=False
-    )
-    common = [f"model_dir={tmp_path}/model", f"input={tmp_path}/rows.csv"]
+    rows = FRAME.assign(label=Y.astype(int), claim=[f"{n:05}" for n in range(len(Y))])
+    rows.to_csv(tmp_path / "rows.csv", index=False, encoding="utf-16")
+    common = [f"model_dir={tmp_path}/model", f"input={tmp_path}/rows.csv", "data.encoding=utf-16"]
     assert cli("task=ask", *common, f"output={tmp_path}/questions.csv").status == 0
     sheet = pd.read_csv(tmp_path / "questions.csv")
     assert list(sheet) == [*FRAME, "label", "claim", "module", "stands_for", "answer"]
@@ -111,3 +110,5 @@ def test_the_file_survives_a_spreadsheet(lumped, tmp_path):
     sheet.to_csv(tmp_path / "changed.csv", index=False)
     refused = cli("task=review", *common, f"answers={tmp_path}/changed.csv", f"output={tmp_path}/other")
     assert (refused.status, "line 5, are not among" in refused.err) == (1, True)
+    sheet.assign(answer="Nächtlich").to_csv(tmp_path / "changed.csv", index=False, encoding="cp1252")
+    assert "CSV UTF-8" in cli("task=review", *common, f"answers={tmp_path}/changed.csv", f"output={tmp_path}/other").err

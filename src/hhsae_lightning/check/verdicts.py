@@ -161,7 +161,7 @@ def with_rule(kind: Verdict, rule: Verdict) -> Verdict:
 def judge_candidates(candidates: pd.DataFrame) -> Verdict:
     """Only labels can tell whether they are cases, so they never fail a check."""
     groups = "A group" if len(candidates) == 1 else f"{len(candidates)} groups"
-    said = f"{groups} of {candidates['rows'].sum():,} unusual rows, unlike any in training, may be a new kind."
+    said = f"{groups} of {candidates['rows'].sum():,} unusual rows may be a new kind: such rows were far rarer before."
     return Verdict(WARNING, said, "candidates")
 
 

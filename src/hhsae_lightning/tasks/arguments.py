@@ -20,9 +20,8 @@ SWITCHES = ("true", "false")
 IN_QUOTES = r"""\s*'(?:\\.|[^'])*'\s*|\s*"(?:\\.|[^"])*"\s*"""
 UNBROKEN = r"\\.|\$\{[^}]*\}"  # an escape or an interpolation, whose commas separate nothing
 ITEM = re.compile(rf"{IN_QUOTES}|(?:{UNBROKEN}|[^,\[\]])+")
-ENTRY = re.compile(
-    rf"[^,:{{}}\[\]]+:(?![\\/])|(?P<item>{IN_QUOTES}|(?:{UNBROKEN}|[^,{{}}\[\]])+)"
-)  # a key, or else a value
+KEY = r"(?<=[{,])[^,:{}\[\]]+:"  # of a dict
+ENTRY = re.compile(rf"{KEY}|(?P<item>{IN_QUOTES}|(?:{UNBROKEN}|[^,{{}}\[\]])+)")
 
 
 def text_keys(settings: type, prefix: str = "") -> Iterator[tuple[str, bool]]:

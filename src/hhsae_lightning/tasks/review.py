@@ -17,7 +17,6 @@ from hhsae_lightning.reading.files import read_parts
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import terminal
-from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.labelled import read_labelled, rows_at
 
@@ -42,10 +41,14 @@ def read_edits(path: Path) -> Edits:
     return Edits.read(given or {})
 
 
-def read_answers(config: Config) -> pd.DataFrame:
-    """Under their lines in the file. A spreadsheet saves it in its own way, so only the input's encoding is assumed."""
-    batches = read_parts(str(config.answers), ReadSettings(encoding=config.data.encoding), ["answer"])
-    return pd.concat(batch.rows for batch in batches)
+def read_answers(path: str) -> pd.DataFrame:
+    """Under their lines in the file. `task=ask` wrote it in UTF-8, so the input's spelling says nothing about it."""
+    try:
+        return pd.concat(batch.rows for batch in read_parts(path, ReadSettings(), ["answer"]))
+    except UserError as error:
+        if isinstance(error.__cause__, UnicodeError):
+            raise UserError(f'answers={path} is not UTF-8 text. Save it as "CSV UTF-8", or as a workbook.') from error
+        raise
 
 
 def show_kinds(model: Model) -> None:
@@ -68,7 +71,7 @@ def main(job: Job) -> None:
     model, output = job.model(), Path(str(config.output)).expanduser()
     edits = Edits() if config.edits is None else read_edits(Path(config.edits).expanduser())
     edited_kinds(model, edits)  # a bad edit is named before the rows are read
-    if (lines := None if config.answers is None else read_answers(config)) is not None:
+    if (lines := None if config.answers is None else read_answers(config.answers)) is not None:
         by_motif(model.kinds)
     part, names = read_labelled(model, config), None
     if lines is not None:
