@@ -1,6 +1,6 @@
 """Does `unusual` tell a kind that training never saw, and does a check with no label propose it?
 
-    python -m experiments.unusual [TABLE ...] [--seed 0] [--tries 7]
+    python -m experiments.unusual [TABLE ...] [--seed 1] [--tries 7]
 
 Each kind in turn is taken out of a random 60% of a table, and a model is fitted on the rest of that, with its training
 cut short. A try draws four fifths of the other 40%, and at most 3,000 rows, and may add the kind as 2% of them.
@@ -77,7 +77,7 @@ def measure(table: str, kind: str, seed: int, tries: int) -> pd.DataFrame:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["intrusions", "plant"])
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1, help="the method was developed on seed 0")
     parser.add_argument("--tries", type=int, default=7)
     arguments = parser.parse_args()
     study = f"unusual-{arguments.seed}"

@@ -6,6 +6,10 @@ import pandas as pd
 import pytest
 from support import claims
 
+from hhsae_lightning import TableDataModule
+from hhsae_lightning.check.candidates import find_groups
+from hhsae_lightning.evaluation.unusual import Unusual
+
 NEW = claims(2500, seed=1)
 X, Y = NEW.drop(columns="fraud"), NEW["fraud"]
 
@@ -40,6 +44,15 @@ def test_two_new_kinds_are_proposed_apart_each_with_a_rule_that_runs(model):
         assert matched.isin(planted).sum() > 0.6 * len(planted)  # a group is the part of a kind that stands out
     assert found.failed == []
     assert found.verdicts.set_index("subject").loc["unusual rows", "command"] == "model.explain(X)"
+
+
+def test_a_group_that_is_far_out_in_just_one_of_many_columns_is_found():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(6000, 50))).add_prefix("x")
+    frame["split"], frame["label"] = np.where(frame.index < 4500, "train", "test"), frame.index % 20 == 0
+    frame.loc[5960:, "x7"] = 3.7 + frame["x7"] / 5
+    data = TableDataModule(frame=frame, label="label", split="split").setup()
+    [group] = find_groups(Unusual.fit(data.train, 0), data.test, growth=1)
+    assert group[-40:].sum() > max(20, 0.7 * group.sum())
 
 
 def test_a_rule_may_name_a_level_that_training_never_saw(model):

@@ -26,6 +26,7 @@ def test_the_distance_is_mahalanobis_and_a_wide_table_keeps_its_order(monkeypatc
     wide = Ordinary.fit(x, np.ones(len(x)), np.ones(30, bool))
     assert wide.axes.shape == (30, 5)
     assert stats.spearmanr(wide.distance(x), plain).statistic > 0.98
+    np.testing.assert_allclose([fitted.spread(), wide.spread()], [x.std(0)] * 2, rtol=0.05)
     np.testing.assert_allclose(wide.parts(x).sum(1), wide.distance(x), rtol=1e-3)
 
 

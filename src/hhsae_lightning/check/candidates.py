@@ -74,7 +74,8 @@ class Search:
         distances, batches = zip(*((distance, sparse.csr_matrix(marks)) for distance, marks in measured), strict=True)
         unusual, marks = share_below(then.distances, np.concatenate(distances)), sparse.vstack(batches, format="csr")
         above = np.flatnonzero(unusual > LEVELS[0])
-        of_group = sparse.csr_matrix((np.ones(len(above)), (part.groups[above], above)), (len(part), len(part)))
+        shape = part.groups.max() + 1, len(part)
+        of_group = sparse.csr_matrix((np.ones(len(above)), (part.groups[above], above)), shape)
         independent = (of_group @ marks).getnnz(0).clip(1) / marks[above].getnnz(0).clip(1)
         cases, *others = in_bands(then.marked)
         expected = growth * cases + np.max(others, axis=0)  # a tight group may lie in either of two bands

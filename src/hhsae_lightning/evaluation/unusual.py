@@ -23,6 +23,7 @@ SHARES = np.r_[np.linspace(0, 0.9, 91), 1 - np.geomspace(0.095, 1e-4, 60), 1]  #
 # Of `unusual`, above which marks are counted. No row is above the last.
 LEVELS = np.array([0.7, 0.76, 0.81, 0.85, 0.88, 0.91, 0.94, 0.96, 0.98, 0.99, 0.995, 0.998, 1])
 MARK = 0.25  # a feature marks a row if its part in the distance is this share of the largest part
+FAR = 2.5  # standard deviations of the feature alone. Few rows have such a mark, so a small group of them shows.
 EXPLAINED = 0.9  # the columns of a row that is less unusual than this are not named
 
 
@@ -53,6 +54,12 @@ class Ordinary:
         parts = centre, axes * used[:, None], 1 / (variances.clip(0) + floor) - rest, rest * used
         return cls(*(part.astype(np.float32) for part in parts))
 
+    def spread(self) -> np.ndarray:
+        """Each feature's own standard deviation (n_features,)."""
+        along, rest = np.square(self.axes), self.rest.max()
+        across = (1 - along.sum(1)) / rest if rest else 0
+        return np.sqrt((along @ (1 / (self.gains + rest)) + across).clip(1e-12))
+
     def distance(self, x: np.ndarray) -> np.ndarray:
         """The squared distance (rows,) of features (rows, n_features)."""
         away = x - self.centre
@@ -64,14 +71,15 @@ class Ordinary:
         return away * ((away @ self.axes * self.gains) @ self.axes.T + away * self.rest)
 
     def measure(self, x: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distance (rows,) and the marks (rows, 3 * n_features + 1), by the features marked in `counted`.
+        """The distance (rows,) and the marks (rows, 5 * n_features + 1), by the features marked in `counted`.
 
-        The marks are the features that make a row unusual by being high, then by being low, then either way. The last
-        one is on every row, and stands for "in any way".
+        The marks are the features that make a row unusual by being high, low, far too high, far too low, and in either
+        way. The last one is on every row, and stands for "in any way".
         """
-        parts, high = self.parts(x) * counted, x > self.centre
+        parts, z = self.parts(x) * counted, (x - self.centre) / self.spread()
         large = parts > MARK * parts.max(1, keepdims=True, initial=0)
-        return parts.sum(1), np.c_[large & high, large & ~high, large, np.ones(len(x), bool)]
+        ways = [large & way for way in (z > 0, z <= 0, z > FAR, z < -FAR)]
+        return parts.sum(1), np.column_stack([*ways, large, np.ones(len(x), bool)])
 
 
 def count_marks(marks: sparse.csr_matrix, unusual: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -107,9 +115,8 @@ class Unusual:
         folds, apart, marks_apart = folds_of(rows.y, rows.groups, seed, FOLDS), distance.copy(), marks.copy()
         for held in (others & (folds == fold) for fold in range(FOLDS)):
             if (seen := others & ~held).any():
-                apart[held], marks_apart[held] = Ordinary.fit(rows.x[seen], shares[seen], used).measure(
-                    rows.x[held], used
-                )
+                without = Ordinary.fit(rows.x[seen], shares[seen], used)
+                apart[held], marks_apart[held] = without.measure(rows.x[held], used)
         distances = np.quantile(apart, SHARES, weights=shares, method="inverted_cdf")
         ways = [(marks, distance, rows.cases), (marks, distance, others), (marks_apart, apart, others)]
         marked = [count_marks(sparse.csr_matrix(m), share_below(distances, d), shares * own) for m, d, own in ways]
