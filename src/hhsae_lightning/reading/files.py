@@ -100,7 +100,8 @@ def split_header(
     """Column names, and the rows below them. A mostly filled row that holds an `expected` name is the header."""
     if source.named:
         return unique_names(first.columns), first
-    top = [[fold(cell) if pd.notna(cell) else "" for cell in row] for row in first.iloc[:TITLE_ROWS].to_numpy(object)]
+    cells = first.iloc[:TITLE_ROWS].to_numpy(object)
+    top = [list(map(fold, row)) for row in np.where(pd.isna(cells), "", cells)]
     wanted = {fold(name) for name in expected}
     found = [i for i, row in enumerate(top) if wanted & set(row) and 2 * sum(map(bool, row)) > len(row)]
     if not (bool(found) or source.has_header if settings.header is None else settings.header):

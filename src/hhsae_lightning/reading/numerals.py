@@ -130,7 +130,8 @@ def plain_numbers(text: pa.Array | None, decimal: str | None) -> Numbers | None:
     """A short cut for text that holds only plain numbers and blanks; None for any other."""
     if text is not None and decimal != "comma":
         with suppress(pa.ArrowInvalid):
-            finite(text[:HEAD_ROWS])  # a cast is slow to fail
+            for rows in (5, HEAD_ROWS):  # a cast is slow to fail, by the number of cells
+                finite(text[:rows])
             return Numbers(finite(text), text, text[:0], text[:0], decimal)
     return None
 

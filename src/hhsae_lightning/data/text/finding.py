@@ -21,8 +21,10 @@ def is_free_text(column: pd.Series, date_format: str | None = None) -> bool:
     if column.dtype == "category" or pd.api.types.infer_dtype(column, skipna=True) != "string":
         return False
     filled = column.dropna()
-    probe = texts_of(filled.iloc[:: len(filled) // PROBE + 1]).drop_null()
-    probe = pc.utf8_slice_codeunits(probe, 0, 200).cast(pa.string())
+    sample = filled.iloc[:: len(filled) // PROBE + 1]
+    if (joined := "".join(sample.to_numpy(object))).isascii() and len(joined.split()) <= 1:
+        return False  # WORD is slow to compile, and a wide table has a thousand such columns
+    probe = pc.utf8_slice_codeunits(texts_of(sample).drop_null(), 0, 200).cast(pa.string())
     if not len(probe) or pc.mean(pc.count_substring_regex(probe, WORD)).as_py() < FEWEST_WORDS:
         return False
     texts = texts_of(filled).drop_null()

@@ -15,7 +15,8 @@ FILE_COLUMN = "vectors"  # the name of the column that a file of vectors becomes
 
 
 def holds_lists(column: pd.Series) -> bool:
-    if not (column.dtype == object or isinstance(column.dtype, pd.ArrowDtype)) or not (filled := column.notna()).any():
+    may = column.dtype == object or (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O")
+    if not may or not (filled := column.notna()).any():
         return False
     return isinstance(column.iloc[filled.to_numpy().argmax()], list | tuple | np.ndarray)
 
