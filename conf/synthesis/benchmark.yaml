@@ -2,4 +2,4 @@
 # Table 3 with every generator. CTGAN and TVAE need the ctgan extra.
 stages: [probes, discovery, risk, synthesis, report]
 synthesis:
-  generators: [steered, screened, paper, duplicates, class_weights, smote, ctgan, tvae, tabdiff]
+  generators: [sampler, steered, screened, paper, duplicates, class_weights, smote, ctgan, tvae, tabdiff]

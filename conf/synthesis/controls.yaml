@@ -1,2 +1,2 @@
 # The generators that take seconds and need no extra.
-generators: [steered, screened, paper, duplicates, class_weights, smote]
+generators: [sampler, steered, screened, paper, duplicates, class_weights, smote]

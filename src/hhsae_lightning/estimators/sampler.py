@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,31 +14,51 @@ from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
 from hhsae_lightning.data.preprocessor import PLAIN
+from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.text.finding import is_free_text
 from hhsae_lightning.data.text.vectors import holds_lists
 from hhsae_lightning.data.transfer import listed
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
 from hhsae_lightning.reading.frames import as_pandas
 from hhsae_lightning.synthesis import values
+from hhsae_lightning.synthesis.choosing import CLASSIFIERS, Choice, Learner, Trials, learner_of
+from hhsae_lightning.synthesis.mixes import Added, Mixer, mixes_for
 from hhsae_lightning.synthesis.settings import Knobs
 
 FEWEST_LENDERS = 20
+SCORING = ("decision_function", "predict_proba")
 
 
 class HHSAESampler(BaseOverSampler):
-    """Adds steered synthetic cases to a training set, for imbalanced-learn's `Pipeline`.
+    """Adds the cases that help a classifier to a training set, for imbalanced-learn's `Pipeline`.
+
+    Cross-validation inside the given rows chooses the mix of synthetic and repeated cases, and how many to add.
 
     Parameters
     ----------
     sampling_strategy : float, str or dict
-        How many rows to add, as in imbalanced-learn. By default until the classes are even.
+        How many rows to add. With "auto" that is chosen, and may be none. Any other value is as in imbalanced-learn,
+        and is met exactly: "not majority" makes the classes even.
     estimator : HHSAE, optional
         The unfitted model to steer, for its settings. It is given a risk score if it has none.
     module, intensity : optional
-        As in `HHSAE.sample`.
+        As in `HHSAE.sample`. With either, every added row is synthetic and steered.
+    classifier : scikit-learn classifier or str, optional
+        The one to choose for, which must take rows as `X` has them; or "logistic", "lightgbm" or
+        "lightgbm_regularised". By default the choice has to suit both of the first two.
+    repeats : bool
+        Whether an added row may repeat a real case.
     random_state : int, optional
+
+    Attributes
+    ----------
+    choices_ : dict
+        For each class that could grow: the chosen `mix` and `rows`, the relative `gain` in AUPRC that was seen, and
+        the table of all that was `tried`. Printing a choice says it in a sentence.
+    estimators_ : dict
+        The fitted `HHSAE` of each such class.
     """
 
     _parameter_constraints = {  # noqa: RUF012
@@ -46,6 +66,8 @@ class HHSAESampler(BaseOverSampler):
         "estimator": [HHSAE, None],
         "module": [Integral, None],
         "intensity": [Real, None],
+        "classifier": "no_validation",
+        "repeats": ["boolean"],
     }
 
     def __init__(
@@ -55,12 +77,16 @@ class HHSAESampler(BaseOverSampler):
         estimator: HHSAE | None = None,
         module: int | None = None,
         intensity: float | None = None,
+        classifier: Any = None,
+        repeats: bool = True,
         random_state: Any = None,
     ) -> None:
         super().__init__(sampling_strategy=sampling_strategy)
         self.estimator = estimator
         self.module = module
         self.intensity = intensity
+        self.classifier = classifier
+        self.repeats = repeats
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -85,45 +111,81 @@ class HHSAESampler(BaseOverSampler):
         return as_frame(self, X, reset=True), y, one_hot
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
-        """One model per class that is to grow. `estimators_` holds them."""
-        columns, labels, self.estimators_ = dict(X.reset_index(drop=True).items()), [y], {}
+        """One model per class that is to grow."""
+        if self.classifier is not None and not hasattr(self.classifier, "fit"):
+            check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
+        elif self.classifier is not None and not any(hasattr(self.classifier, name) for name in SCORING):
+            raise UserError("The classifier must rank rows: it needs predict_proba or decision_function.")
+        resampled, labels, self.estimators_, self.choices_ = X.reset_index(drop=True), [y], {}, {}
         for positive, rows in self.sampling_strategy_.items():
             if rows:
-                model = HHSAE() if self.estimator is None else clone(self.estimator)
-                if model.history:
-                    raise UserError("A synthetic row has no place in a log. Resample the rows of with_history().")
-                if model.text or model.encoder or any(holds_lists(column) for _, column in X.items()):
-                    raise UserError("Sampling cannot carry vectors or words. Leave out text, encoder and any vectors.")
-                if notes := [name for name, column in X.items() if is_free_text(column)]:  # new rows borrow real ones
-                    model.set_params(categorical=[*listed(model.categorical), *notes])
-                seed = model.random_state if self.random_state is None else self.random_state
-                model.set_params(positive=positive, risk=model.risk or {}, random_state=seed).fit(X, y)
-                for name, made in zip(X.columns, self._new_columns(model, X, y == positive, int(rows)), strict=True):
-                    columns[name] = values.joined(columns[name], made)
-                labels.append(np.full(rows, positive, y.dtype))
-                self.estimators_[positive] = model
-        joined = pd.DataFrame(columns)
-        resampled = joined.to_numpy() if self._columns is None else joined.set_axis(self._columns, axis=1)
-        return resampled, np.concatenate(labels)
+                model = self.estimators_[positive] = self._model(X, positive).fit(X, y)
+                cells, knobs = model._cells(X), Knobs(self.module, self.intensity)
+                real = Rows(model.model_.fitted.preprocessor.expand(cells), (y == positive).astype(int), cells=cells)
+                mixer = Mixer(model._steering(), real, model._seed(), knobs)
+                choice = self.choices_[positive] = self._choose(mixer, X, int(rows))
+                if model.verbose:
+                    print(choice)
+                resampled = with_rows(resampled, mixer, X, real, mixer.draw(choice.mix, choice.rows))
+                labels.append(np.full(choice.rows, positive, y.dtype))
+                self.sampling_strategy_[positive] = choice.rows
+        return self._as_given(resampled), np.concatenate(labels)
 
-    def _new_columns(self, model: HHSAE, X: pd.DataFrame, cases: np.ndarray, rows: int) -> Iterator[pd.Series]:
-        """The added rows in the types of `X`, so that later steps cannot tell them apart by those."""
-        source, seed = model._steering(X), model._seed()
-        assert source.real is not None
-        carriers = replace(source.real, y=cases.astype(int))
-        source = replace(source, real=carriers)
-        made = np.concatenate([batch.cells for batch in source.sample(rows, Knobs(self.module, self.intensity), seed)])
-        random = np.random.default_rng(seed)
-        for place, (column, (_, real)) in enumerate(zip(source.fitted.preprocessor.columns, X.items(), strict=True)):
-            cells, lenders = values.with_unused(column, made[:, place], random), np.full(rows, -1)
-            if isinstance(column, CategoryColumn) and (new := cells == len(column.levels)).any():
-                # An invented id or note would give the row away, so it borrows a real one that the model does not know.
-                unknown = column.read(real, PLAIN) == len(column.levels)
-                unknown = unknown & cases if (unknown & cases).sum() >= FEWEST_LENDERS else unknown
-                wanted, offered = (source.keeper.fixed_by(place, some) for some in (made[new], carriers.cells))
-                lenders[new] = choose_lenders(wanted, offered, unknown, random)
-            both = values.joined(real, values.like(column, cells[lenders < 0], real))
-            yield both.take(np.where(lenders < 0, len(real) + np.cumsum(lenders < 0) - 1, lenders))
+    def _as_given(self, frame: pd.DataFrame) -> Any:
+        return frame.to_numpy() if self._columns is None else frame.set_axis(self._columns, axis=1)
+
+    def _model(self, X: pd.DataFrame, positive: Any) -> HHSAE:
+        model = HHSAE() if self.estimator is None else clone(self.estimator)
+        if model.history:
+            raise UserError("A synthetic row has no place in a log. Resample the rows of with_history().")
+        if model.text or model.encoder or any(holds_lists(column) for _, column in X.items()):
+            raise UserError("Sampling cannot carry vectors or words. Leave out text, encoder and any vectors.")
+        if notes := [name for name, column in X.items() if is_free_text(column)]:  # new rows borrow real ones
+            model.set_params(categorical=[*listed(model.categorical), *notes])
+        seed = model.random_state if self.random_state is None else self.random_state
+        return model.set_params(positive=positive, risk=model.risk or {}, random_state=seed)
+
+    def _choose(self, mixer: Mixer, X: pd.DataFrame, rows: int) -> Choice:
+        settings = mixer.source.settings
+        mixer.source.check(mixer.knobs)
+        if hasattr(self.classifier, "fit"):
+            learners: dict[str, Learner] = {type(self.classifier).__name__: partial(self._held_out_scores, mixer, X)}
+        else:
+            learners = {name: learner_of(name, mixer.seed) for name in listed(self.classifier or settings.classifiers)}
+        is_asked_for = mixer.knobs != Knobs() or settings.recipe == "paper"
+        mixes = ["steered"] if is_asked_for else mixes_for(self.repeats and settings.repeats)
+        return Trials.of(mixer, learners).choose(list(learners), mixes, rows, is_fixed=self.sampling_strategy != "auto")
+
+    def _held_out_scores(self, mixer: Mixer, X: pd.DataFrame, train: Rows, added: Added, held: Rows) -> np.ndarray:
+        """Of the user's classifier. Each row is a group of its own, so `groups` are places in `X`."""
+        given = X.iloc[train.groups].reset_index(drop=True)
+        rows = self._as_given(with_rows(given, mixer, given, train, added))
+        fitted = clone(self.classifier).fit(rows, np.r_[train.y, np.ones(len(added), int)])
+        score = next(getattr(fitted, name) for name in SCORING if hasattr(fitted, name))
+        return np.asarray(score(self._as_given(X.iloc[held.groups]))).reshape(len(held), -1)[:, -1]
+
+
+def with_rows(start: pd.DataFrame, mixer: Mixer, X: pd.DataFrame, real: Rows, added: Added) -> pd.DataFrame:
+    """`start`, and then `added` in the types of `X`, whose rows are `real`."""
+    if not len(added):
+        return start
+    new = zip(start.items(), new_columns(mixer, X, real, added), strict=True)
+    return pd.DataFrame({name: values.joined(column, made) for (name, column), made in new})
+
+
+def new_columns(mixer: Mixer, X: pd.DataFrame, real: Rows, added: Added) -> Iterator[pd.Series]:
+    """Later steps must not be able to tell an added row by its types. A repeat lends all its cells from `X`."""
+    source, random = mixer.source, np.random.default_rng(mixer.seed)
+    for place, (column, (_, given)) in enumerate(zip(source.fitted.preprocessor.columns, X.items(), strict=True)):
+        cells, lenders = values.with_unused(column, added.cells[:, place], random), added.origins.copy()
+        if isinstance(column, CategoryColumn) and (new := (cells == len(column.levels)) & (lenders < 0)).any():
+            # An invented id or note would give the row away, so it borrows a real one that the model does not know.
+            unknown = column.read(given, PLAIN) == len(column.levels)
+            unknown = unknown & real.cases if (unknown & real.cases).sum() >= FEWEST_LENDERS else unknown
+            wanted, offered = (source.keeper.fixed_by(place, some) for some in (added.cells[new], real.cells))
+            lenders[new] = choose_lenders(wanted, offered, unknown, random)
+        both = values.joined(given, values.like(column, cells[lenders < 0], given)) if (lenders < 0).any() else given
+        yield both.take(np.where(lenders < 0, len(given) + np.cumsum(lenders < 0) - 1, lenders))
 
 
 def choose_lenders(

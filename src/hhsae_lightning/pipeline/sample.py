@@ -49,7 +49,8 @@ def steering(
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
     real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers, y)
-    return Steering(model.fitted, model.kinds, model.blueprint, model.risk, settings, real)
+    risk = None if model.risk is None else model.risk.logit
+    return Steering(model.fitted, model.kinds, model.blueprint, risk, settings, real)
 
 
 def sample_frames(model: Model, source: Steering, rows: int, knobs: Knobs, seed: int | None) -> Iterator[pd.DataFrame]:

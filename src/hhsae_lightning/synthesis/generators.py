@@ -7,6 +7,7 @@ import numpy as np
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.synthesis.carriers import Carriers
+from hhsae_lightning.synthesis.mixes import CLASS_WEIGHTS, mixes_for
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -26,6 +27,10 @@ class Generator:
     def check(cls) -> None:
         """Raise a UserError, before any training, if this generator cannot run."""
 
+    def mixes(self) -> list[str]:
+        """The mixes that it stands for. With any, its dose is chosen by cross-validation; else on validation rows."""
+        return []
+
     def fit(self) -> None:
         """Learn from `self.train`."""
 
@@ -36,6 +41,9 @@ class Generator:
 
 class Steered(Generator):
     recipe = "steered"
+
+    def mixes(self) -> list[str]:
+        return ["steered"] if type(self) is Steered else []
 
     def fit(self) -> None:
         real = Carriers(self.train.preprocessor, self.train.cells, self.train.y, self.train.weights)
@@ -58,12 +66,28 @@ class Screened(Steered):
 
 
 class Duplicates(Generator):
+    def mixes(self) -> list[str]:
+        return ["duplicates"]
+
     def sample(self, rows: int) -> np.ndarray:
         return np.random.default_rng(self.seed).choice(self.train.cells[self.train.y == 1], rows)
 
 
 class ClassWeights(Generator):
     """Adds no row. The benchmark weights the positives instead: at the full dose, to balance the classes."""
+
+    def mixes(self) -> list[str]:
+        return [CLASS_WEIGHTS]
+
+    def sample(self, rows: int) -> np.ndarray:
+        return self.train.cells[:0]
+
+
+class Sampler(Generator):
+    """What `HHSAESampler` adds. It has no rows of its own, since the mix is chosen for each classifier."""
+
+    def mixes(self) -> list[str]:
+        return mixes_for(self.settings.repeats)
 
     def sample(self, rows: int) -> np.ndarray:
         return self.train.cells[:0]

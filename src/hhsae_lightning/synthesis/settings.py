@@ -5,6 +5,7 @@ from hhsae_lightning.errors import UserError, check_choice, check_range
 
 HOME = "hhsae_lightning.synthesis"
 GENERATORS = {
+    "sampler": f"{HOME}.generators.Sampler",
     "steered": f"{HOME}.generators.Steered",
     "screened": f"{HOME}.generators.Screened",
     "paper": f"{HOME}.generators.Literal",
@@ -26,9 +27,10 @@ class SynthesisSettings:
     power: float = 2.0  # parents and candidates are drawn in proportion to their risk, to this power
     conditions: list[str] = field(default_factory=list)  # your own relations, as SQL that every row must meet
     ignore: list[str] = field(default_factory=list)  # relations to switch off: by name, by type, or `all`
+    repeats: bool = True  # whether the rows that are added for training may repeat real cases
 
     # Table 3
-    generators: list[str] = field(default_factory=lambda: ["steered"])
+    generators: list[str] = field(default_factory=lambda: ["sampler", "steered", "duplicates", "class_weights"])
     classes: dict[str, str] = field(default_factory=lambda: dict(GENERATORS))
     classifiers: list[str] = field(default_factory=lambda: ["logistic", "lightgbm"])
     rows: int = 20_000

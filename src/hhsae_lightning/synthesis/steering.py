@@ -11,8 +11,8 @@ from scipy import special
 
 from hhsae_lightning.discovery.kinds import NONE, Kinds
 from hhsae_lightning.errors import UserError, listing
+from hhsae_lightning.evaluation.classifiers import Scorer
 from hhsae_lightning.fitted import Fitted
-from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.carriers import Carriers, Families
@@ -39,7 +39,7 @@ class Steering:
     fitted: Fitted
     modules: Kinds
     blueprint: Blueprint
-    risk: TunedNetwork | None
+    risk: Scorer | None
     settings: SynthesisSettings
     real: Carriers | None = None  # carriers; without them they are drawn from the blueprint's density
 
@@ -106,7 +106,7 @@ class Steering:
     @cached_property
     def families(self) -> Families:
         assert self.real is not None
-        logit = None if self.risk is None else self.risk.logit(self.real.x)
+        logit = None if self.risk is None else self.risk(self.real.x)
         member = self.modules.assign(self.fitted, self.real.cells, self.real.x, logit)
         return Families.of(self.real, member, logit, self.settings)
 
@@ -138,9 +138,10 @@ class Steering:
         cells, x, usable = self.propose(wanted, random)
         grades, merit = np.where(usable, RIGHT, USELESS), random.gumbel(size=len(cells))
         if member[0] != NONE:
-            grades[usable & (self.modules.assign(self.fitted, cells, x) != wanted)] = ASTRAY
+            logit = None if self.risk is None else self.risk(x)
+            grades[usable & (self.modules.assign(self.fitted, cells, x, logit) != wanted)] = ASTRAY
         elif self.risk is not None and tries > 1:
-            merit += self.settings.power * special.log_expit(self.risk.logit(x))
+            merit += self.settings.power * special.log_expit(self.risk(x))
         best = (merit + 1e6 * grades).reshape(-1, tries).argmax(1) + tries * np.arange(len(member))
         return cells[best], grades[best]
 

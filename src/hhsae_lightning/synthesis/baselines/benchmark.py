@@ -2,39 +2,29 @@
 
 import pkgutil
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.words import leading_features
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.evaluation.classifiers import Scorer, fit_lightgbm, fit_linear
 from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import classification_metrics
 from hhsae_lightning.synthesis.baselines.fidelity import COMPARED_ROWS, distributions, measure_fidelity
-from hhsae_lightning.synthesis.generators import ClassWeights, Generator
+from hhsae_lightning.synthesis.choosing import NOTHING, Choice, Fold, Learner, Trials, fit_with, learner_of
+from hhsae_lightning.synthesis.generators import Generator
+from hhsae_lightning.synthesis.mixes import CLASS_WEIGHTS, Added, Mixer
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
-DOSES = (0.0, 0.01, 0.1, 1.0)  # shares of `synthesis.rows`
 METRICS = ["auc", "auprc", "recall_at_90", "best_f1"]
 COLUMNS = ["generator", "classifier", "dose", "rows", *(name + end for name in METRICS for end in ("", "_sd"))]
-COLUMNS += ["delta_auprc", "delta_low", "delta_high", "delta_relative"]
-# The same fixed settings for every generator. `lightgbm` has the library's defaults, with fewer bins for speed,
-# and a share of the columns per tree, so that its runs differ.
-CLASSIFIERS: dict[str, Callable[[Rows, np.ndarray, int], Scorer]] = {
-    "logistic": lambda rows, weights, seed: fit_linear(rows, None, c=0.1, weights=weights),
-    "lightgbm": lambda rows, weights, seed: fit_lightgbm(rows, None, seed, 100, weights, learning_rate=0.1, max_bin=63),
-    "lightgbm_regularised": lambda rows, weights, seed: fit_lightgbm(
-        rows, None, seed, 100, weights, num_leaves=15, lambda_l2=5.0, max_bin=63
-    ),
-}
+COLUMNS += ["delta_auprc", "delta_low", "delta_high", "delta_relative", "mix", "seen_gain"]
 
 
 @dataclass(frozen=True)
@@ -55,66 +45,71 @@ def generator_class(name: str, settings: SynthesisSettings) -> type[Generator]:
 
 @dataclass
 class Judge:
-    """Trains one classifier on real rows plus added ones."""
+    """Trains one classifier on real rows plus added ones, and tests it."""
 
     classifier: str
-    train: Part
-    val: Part
+    train: Rows
     test: Part
     resampled: Bootstrap
     runs: int
     seed: int
 
-    def fit(self, added: np.ndarray | None, dose: float, run: int) -> Scorer:
-        """`added` (rows, n_features) is resampled in every run but the first. None means class weights."""
-        x, y, weights = self.train.x, self.train.y, self.train.weights.astype(float)
-        if added is None:
-            weights[y == 1] *= 1 + dose * (weights[y == 0].sum() / weights[y == 1].sum() - 1)
-        elif count := round(dose * len(added)):
-            rows = np.random.default_rng([self.seed, run]).choice(len(added), count, replace=run > 0)
-            x = np.r_[x, added[rows]]
-            y = np.r_[y, np.ones(count)]
-            weights = np.r_[weights, np.ones(count)]
-        return CLASSIFIERS[self.classifier](Rows(x, y), weights, self.seed + run)
-
-    def trial(self, added: np.ndarray | None, dose: float, first: Scorer) -> tuple[pd.DataFrame, np.ndarray]:
-        """Each run's test metrics, and the bootstrap draws of their mean AUPRC."""
-        scorers = [first, *(self.fit(added, dose, run) for run in range(1, self.runs))]
-        scores = [scorer(self.test.x) for scorer in scorers]
+    def trial(self, added: Added) -> tuple[pd.DataFrame, np.ndarray]:
+        """Each run's test metrics, and the bootstrap draws of their mean AUPRC. Later runs resample `added`."""
+        scores = []
+        for run in range(self.runs):
+            rows = np.random.default_rng([self.seed, run]).choice(len(added), len(added), replace=run > 0)
+            scores.append(fit_with(self.classifier, self.train, added.select(rows), self.seed + run)(self.test.x))
         draws = np.mean([self.resampled.auprc(score) for score in scores], axis=0)
         return pd.DataFrame(classification_metrics(self.test.y, score, self.test.weights) for score in scores), draws
 
     @cached_property
-    def plain(self) -> Scorer:
-        return self.fit(None, 0.0, 0)
-
-    @cached_property
     def baseline(self) -> tuple[pd.DataFrame, np.ndarray]:
-        return self.trial(None, 0.0, self.plain)
+        return self.trial(Added(self.train.cells[:0], self.train.x[:0], np.arange(0)))
 
-    def line(self, name: str, dose: str, rows: int, trial: tuple[pd.DataFrame, np.ndarray]) -> list[object]:
-        (runs, draws), (base, base_draws) = trial, self.baseline
+    def line(self, name: str, dose: str, added: Added | None, choice: Choice | None = None) -> list[object]:
+        base, base_draws = self.baseline
+        runs, draws = self.baseline if added is None else self.trial(added)
         gain = runs["auprc"].mean() - base["auprc"].mean()
         summary = [value for metric in METRICS for value in (runs[metric].mean(), runs[metric].std(ddof=0))]
-        return [
-            name,
-            self.classifier,
-            dose,
-            rows,
-            *summary,
-            gain,
-            *interval(draws - base_draws),
-            gain / base["auprc"].mean(),
-        ]
+        deltas = [gain, *interval(draws - base_draws), gain / base["auprc"].mean()]
+        chosen = [None, np.nan] if choice is None else [choice.mix, choice.gain]
+        return [name, self.classifier, dose, 0 if added is None else len(added), *summary, *deltas, *chosen]
 
-    def lines(self, name: str, added: np.ndarray | None) -> Iterator[list[object]]:
-        """At the full dose, and at the one that does best on validation rows."""
-        first = {dose: self.fit(added, dose, 0) if dose else self.plain for dose in DOSES}
-        precision = partial(average_precision_score, self.val.y, sample_weight=self.val.weights)
-        chosen = max(DOSES, key=lambda dose: precision(first[dose](self.val.x)))
-        trials = {dose: self.trial(added, dose, first[dose]) if dose else self.baseline for dose in {1.0, chosen}}
-        for label, dose in (("fixed", 1.0), ("chosen", chosen)):
-            yield self.line(name, label, 0 if added is None else round(dose * len(added)), trials[dose])
+
+@dataclass
+class Contest:
+    """Gives each generator's rows to each classifier: all of them, and as many as do best without the test rows."""
+
+    mixer: Mixer
+    val: Part
+    judges: list[Judge]
+
+    @cached_property
+    def learners(self) -> dict[str, Learner]:
+        return {judge.classifier: learner_of(judge.classifier, judge.seed) for judge in self.judges}
+
+    @cached_property
+    def trials(self) -> Trials:
+        return Trials.of(self.mixer, self.learners)
+
+    def lines(self, name: str, mixes: list[str], cells: np.ndarray) -> Iterator[list[object]]:
+        real, settings = self.mixer.real, self.mixer.source.settings
+        own = Added(cells, self.mixer.source.fitted.preprocessor.expand(cells), np.full(len(cells), -1))
+        even = max(round(real.weights @ (1 - 2 * real.y)), 0)  # the rows that balance the classes
+
+        def draw(mix: str, rows: int) -> Added:
+            return own.select(slice(rows)) if len(own) or not mixes else self.mixer.draw(mix, rows)
+
+        # A generator that cannot be fitted again has seen every fold, so only validation rows can judge its dose.
+        trials = self.trials if mixes else Trials([Fold(real, self.val.arrays(), draw)], real.y.sum(), self.learners)
+        mixes = mixes or [name]
+        for judge in self.judges:
+            rows, classifiers = even if mixes == [CLASS_WEIGHTS] else settings.rows, [judge.classifier]
+            fixed = trials.choose(classifiers, mixes, rows, is_fixed=True) if len(mixes) > 1 else None
+            yield judge.line(name, "fixed", draw(fixed.mix if fixed else mixes[0], rows), fixed)
+            free = trials.choose(classifiers, mixes, min(settings.rows, even))
+            yield judge.line(name, "chosen", None if free.mix == NOTHING else draw(free.mix, free.rows), free)
 
 
 def compare_generators(
@@ -127,8 +122,10 @@ def compare_generators(
         )
     real = test.select(test.y == 1).sample(COMPARED_ROWS, seed)
     resampled = Bootstrap(test.y, test.groups, seed, test.weights)
-    judges = [Judge(name, train, val, test, resampled, settings.runs, seed) for name in settings.classifiers]
-    lines = [judge.line("none", "fixed", 0, judge.baseline) for judge in judges]
+    rows = replace(train.arrays(), cells=train.cells)
+    judges = [Judge(name, rows, test, resampled, settings.runs, seed) for name in settings.classifiers]
+    contest = Contest(Mixer(replace(steering, settings=replace(settings, recipe="steered")), rows, seed), val, judges)
+    lines = [judge.line("none", "fixed", None) for judge in judges]
     fidelity, samples = [], {"real test positives": real.cells}
     for name in settings.generators:
         generator = generator_class(name, settings)(train, steering, settings, seed)
@@ -143,8 +140,7 @@ def compare_generators(
             record |= measure_fidelity(cells, train, real, seed)
             record["broken_relations"] = float(steering.full_keeper.broken(cells).mean())
         fidelity.append(record)
-        added = None if isinstance(generator, ClassWeights) else data.preprocessor.expand(cells)
-        lines += [line for judge in judges for line in judge.lines(name, added)]
+        lines += contest.lines(name, generator.mixes(), cells)
     telling = leading_features(data.preprocessor, train.x[train.y == 1].mean(0), 6)
     shown = distributions(train, samples, data.preprocessor.owners[telling].tolist())
     return Comparison(pd.DataFrame(lines, columns=COLUMNS), pd.DataFrame(fidelity), shown)
