@@ -8,8 +8,10 @@ case_share: 0.6  # of the parents that are known cases, where carriers have labe
 power: 2.0  # parents and candidates are drawn in proportion to their risk, to this power
 conditions: []  # your own relations, as SQL that every row must meet
 ignore: []  # relations to switch off: by name, by type, or `all`
-generators: [steered]
+repeats: true  # whether the rows that are added for training may repeat real cases
+generators: [sampler, steered, duplicates, class_weights]
 classes:
+  sampler: hhsae_lightning.synthesis.generators.Sampler
   steered: hhsae_lightning.synthesis.generators.Steered
   screened: hhsae_lightning.synthesis.generators.Screened
   paper: hhsae_lightning.synthesis.generators.Literal

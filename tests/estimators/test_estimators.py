@@ -20,6 +20,10 @@ X = claims(600).drop(columns="claim")
 Y = X.pop("fraud")
 
 
+def even_sampler():
+    return HHSAESampler(sampling_strategy="not majority", estimator=HHSAE(**QUICK), classifier="logistic")
+
+
 def exceptions(estimator):
     if isinstance(estimator, HHSAESampler):
         return {"check_samplers_sparse": "a table has columns with kinds, so sparse matrices are not taken"}
@@ -31,13 +35,13 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@sampler_checks([HHSAESampler(estimator=HHSAE(**QUICK), random_state=0)], expected_failed_checks=exceptions)
+@sampler_checks([even_sampler()], expected_failed_checks=exceptions)
 def test_imbalanced_learn_checks(estimator, check):
     check(estimator)
 
 
 def test_pipeline_grid_search_and_set_output():
-    steps = [HHSAESampler(estimator=HHSAE(**QUICK)), HHSAE(**QUICK | {"risk": None}), LogisticRegression()]
+    steps = [even_sampler(), HHSAE(**QUICK | {"risk": None}), LogisticRegression()]
     search = GridSearchCV(
         make_pipeline(*steps),
         {"hhsaesampler__sampling_strategy": [0.3, 0.6]},
@@ -54,7 +58,7 @@ def test_the_sampler_keeps_real_rows_and_their_types():
     frame = X.astype({"shop": "category", "day": "datetime64[ns]"}).assign(
         flag=X["hour"] > 11, lab=np.where(X["hour"] % 5, X["noise0"].astype(str), "?")
     )
-    rows, labels = HHSAESampler(estimator=HHSAE(**QUICK)).fit_resample(frame, Y)
+    rows, labels = even_sampler().fit_resample(frame, Y)
     pd.testing.assert_frame_equal(rows[: len(X)], frame)
     assert labels.mean() == 0.5
     assert set(rows["zip"]) == set(X["zip"])

@@ -7,16 +7,27 @@ from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis import baselines
 from hhsae_lightning.synthesis.baselines.benchmark import generator_class
-from hhsae_lightning.synthesis.settings import SynthesisSettings
+from hhsae_lightning.synthesis.mixes import REPEATED
+from hhsae_lightning.synthesis.settings import GENERATORS, SynthesisSettings
 
 
 def test_table_3_has_every_generator_at_both_doses(claims_run):
     table = pd.read_csv(claims_run / "tables/synthesis.csv")
-    assert set(table["generator"]) == {"none", "steered", "screened", "paper", "duplicates", "class_weights", "smote"}
+    assert set(table["generator"]) == {"none", *GENERATORS} - {"ctgan", "tvae", "tabdiff"}
     assert (table[table["generator"] != "none"].groupby(["generator", "classifier"]).size() == 2).all()
     base = table["classifier"].map(table[table["generator"] == "none"].set_index("classifier")["auprc"])
     assert np.allclose(table["delta_auprc"], table["auprc"] - base)
     assert (table["delta_low"] <= table["delta_high"]).all()
+
+
+def test_table_3_says_what_was_chosen_and_adds_nothing_only_where_it_says_so(claims_run):
+    table = pd.read_csv(claims_run / "tables/synthesis.csv")
+    chosen = table[table["dose"] == "chosen"]
+    nothing = chosen["mix"] == "nothing"
+    assert (chosen[nothing][["rows", "delta_auprc", "seen_gain"]] == 0).all(axis=None)
+    assert chosen[~nothing & (chosen["generator"] != "class_weights")]["rows"].isin([100, 500]).all()
+    fixed = table.query("generator == 'sampler' and dose == 'fixed'")
+    assert fixed["mix"].isin(REPEATED).all() and (fixed["rows"] == 500).all()
 
 
 def test_fidelity_tells_copies_and_poor_rows_from_good_ones(claims_run):

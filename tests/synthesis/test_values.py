@@ -55,7 +55,7 @@ X, Y = orders()
 
 @pytest.fixture(scope="module")
 def resampled():
-    sampler = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.9)
+    sampler = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.9, classifier="logistic", repeats=False)
     return sampler.fit_resample(X, Y)[0], sampler.estimators_[1]
 
 
@@ -163,7 +163,9 @@ def test_relations_can_be_added_and_switched_off_on_a_saved_model(fitted, tmp_pa
 def test_the_sampler_returns_a_frame_of_the_library_that_it_was_given(library):
     table = pa.table(X[["signal", "quantity", "shop"]])
     given = table if library == "pyarrow" else pytest.importorskip("polars").from_arrow(table)
-    rows = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.2).fit_resample(given, Y)[0]
+    rows = HHSAESampler(estimator=HHSAE(**QUICK), sampling_strategy=0.2, classifier="logistic").fit_resample(given, Y)[
+        0
+    ]
     assert rows.schema == given.schema
     assert len(rows) > N
 
