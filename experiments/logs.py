@@ -1,4 +1,4 @@
-"""The figures of docs/logs.md: `python -m experiments.logs cards`, `hours` or `scale`."""
+"""The figures of docs/results/logs.md: `python -m experiments.logs cards`, `hours` or `scale`."""
 
 import argparse
 import resource
@@ -42,6 +42,7 @@ def boosted(columns: pd.DataFrame, data: Dataset) -> np.ndarray:
     train, val, test = (columns.iloc[part.places] for part in data.parts.values())
     options = {"learning_rate": 0.05, "num_leaves": 15, "min_child_samples": 50, "reg_lambda": 10, "verbose": -1}
     options |= {"colsample_bytree": 0.7, "n_jobs": n_threads(), "objective": "binary"}
+    options["max_bin"] = 1023  # with the usual 255, no bin is as rare as the cases
     held, stop = lightgbm.Dataset(val, data.val.y), lightgbm.early_stopping(30, verbose=False)
     trees = lightgbm.train(
         options, lightgbm.Dataset(train, data.train.y), 1000, [held], callbacks=[stop]

@@ -1,15 +1,21 @@
-"""The exported windows give exactly the package's made columns, on SIMULATED rows."""
+"""The exported windows give exactly the package's made columns, and so its risks, on SIMULATED rows."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
+from awkward import untrained
 from logs import LABEL, awkward_log, related_tables, start
+from scipy import special
+from support import tuned_network
 
+from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.export.dialects import DIALECTS
-from hhsae_lightning.export.history import with_history
+from hhsae_lightning.export.sql import to_sql
 
 
 def ask_duckdb(query, tables, request):
@@ -55,10 +61,14 @@ def test_the_query_makes_the_package_s_columns(ask, zone, request):
         tables["logins"]["path"]["at"] = tables["logins"]["path"]["at"].dt.tz_localize("UTC")
     frame.loc[::17, "customer"], frame.loc[5::40, "time"], frame.loc[7, "amount"] = " N/A", None, float("inf")
     made, started = start(frame, tables=tables)
-    source = with_history(started.history, LABEL, DIALECTS[ask.__name__.removeprefix("ask_")], "payments")
+    bare, preprocessor = untrained(), Preprocessor.fit(made[["amount", "age", *made.filter(regex="usual|case|stock")]])
+    risk, fitted = tuned_network(len(preprocessor.features), atoms=2), replace(bare.fitted, preprocessor=preprocessor)
+    model = replace(bare, fitted=fitted, risk=risk, history=started.history, label=LABEL)
+    query, _ = to_sql(model, ask.__name__.removeprefix("ask_"), "payments", "model")
     frames = {"payments": frame.assign(line=range(len(frame)))} | {name: t["path"] for name, t in tables.items()}
-    found = ask(f"SELECT * FROM {source} AS made ORDER BY line", frames, request)
-    assert list(found) == [*frames["payments"], *started.history.names]
+    found = ask(f"SELECT * FROM ({query}) AS made ORDER BY line", frames, request)
+    assert list(found) == [*frames["payments"], *started.history.names, "risk", "module", "module_name"]
+    np.testing.assert_allclose(found["risk"], special.expit(risk.logit(preprocessor.transform(made))), atol=1e-6)
     for name in started.history.names:
         kind = "string" if name == "logins_result_last" else float
         assert made[name].notna().any()
