@@ -99,6 +99,14 @@ def test_with_no_delay_no_label_is_read_and_the_windows_follow_the_span():
     assert [name for name in brief if "shop_rows" in name] == ["shop_rows_1m", "shop_rows_10m", "shop_rows_1h"]
 
 
+def test_a_rare_measure_is_followed_and_what_an_entity_keeps_is_not():
+    patient, hour = np.divmod(np.arange(6000), 3)
+    frame = pd.DataFrame({"patient": patient, "time": hour, "age": patient % 70, "fraud": 0})
+    frame["lactate"] = np.where(patient < 15, 1.5 + hour + patient / 8, np.nan)
+    names = start(frame, entities=["patient"], windows=[2], label_delay=None)[1].history.names
+    assert names == ["patient_rows_2", "patient_time_since_last", "lactate_patient_mean_2"]
+
+
 def test_too_little_history_says_how_much_is_needed(history):
     frame = awkward_log(0)
     late = frame["time"].between(START + 13 * DAY, START + 15 * DAY)

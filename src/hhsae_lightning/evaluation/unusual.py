@@ -62,7 +62,7 @@ class Ordinary:
 
     def distance(self, x: np.ndarray) -> np.ndarray:
         """The squared distance (rows,) of features (rows, n_features)."""
-        away = x - self.centre
+        away = x - self.centre.astype(float)  # in 32 bits, the rounding would vary with the batch
         return np.square(away @ self.axes) @ self.gains + np.square(away) @ self.rest
 
     def parts(self, x: np.ndarray) -> np.ndarray:

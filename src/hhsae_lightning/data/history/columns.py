@@ -50,7 +50,8 @@ def typed_fields(probe: pd.DataFrame, settings: ReadSettings, asked: bool) -> di
 def is_fixed(values: pd.Series, keys: pd.Series) -> bool:
     """Whether each entity has been seen to keep one value, as a patient keeps their sex."""
     counts = values.groupby(keys).agg(["count", "nunique"])
-    return (counts["count"] > 1).sum() >= FEWEST_SEEN and (counts["nunique"] > 1).sum() <= len(counts) // 100
+    seen, changed = (counts > 1).sum()
+    return seen >= FEWEST_SEEN and changed <= seen // 100
 
 
 def how_to_compare(values: pd.Series) -> str:
