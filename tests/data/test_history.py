@@ -116,6 +116,10 @@ def test_too_little_history_says_how_much_is_needed(history):
             go_on(history, frame[late], too_little)
     with pytest.warns(DataWarning, match="old enough to have a label"):
         go_on(history, frame[late], earlier.drop(columns="fraud"))
+    with pytest.warns(DataWarning, match="No 'shop' of the input is in history="):
+        go_on(history, frame[late], earlier.assign(shop="0" + earlier["shop"].astype("string")))
+    with pytest.raises(UserError, match="that history= lacks: 'shop'"):
+        go_on(history, frame[late], earlier.drop(columns="shop"))
     with warnings.catch_warnings(action="error"):
         go_on(history, frame[late].drop(columns="fraud"), earlier.fillna({"fraud": 0}))
 

@@ -19,6 +19,7 @@ from hhsae_lightning.discovery.lineage import Earlier, follow_earlier
 from hhsae_lightning.discovery.membership import NONE, ByDirection, ByMotif, Membership
 from hhsae_lightning.discovery.method import Method, Resample, cohort_rows, raised
 from hhsae_lightning.discovery.motifs import cluster_chances, teach_motifs
+from hhsae_lightning.discovery.phases import join_phases
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
@@ -117,6 +118,8 @@ class ByCases(Method):
             clusters = checked_clusters(finder(cases), cases)
         else:
             clusters = GraphFinder(self.settings.min_share, self.settings.n_modules, self.seed)(cases)
+            if self.settings.n_modules is None:
+                clusters = renumbered(join_phases(clusters, self.part.select(places)))
             if (self.examples[places] != NONE).any():
                 clusters = follow_examples(neighbour_graph(cases), clusters, self.examples[places])
             if (self.earlier != NONE).any():

@@ -175,6 +175,9 @@ def merge_earlier(history: History, work: Work) -> None:
     Earlier rows that run on into the input, as a whole log does, may hold the input's own rows. Those count once.
     """
     database, fields = work.database, history.fields()
+    for entity in history.entities:
+        if work.count("earlier") and not work.count(f"hhsae_rows SEMI JOIN earlier USING ({slot(entity)})"):
+            work.warnings.append(f"No {entity.name!r} of the input is in history=. Do both spell the ids in one way?")
     if work.count("earlier WHERE instant > (SELECT MIN(instant) FROM hhsae_rows)"):
         same = " AND ".join(f"r.{slot(f)} IS NOT DISTINCT FROM e.{slot(f)}" for f in fields if f.role != "label")
         for label in [slot(history.label)] if history.label else []:
@@ -183,6 +186,14 @@ def merge_earlier(history: History, work: Work) -> None:
             )
         database.execute(f"DELETE FROM earlier e USING hhsae_rows r WHERE {same}")
     database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows UNION ALL SELECT * REPLACE (NULL AS place) FROM earlier")
+
+
+def complete(batch: Batch, history: History, source: str) -> Batch:
+    """The `batch` of `source`, if it has every column that the made ones come from."""
+    read = {field.name for field in (*history.fields(), *(t.to for t in history.related)) if field.role != "label"}
+    if lacking := sorted(name for name in read - {*history.names, *history.by_file} if not named(batch.rows, name)):
+        raise UserError(f"The model makes its history from column(s) that {source} lacks: {listing(lacking)}.")
+    return batch
 
 
 def continue_history(
@@ -205,12 +216,7 @@ def continue_history(
     first = next(batches := iter(batches))
     if earlier is None and all(named(first.rows, name) for name in history.names):
         return chain([first], batches)
-    needed = [field.name for field in (*history.fields(), *(t.to for t in history.related)) if field.role != "label"]
-    lacking = [
-        n for n in dict.fromkeys(needed) if n not in (*history.names, *history.by_file) and not named(first.rows, n)
-    ]
-    if lacking:
-        raise UserError(f"The model makes its history from column(s) that the input lacks: {listing(lacking)}.")
+    complete(first, history, "the input")
     for name in set(settings.tables) - {table.name for table in history.related}:
         raise UserError(f"data.tables.{name} is no table of this model: {listing(t.name for t in history.related)}.")
 
@@ -225,7 +231,7 @@ def continue_history(
         if earlier is None or not history.entities:
             work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
         else:
-            before = (work.joined(batch, history, earlier_path) for batch in earlier)
+            before = (work.joined(complete(batch, history, "history="), history, earlier_path) for batch in earlier)
             load(work.database, "earlier", before, history.fields(), settings, labels)
             merge_earlier(history, work)
         if history.time and history.made and (untimed := work.count("hhsae_rows WHERE instant IS NULL")):
