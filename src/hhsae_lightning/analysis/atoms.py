@@ -42,6 +42,18 @@ def dictionary_figures(fitted: Fitted, part: Part, atoms: sparse.csr_matrix) -> 
     }
 
 
+def naming_features(preprocessor: Preprocessor, shift: np.ndarray) -> list[int]:
+    """The leading features, without a term that shares a word with a stronger one."""
+    chosen, said = [], set[str]()
+    for feature in leading_features(preprocessor, shift, 3 * NAME_FEATURES):
+        column = preprocessor.columns[preprocessor.owners[feature]]
+        words = column.pattern.strip("%").split() if isinstance(column, WordColumn) else []
+        if not any(word.startswith(other) or other.startswith(word) for word in words for other in said):
+            chosen.append(feature)
+            said.update(word for word in words if len(word) > 2)
+    return chosen[:NAME_FEATURES]
+
+
 def name_of(preprocessor: Preprocessor, features: list[int], shift: np.ndarray) -> str:
     """Such as `amount high, note has "stolen", "lost"`."""
     parts: dict[str, list[str]] = {}
@@ -88,7 +100,7 @@ def describe_atoms(fitted: Fitted, data: Dataset, seed: int) -> Atoms:
     train, held = data.train.sample(MOST_ROWS, seed), (data.test or data.val or data.train).keep_cases(MOST_ROWS, seed)
     seen, atoms = fitted.encode(train.x).atoms, fitted.encode(held.x).atoms
     shifts = atom_shifts(preprocessor, train.x, seen)
-    leading = [leading_features(preprocessor, shift, NAME_FEATURES) for shift in shifts]
+    leading = [naming_features(preprocessor, shift) for shift in shifts]
     fired, cases = held.weights @ (atoms > 0), (held.weights * held.y) @ (atoms > 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         lift = cases / fired / np.average(held.y, weights=held.weights)

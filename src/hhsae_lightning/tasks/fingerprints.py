@@ -15,6 +15,7 @@ import pandas as pd
 from hhsae_lightning import __version__
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.table import digest
+from hhsae_lightning.data.text.columns import VectorColumn
 from hhsae_lightning.storage import models
 from hhsae_lightning.tasks import PACKAGE
 from hhsae_lightning.tasks.config import Config
@@ -62,6 +63,7 @@ def of_training(config: Config, data: Dataset) -> str:
     settings["trainer"] = {key: value for key, value in record["trainer"].items() if key not in HOW}
     split = [digest(part.rows, part.weights) for part in (data.train, data.val)]
     code = [__version__, sources(named_classes(settings))]
+    code += [column.revision for column in data.preprocessor.columns if isinstance(column, VectorColumn)]
     return short_hash(data.digest(), len(data.preprocessor.features), split, settings, code)
 
 

@@ -44,7 +44,8 @@ def typed_text(raw: pd.DataFrame, settings: TableSettings) -> dict[str, Typed]:
             values, has_text = pd.Series(pd.arrays.ArrowExtensionArray(texts_of(column)), raw.index, name=name), True
             note = f"Column {name!r} is read as free text, through its words"
             note += " and its meaning." if settings.encoder else "."
-            note += " List it in data.categorical if it holds codes." * (name not in settings.text)
+            note += " Such a model cannot sample, and only its rules can be exported."
+            note += " List the column in data.categorical if it holds codes." * (name not in settings.text)
             found[name] = Typed(values, note=note)
     if settings.encoder and not has_text:
         raise UserError("data.encoder needs a column of free text, and none was found. Name it: data.text=[COLUMN].")

@@ -5,6 +5,7 @@ A text holds a term exactly where `text ILIKE '%term%'` is true, so that a rule 
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -79,12 +80,19 @@ def matching(texts: pa.Array, patterns: Sequence[str]) -> np.ndarray:
         (np.ones(len(pieces), bool), (pc.list_parent_indices(split).to_numpy(), pieces.indices.to_numpy())),
         (len(texts), len(pieces.dictionary)),
     )
+    starts, holders = has_piece.indptr, has_piece.indices
+
+    @cache
+    def with_word(word: str) -> np.ndarray:
+        rows = np.zeros(len(texts), bool)
+        for piece in pc.indices_nonzero(pc.match_substring(pieces.dictionary, word)).to_pylist():
+            rows[holders[starts[piece] : starts[piece + 1]]] = True
+        return rows
+
     found, recorded = np.zeros((len(texts), len(patterns)), bool, order="F"), np.asarray(texts.is_valid())
     for place, pattern in enumerate(pc.utf8_lower(pa.array(patterns, pa.string())).to_pylist()):
-        words, rows = pattern[1:-1].split() if PLAIN.fullmatch(pattern) else [], recorded.copy()
-        for word in words:
-            within = np.flatnonzero(pc.match_substring(pieces.dictionary, word).to_numpy(zero_copy_only=False))
-            rows &= np.bincount(has_piece[:, within].indices, minlength=len(texts)) > 0
+        words = pattern[1:-1].split() if PLAIN.fullmatch(pattern) else []
+        rows = np.all([recorded, *map(with_word, words)], axis=0)
         if len(words) != 1 and rows.any():
             rows[rows] = pc.match_like(lowered.filter(rows), pattern).to_numpy(zero_copy_only=False)
         found[:, place] = rows
