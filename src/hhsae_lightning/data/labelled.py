@@ -98,10 +98,11 @@ def read_rows(
     settings: TableSettings,
     trained: Label | None = None,
     edit: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
+    added_width: int = 0,
 ) -> Table:
     """As `label_rows`, without a row of totals. Of a huge table, every case and a weighted sample of the rest are kept.
 
-    `edit` may change the cells before their label is read.
+    `edit` may change the cells before their label is read. `added_width` is as in `sampling.collect`.
     """
     positive = trained.positive if trained and settings.positive is None else settings.positive
     (raw, facts), seen = sampling.collect(
@@ -110,6 +111,7 @@ def read_rows(
         settings.max_others,
         transfer=settings.domain is not None,
         stated=0 if settings.path is None else stated_rows(settings.path),
+        added_width=added_width,
     )
     notes = [note] if (note := sampling.describe(facts, seen)) else []
     warnings = []

@@ -55,11 +55,13 @@ def collect(
     max_others: int | None,
     transfer: bool,
     stated: int,
+    added_width: int = 0,
 ) -> tuple[Sample, np.ndarray]:
     """The kept rows in their order, and how many rows each stratum had (STRATA,).
 
     Each row draws a random key and a stratum keeps its lowest, so one pass gives a simple random sample.
     The table is known to have `stated` rows or more, which spares holding them to find out that it is too large.
+    `added_width` is how many more cells a row will have once its free text and its vectors are read.
     """
     random, held = np.random.default_rng(0), []  # the same rows for every seed, so that runs can be compared
     seen, bars, start = np.zeros(STRATA, int), np.ones(STRATA), 0
@@ -74,8 +76,8 @@ def collect(
         files = pd.Series(np.broadcast_to(np.asarray(file, object), len(cells))[kept], dtype=object)
         held.append(Sample(cells if kept.all() else cells[kept], pd.DataFrame(facts | {"file": files})))
         count += kept.sum()
-        sizes = room(cells.shape[1], max_others, transfer)
-        sampling = sampling or max(count, stated) * cells.shape[1] > WHOLE_CELLS
+        sizes = room(width := cells.shape[1] + added_width, max_others, transfer)
+        sampling = sampling or max(count, stated) * width > WHOLE_CELLS
         if sampling and count > 1.5 * np.minimum(seen, sizes).sum():
             thin_out(held, sizes, bars)
             count = sum(len(rows.facts) for rows in held)

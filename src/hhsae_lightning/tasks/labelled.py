@@ -54,7 +54,8 @@ def read_labelled(model: Model, config: Config, with_label: bool = True) -> Part
     settings = with_roles(model, settings, list(first.rows.columns))
     for name in config.by if config.task == "check" else ():
         find_column(first.rows.columns, name, "by")
-    return as_trained(model, read_rows(chain([first], batches), settings, model.label), settings)
+    added = len(preprocessor.usual) - len(preprocessor.names)
+    return as_trained(model, read_rows(chain([first], batches), settings, model.label, added_width=added), settings)
 
 
 def rows_at(model: Model, config: Config, places: np.ndarray) -> pd.DataFrame:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.data.history.making import start_history
-from hhsae_lightning.data.labelled import read_rows, with_exact_names, with_types
+from hhsae_lightning.data.labelled import read_rows, set_aside, with_exact_names, with_types
 from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import TableSettings, TransferSettings
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.text.finding import added_width
 from hhsae_lightning.data.text.vectors import with_vectors
 from hhsae_lightning.data.transfer import as_cut, as_marked, as_transfer
 from hhsae_lightning.errors import UserError
@@ -47,7 +48,9 @@ class TableDataModule(DataModule):
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
         if second and type(self).edit is TableDataModule.edit:  # another `edit` may yet recode the label
             check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
-        table = started.noted_in(read_rows(chain([first], second, batches), settings, edit=self.edit))
+        aside = [settings.label, *set_aside(settings, None)]
+        added = added_width(first.rows.drop(columns=aside, errors="ignore"), settings) if second else 0
+        table = started.noted_in(read_rows(chain([first], second, batches), settings, None, self.edit, added))
         table = replace(with_types(table, settings, self.derived, first.is_text), name=self.table_name())
         if settings.domain is not None:
             return as_transfer(table, settings.domain, settings)

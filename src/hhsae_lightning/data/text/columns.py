@@ -180,11 +180,13 @@ def read_text(columns: Sequence[Column], places: list[Any], given: Mapping[str, 
                     cells[:, at] = rows * recorded
 
 
+def as_typed(text: pd.Series) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(texts_of(text)), text.index, name=text.name)
+
+
 def typed_like(column: TextColumn, raw: pd.Series) -> pd.Series:
     """The raw cells of a new table, in the type that they have in a training table."""
-    if isinstance(column, VectorColumn) and not column.encoder:
-        return packed(raw)
-    return pd.Series(pd.arrays.ArrowExtensionArray(texts_of(raw)), raw.index)
+    return packed(raw) if isinstance(column, VectorColumn) and not column.encoder else as_typed(raw)
 
 
 def refuse_text(columns: Sequence[Column], work: str, advice: str = "") -> None:

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from hhsae_lightning.data.columns import KNOWN_LEVELS
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.data.text.terms import UNSPACED, texts_of
+from hhsae_lightning.data.text.columns import AXES, as_typed
+from hhsae_lightning.data.text.terms import COMMON, TELLING, UNSPACED, texts_of
 from hhsae_lightning.data.text.vectors import holds_lists, packed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.inference import PROBE, Typed, temporal_kind
@@ -14,6 +15,7 @@ from hhsae_lightning.reading.inference import PROBE, Typed, temporal_kind
 FEWEST_TEXTS, DISTINCT_SHARE = 50, 0.1  # with fewer distinct cells, a column holds levels
 FEWEST_WORDS = 3  # in an average cell. Two characters of a script with no spaces count as one.
 WORD = rf"[{UNSPACED}]{{2}}|(^|\s)\pL"
+LIMITS = "So the model cannot sample, and only its rules can be exported."
 
 
 def is_free_text(column: pd.Series, date_format: str | None = None) -> bool:
@@ -32,21 +34,30 @@ def is_free_text(column: pd.Series, date_format: str | None = None) -> bool:
     return len(texts.unique()) >= enough and temporal_kind(probe, date_format) is None
 
 
+def text_and_vectors(raw: pd.DataFrame, settings: TableSettings) -> tuple[list[str], list[str]]:
+    """The names of the columns of free text, and of those of vectors."""
+    untyped = [name for name in raw if name not in (*settings.categorical, *settings.numeric)]
+    vectors = [name for name in untyped if holds_lists(raw[name])]
+    texts = [name for name in untyped if name in settings.text or is_free_text(raw[name], settings.date_format)]
+    return [name for name in texts if name not in vectors], vectors
+
+
+def added_width(raw: pd.DataFrame, settings: TableSettings) -> int:
+    """About how many more numbers a row of `raw` takes in memory, once its text and its vectors are read."""
+    texts, vectors = text_and_vectors(raw, settings)
+    of_texts = (COMMON + TELLING) * bool(texts) + AXES * len(texts) * bool(settings.encoder)
+    return of_texts + sum(len(raw[name].dropna().iloc[0]) + AXES for name in vectors)
+
+
 def typed_text(raw: pd.DataFrame, settings: TableSettings) -> dict[str, Typed]:
     """The columns of `raw` that hold free text or vectors, in the types by which a preprocessor knows them."""
-    found, has_text = {}, False
-    for name, column in raw.items():
-        if name in settings.categorical or name in settings.numeric:
-            continue
-        if holds_lists(column):
-            found[name] = Typed(packed(column), note=f"Column {name!r} holds vectors, and is used as one column.")
-        elif name in settings.text or is_free_text(column, settings.date_format):
-            values, has_text = pd.Series(pd.arrays.ArrowExtensionArray(texts_of(column)), raw.index, name=name), True
-            note = f"Column {name!r} is read as free text, through its words"
-            note += " and its meaning." if settings.encoder else "."
-            note += " Such a model cannot sample, and only its rules can be exported."
-            note += " List the column in data.categorical if it holds codes." * (name not in settings.text)
-            found[name] = Typed(values, note=note)
-    if settings.encoder and not has_text:
+    texts, vectors = text_and_vectors(raw, settings)
+    if settings.encoder and not texts:
         raise UserError("data.encoder needs a column of free text, and none was found. Name it: data.text=[COLUMN].")
-    return found
+    found = {name: Typed(packed(raw[name]), note=f"Column {name!r} holds vectors. {LIMITS}") for name in vectors}
+    for name in texts:
+        how = "its words and its meaning" if settings.encoder else "its words"
+        advice = "" if name in settings.text else " If the column holds codes, list it in data.categorical."
+        note = f"Column {name!r} is read as free text, through {how}. {LIMITS}{advice}"
+        found[name] = Typed(as_typed(raw[name]), note=note)
+    return {name: found[name] for name in raw if name in found}
