@@ -19,6 +19,7 @@ from hhsae_lightning.reading.cells import as_text, exact_text
 FEWEST_ROWS = 10  # share each term that a model stores
 COMMON, TELLING = 400, 200  # the most terms that are kept for being common, and for their link to the label
 CHANCE = 0.05  # that any term is kept for its link to a label that has nothing to do with the text
+SHORT = 3  # letters. A longer word means much the same inside another, as "stole" does in "stolen".
 COUNTED_ROWS, COUNTED_CHARACTERS = 20_000, 3000
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -46,6 +47,16 @@ def terms_in(text: str) -> Iterator[str]:
         last = token if not token[1] and 2 <= len(word) <= 30 else None
 
 
+def mostly_inside_others(terms: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which `terms` are short words that ILIKE would mostly find in longer ones, as "one" in "phone" and "money"."""
+    is_word = np.array([" " not in term and not re.match(f"[{UNSPACED}]", term) for term in terms])
+    words, inside = pa.array(terms[is_word], pa.string()), np.zeros(len(terms), bool)
+    for place in np.flatnonzero(is_word):
+        if len(terms[place]) <= SHORT:
+            inside[place] = counts[is_word] @ np.asarray(pc.match_substring(words, terms[place])) > 2 * counts[place]
+    return inside
+
+
 def choose_terms(texts: pa.Array, y: np.ndarray, share: float = 1.0) -> list[str]:
     """The commonest words of the training `texts`, and the terms that go with the label `y` beyond doubt.
 
@@ -61,6 +72,8 @@ def choose_terms(texts: pa.Array, y: np.ndarray, share: float = 1.0) -> list[str
     except ValueError:  # no term is that common
         return []
     terms, counts, hits = counter.get_feature_names_out(), held.getnnz(0), held[y[rows] == 1].getnnz(0)
+    kept = ~mostly_inside_others(terms, counts)
+    terms, counts, hits = terms[kept], counts[kept], hits[kept]
     null = stats.binom(counts, y[rows].mean())
     chances = 2 * np.minimum(null.sf(hits - 1), null.cdf(hits))
     telling = np.argsort(chances, kind="stable")[: min((chances < CHANCE / len(terms)).sum(), int(share * TELLING))]
