@@ -8,7 +8,7 @@ from scipy import sparse
 
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.preprocessor import Preprocessor
-from hhsae_lightning.data.text.columns import TEXT, WordColumn
+from hhsae_lightning.data.text.columns import TEXT, TextColumn, WordColumn
 from hhsae_lightning.data.words import cell_words, join_words, leading_features, phrase
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.fitted import Fitted
@@ -84,7 +84,7 @@ def row_words(part: Part, rows: np.ndarray, features: list[list[int]]) -> np.nda
     preprocessor, frame = part.preprocessor, part.table.features
     places = np.full((len(rows), max(map(len, features), default=0)), -1)
     for line, own in zip(places, features, strict=True):
-        plain = [place for place in preprocessor.owners[own] if preprocessor.columns[place].kind != "word"]
+        plain = [place for place in preprocessor.owners[own] if not isinstance(preprocessor.columns[place], TextColumn)]
         line[: len(plain)] = plain
     words = [cell_words(preprocessor, part.cells[rows], places)]
     for name in frame.columns[frame.dtypes == TEXT]:

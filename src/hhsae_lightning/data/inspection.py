@@ -1,5 +1,7 @@
 """How each column is read, and what looks wrong with a table, before any training."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
@@ -13,6 +15,7 @@ from hhsae_lightning.data.table import Table
 from hhsae_lightning.data.text.columns import TEXT, VECTORS, TextColumn, VectorColumn, WordColumn
 
 CHECKED_ROWS = 50_000
+WRITTEN_VECTOR = r"\[[-+\d.e,\s]{40,}\]"
 LEAK_AUC = 0.95
 
 
@@ -96,7 +99,9 @@ def find_warnings(table: Table, split: Split, hashes: np.ndarray) -> list[str]:
     for name, column in table.features.iloc[rows].items():
         if column.dtype in (TEXT, VECTORS):
             continue
-        if looks_like_id(column):
+        if column.dtype == "category" and re.fullmatch(WRITTEN_VECTOR, str(column.iloc[0])):
+            warnings.append(f"Column {name!r} holds vectors as text, which are not read. Give Parquet or data.vectors.")
+        elif looks_like_id(column):
             warnings.append(f"Column {name!r} looks like an id. If it is one, name it in data.id or data.drop.")
         if table.y[rows].any() and (auc := lone_auc(column, table.y[rows])) >= LEAK_AUC:
             warnings.append(

@@ -18,10 +18,11 @@ def strongest(weights: np.ndarray, most: int) -> np.ndarray:
 
 def leading_features(preprocessor: Preprocessor, direction: np.ndarray, most: int) -> list[int]:
     """The features that `direction` (n_features,) moves most, one per column."""
-    sizes = np.abs(direction)
+    sizes, has_words = np.abs(direction), any(column.kind == "word" for column in preprocessor.columns)
     for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
-        if column.kind == "vector":  # a coordinate says nothing to a reader
-            sizes[span] = 0
+        if column.kind == "vector" and len(column.features):
+            # A coordinate says nothing to a reader. Words speak for a vector, or else its first feature does.
+            sizes[span], sizes[span.start] = 0, np.linalg.norm(direction[span]) * (not has_words)
         elif column.kind == "category" and len(moves := direction[span]) and moves.max() > 0.6 * -moves.min():
             sizes[span] = moves  # the level that rows move to says more than the one that they leave
     order = np.argsort(-sizes, kind="stable")

@@ -45,7 +45,9 @@ class Describer:
         return motif_codes(self.fitted, self.rows.x[self.rows.cases])
 
     def marks(self, own: np.ndarray) -> list[int]:
-        leading = leading_features(self.fitted.preprocessor, self.rows.mean(own) - self.background, 4 * MARKS)
+        preprocessor = self.fitted.preprocessor
+        leading = leading_features(preprocessor, self.rows.mean(own) - self.background, 4 * MARKS)
+        leading = [at for at in leading if preprocessor.columns[preprocessor.owners[at]].kind != "vector"]
         with np.errstate(invalid="ignore", divide="ignore"):
             sample = self.rows.x[:: len(self.rows) // SAMPLED_ROWS + 1, leading]
             alike = np.abs(np.atleast_2d(np.corrcoef(sample.T))) > SAME

@@ -57,6 +57,8 @@ def rules_query(model: Model, dialect: Dialect, source: str, names: dict[str, st
             "Train with the discovery stage, or export its risk with form=model."
         )
     rules = [(kind, parse_rule(rule, preprocessor)[0]) for rule, kind in model.kinds.by_precedence]
+    if not rules and preprocessor.has_text:
+        raise UserError("This model's kinds show only in its vectors, so they have no rules. Score with task=score.")
     if not rules:
         raise UserError(
             "This model's kinds have no rules, as in every model of format 1. "

@@ -17,6 +17,7 @@ from hhsae_lightning.data.history.work import Work
 from hhsae_lightning.data.labelled import LISTS, set_aside, with_exact_names
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import TEST, Table
+from hhsae_lightning.data.text.finding import text_and_vectors
 from hhsae_lightning.data.transfer import MARKERS, domain_rows, listed
 from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.reading.files import Batch, explained, find_column
@@ -116,6 +117,7 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
 
         early = training_rows(probe, settings, time)
         aside = {*set_aside(settings, history), *history.names, settings.label}
+        aside = aside.union(*text_and_vectors(early, settings))
         followed = settings.tracked or [name for name in names if name not in aside and history.entities]
         fields = columns.typed_fields(early[followed], settings, bool(settings.tracked))
         tracked, notes = columns.choose_tracked(history.entities, early, fields, bool(settings.tracked))

@@ -101,8 +101,12 @@ class VectorColumn(TextColumn):
         return cls(name=name, title=title, gaps=gaps, centre=centre, axes=axes, **own)
 
     @property
+    def whole(self) -> str:
+        return f"{self.title} as a whole"
+
+    @property
     def features(self) -> list[Feature]:
-        return [Feature(self.title, self.title, self.title, False)] * self.axes.shape[1] + super().features
+        return [Feature(self.title, self.whole, self.whole, False)] * self.axes.shape[1] + super().features
 
     def coordinates(self, column: pd.Series) -> np.ndarray:
         """Raw cells -> (rows, n_axes), and NaN at a gap."""
@@ -117,7 +121,7 @@ class VectorColumn(TextColumn):
             out[-1] = (np.isnan(cells[:, 0]) - self.gaps) * FLAG
 
     def say(self, cells: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(cells), f"{self.title} missing", f"{self.title} as a whole").astype(object)
+        return np.where(np.isnan(cells), f"{self.title} missing", self.whole).astype(object)
 
 
 KINDS = {"text": TextColumn, "word": WordColumn, "vector": VectorColumn}
