@@ -1,6 +1,6 @@
-"""Text and vectors: the figures of docs/text.md.
+"""Text and vectors: the figures of docs/results/text.md.
 
-python -m experiments.text [words] [encoder] [mixed] [speed] [scale]     the encoder needs the extra `text`
+python -m experiments.text [words] [encoder] [vectors] [mixed] [speed] [scale]     an encoder needs the extra `text`
 """
 
 import resource
@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, average_precision_score, silhouette_score
 
-from experiments.common import fit_default, gather, keep, show
+from experiments.common import SEEDS, fit_default, gather, keep, show
 from experiments.tables import DATA
 from hhsae_lightning.analysis.truth import best_f1, score_kinds
 from hhsae_lightning.data.dataset import Dataset
@@ -26,7 +26,7 @@ from hhsae_lightning.discovery.membership import NONE
 
 MESSAGES = DATA / "known_kinds/bank_messages.csv.gz"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-SPLITS = 5
+GIVEN = ("words", "encoder", "vectors")
 OPENINGS = ["customer called about", "email from the client on", "asked at the branch about", "second message on"]
 TOPICS = ["a late delivery", "the new card", "a change of address", "the monthly fee", "a transfer", "the mobile app"]
 ENDINGS = ["will call back", "no action needed", "sent to the team", "seemed worried", "closed today", "thanked us"]
@@ -60,10 +60,8 @@ def split(frame: pd.DataFrame, seed: int, model: str | None = None) -> Dataset:
     return TableDataModule(frame=frame, label="label", drop=["kind"], encoder=model, seed=seed).setup()
 
 
-def tfidf_auprc(data: Dataset) -> float:
-    """Words and pairs under logistic regression, with the penalty that does best on the validation rows."""
-    texts, counter = data.table.features["text"], TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
-    x = counter.fit(texts[data.train.rows]).transform(texts)
+def linear_auprc(data: Dataset, x: np.ndarray) -> float:
+    """Of logistic regression on `x` (all rows, features), with the penalty that does best on the validation rows."""
     fits = [LogisticRegression(C=c, max_iter=300).fit(x[data.train.rows], data.train.y) for c in (10, 100, 1000)]
     val, test = (
         [average_precision_score(p.y, f.decision_function(x[p.rows])) for f in fits] for p in (data.val, data.test)
@@ -71,9 +69,8 @@ def tfidf_auprc(data: Dataset) -> float:
     return test[np.argmax(val)]
 
 
-def kmeans_ari(data: Dataset, passes: np.ndarray, seed: int) -> float:
+def kmeans_ari(data: Dataset, vectors: np.ndarray, passes: np.ndarray, seed: int) -> float:
     """k-means on the known cases' embeddings, with the count by silhouette. Only test rows that pass get a cluster."""
-    vectors = encoder.encode(data.table.features["text"].tolist(), *encoder.identify(ENCODER))
     known, cases = np.r_[data.train.rows, data.val.rows], data.test.y == 1
     known = vectors[known[data.table.y[known] == 1]]
     fits = [KMeans(count, n_init=3, random_state=seed).fit(known) for count in range(2, 13)]
@@ -82,14 +79,22 @@ def kmeans_ari(data: Dataset, passes: np.ndarray, seed: int) -> float:
     return adjusted_rand_score(data.table.hidden["kind"].iloc[data.test.rows[cases]], clusters[cases])
 
 
-def on_messages(model: str | None, seed: int) -> pd.DataFrame:
-    data, start = split(pd.read_csv(MESSAGES), seed, model), time.process_time()
+def on_messages(given: str, seed: int) -> pd.DataFrame:
+    """The model is `given` the words, the words and the encoder, or only the encoder's vectors."""
+    frame = pd.read_csv(MESSAGES)
+    if given == "words":
+        texts, data = frame["text"], split(frame, seed)
+        x = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(texts[data.train.rows]).transform(texts)
+    else:
+        x = encoder.encode(frame["text"].tolist(), *encoder.identify(ENCODER))
+        data = split(frame, seed, ENCODER) if given == "encoder" else split(frame.assign(text=list(x)), seed)
+    start = time.process_time()
     found, test = fit_default(data, seed), data.test
     seconds, logit, kinds = time.process_time() - start, found.risk.logit(test.x), found.kinds
     member, by_rule = kinds.assign_part(found.fitted, test), kinds.rules_hold(data.preprocessor, test.cells)
-    line = {"seed": seed, "auprc": average_precision_score(test.y, logit), "tfidf_auprc": tfidf_auprc(data)}
+    line = {"seed": seed, "auprc": average_precision_score(test.y, logit), "linear_auprc": linear_auprc(data, x)}
     line |= score_kinds(data.table.hidden["kind"].iloc[test.rows], test.y == 1, member, by_rule)
-    line |= {"kmeans_ari": kmeans_ari(data, logit > kinds.membership.cut, seed)} if model else {}
+    line |= {"kmeans_ari": kmeans_ari(data, x, logit > kinds.membership.cut, seed)} if given != "words" else {}
     return pd.DataFrame([line | {"kinds": len(kinds), "seconds": seconds, "names": " | ".join(k.name for k in kinds)}])
 
 
@@ -116,27 +121,32 @@ def encoder_speed() -> pd.DataFrame:
     return pd.DataFrame([speeds])
 
 
-def at_scale(times: int) -> pd.DataFrame:
-    """SIMULATED rows, for time and memory only: each message again, with a word of another message added."""
+def at_scale(given: str, times: int) -> pd.DataFrame:
+    """SIMULATED rows, for time and memory only: each message again, with another's last word or with some noise."""
     frame, random = pd.concat([pd.read_csv(MESSAGES)] * times, ignore_index=True), np.random.default_rng(0)
-    frame["text"] += " " + random.permutation(frame["text"].str.split().str[-1].to_numpy())
+    if given == "words":
+        frame["text"] += " " + random.permutation(frame["text"].str.split().str[-1].to_numpy())
+    else:
+        vectors = encoder.encode(frame["text"].tolist(), *encoder.identify(ENCODER))
+        frame["text"] = list(vectors + 0.01 * random.standard_normal(vectors.shape, np.float32))
     start = time.process_time()
     fit_default(split(frame, 0), 0)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return pd.DataFrame([{"rows": len(frame), "seconds": time.process_time() - start, "peak GB": gigabytes}])
+    seconds = time.process_time() - start
+    return pd.DataFrame([{"given": given, "rows": len(frame), "seconds": seconds, "peak GB": gigabytes}])
 
 
-def in_own_process(times: int) -> pd.DataFrame:
+def in_own_process(given: str, times: int) -> pd.DataFrame:
     with ProcessPoolExecutor(1) as pool:
-        return pool.submit(at_scale, times).result()
+        return pool.submit(at_scale, given, times).result()
 
 
 STUDIES = {
-    "words": {seed: partial(on_messages, None, seed) for seed in range(SPLITS)},
-    "encoder": {seed: partial(on_messages, ENCODER, seed) for seed in range(SPLITS)},
-    "mixed": {seed: partial(on_mixed, seed) for seed in range(SPLITS)},
+    # First, since a process inherits its parent's peak of memory.
+    "scale": {f"{given}-{n}": partial(in_own_process, given, n) for given in ("words", "vectors") for n in (1, 10)},
+    **{given: {seed: partial(on_messages, given, seed) for seed in SEEDS} for given in GIVEN},
+    "mixed": {seed: partial(on_mixed, seed) for seed in SEEDS},
     "speed": {0: encoder_speed},
-    "scale": {times: partial(in_own_process, times) for times in (1, 10)},
 }
 
 if __name__ == "__main__":
@@ -145,5 +155,5 @@ if __name__ == "__main__":
             keep(f"text-{study}", str(part), measure)
         lines = gather(f"text-{study}")
         show(study, lines.drop(columns="names", errors="ignore"))
-        if study in ("words", "encoder"):
+        if study in GIVEN:
             show("mean and spread", lines.drop(columns=["seed", "names"]).agg(["mean", "std"]))

@@ -1,5 +1,9 @@
 """Free text and vectors, from the table to the report. The tables here are SIMULATED."""
 
+import re
+import shlex
+from pathlib import Path
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -16,6 +20,7 @@ from hhsae_lightning.data.text import encoder
 from hhsae_lightning.data.text.finding import is_free_text
 from hhsae_lightning.data.text.terms import choose_terms, matching
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading import frames, sampling
 from hhsae_lightning.reading.notices import DataWarning
 
 
@@ -75,9 +80,28 @@ def test_codes_names_dates_and_repeated_phrases_are_no_free_text():
 
 def test_only_words_of_many_rows_are_kept_and_no_pair_for_a_label_of_chance():
     random = np.random.default_rng(0)
-    texts = [" ".join(f"w{n}" for n in random.integers(30, size=8)) + " secret" * (row < 9) for row in range(3000)]
+    texts = [" ".join(f"w{n:02}" for n in random.integers(30, size=8)) + " secret" * (row < 9) for row in range(3000)]
     terms = choose_terms(pa.array(texts), np.r_[np.ones(9), random.random(2991) < 0.1])
-    assert sorted(terms) == sorted(f"w{n}" for n in range(30))
+    assert sorted(terms) == sorted(f"w{n:02}" for n in range(30))
+
+
+def test_a_short_word_that_mostly_lies_inside_others_is_left_out():
+    texts = pa.array(["my phone was stolen"] * 60 + ["one atm stole it"] * 20)
+    assert set(choose_terms(texts, np.zeros(80))) == {"my", "phone", "was", "stolen", "atm", "stole", "it"}
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[2] / "docs/tutorial-text.md").read_text(encoding="utf-8"), {}
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        else:
+            assert cli(*shlex.split(code)[3:], *QUICK, "risk.steps=300", "stages=[risk,discovery]").status == 0
+    assert names["scored"]["reason_1"][0] == 'note has "stolen"'
+    assert names["scored"]["risk"].round().tolist() == [1, 0]
+    assert (names["flagged"]["module"].notna() == names["claims"]["fraud"]).mean() > 0.99
+    assert names["reviewed"].modules_.set_index("name")["lift"]["Large claim after a move"] < 2
 
 
 def test_kinds_in_the_text_in_the_numbers_and_in_both_get_their_rules(notes, run):
@@ -115,6 +139,7 @@ def test_an_analysts_rule_may_name_any_word_and_is_exported(notes, run, tmp_path
     exported = duckdb.sql((tmp_path / "rules.sql").read_text()).df()
     np.testing.assert_array_equal(exported["module_name"] == "own", expected)
     assert model.check(frame.drop(columns="label"), frame["label"]).summary["auc"][0] > 0.9
+    assert not model.modules_.set_index("name")["held_out"]["own"]  # the new words do not disguise the training rows
     with pytest.raises(UserError, match="ILIKE '%word%'"):
         model.review(frame.drop(columns="label"), frame["label"], add={"own": "note = 'stolen'"})
 
@@ -136,6 +161,37 @@ def test_a_huge_cell_and_empty_strings_are_read():
     [place] = [at for at, c in enumerate(data.preprocessor.columns) if getattr(c, "pattern", "") == "%stolen%"]
     np.testing.assert_array_equal(data.preprocessor.read(frame)[:, place], frame["note"].str.contains("stolen"))
     assert np.isfinite(data.train.x).all()
+
+
+def test_text_counts_towards_the_size_at_which_a_table_is_sampled(monkeypatch):
+    monkeypatch.setattr(frames, "BATCH_CELLS", 15_000)
+    monkeypatch.setattr(sampling, "WHOLE_CELLS", 500_000)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", (300, 300))
+    frame = noted_claims(1500)
+    with_text, without = (TableDataModule(frame=frame, label="label", drop=drop).read() for drop in ([], ["note"]))
+    assert (len(with_text.y), len(without.y)) == (300 + frame["label"].sum(), 1500)
+
+
+def test_a_log_with_text_and_vectors_takes_answers_from_a_spreadsheet(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame, vectors, kind = with_embeddings(700, 16)
+    frame = frame.assign(time=range(700), shop=np.arange(700) % 20, note=noted_claims(700)["note"], kind=kind)
+    frame.assign(embedding=list(vectors)).to_parquet("log.parquet")
+    table = ["data=table", "data.path=log.parquet", "data.label=label", "data.time=time", "data.entities=[shop]"]
+    assert cli(*table, "data.drop=[kind]", *QUICK, "stages=[risk,discovery]", "hydra.run.dir=run").status == 0
+    columns = pd.read_csv("run/tables/columns.csv")["column"]
+    assert list(columns[columns.str.contains("note|embedding")]) == ["note", "embedding"]
+    given = ["model_dir=run", "input=log.parquet"]
+    assert cli("task=ask", *given, "rows=8", "output=asked.csv").status == 0
+    pd.read_csv("asked.csv").eval("answer = kind").to_csv("asked.csv", index=False)
+    assert cli("task=review", *given, "answers=asked.csv", "output=named").status == 0
+    assert set(HHSAE.load("named").modules_["name"]) == {"1", "2"}
+
+
+def test_vectors_that_were_written_as_text_get_a_warning():
+    frame, vectors, _ = with_embeddings(200, 16)
+    data = TableDataModule(frame=frame.assign(embedding=list(map(str, vectors.tolist()))), label="label").setup()
+    assert "holds vectors as text" in data.warnings[0]
 
 
 def test_a_vector_is_one_column_that_no_rule_or_reason_names(tmp_path):
