@@ -244,6 +244,24 @@ def test_the_encoder_is_recorded_and_encodes_each_text_once(tmp_path, monkeypatc
     np.testing.assert_allclose(encoder.encode(frame["note"][data.train.rows[:5]].tolist(), *named), plain, atol=1e-5)
 
 
+def test_an_encoders_folder_may_move_but_not_change(tmp_path, monkeypatch):
+    pytest.importorskip("sentence_transformers")
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "first/encoder").mkdir(parents=True)
+    (folder / "own.py").write_text("open('ran', 'w')")
+    (folder / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    named = encoder.identify("first/encoder")
+    with pytest.raises(UserError, match="code of its own"):
+        encoder.load(*named)
+    assert not Path("ran").exists()
+    assert encoder.find_folder(*named) == str(folder)
+    moved = folder.rename(tmp_path / "encoder")
+    assert encoder.find_folder(*named) == str(moved)
+    (moved / "config.json").write_text("{}")
+    with pytest.raises(UserError, match="gone or changed"):
+        encoder.find_folder(*named)
+
+
 def test_the_autoencoder_fits_with_no_label_and_rebuilds_its_rows(tmp_path):
     random = np.random.default_rng(0)
     planted = random.normal(size=(12, 24))

@@ -48,17 +48,26 @@ def identify(name: str) -> tuple[str, str]:
         raise cannot_open(name, error) from error
 
 
+def find_folder(name: str, revision: str) -> str:
+    """The encoder's folder where it was, or else under its name in the current folder, as on another machine."""
+    for folder in (Path(name), Path(Path(name).name)):
+        if folder.is_dir() and (found := identify(str(folder)))[1] == revision:
+            return found[0]
+    raise UserError(
+        f"The model was trained with the encoder in {name}, which has gone or changed. "
+        f"Put a copy there, or in the current folder as {Path(name).name}."
+    )
+
+
 @cache
 def load(name: str, revision: str) -> Any:
     """The SentenceTransformer, which picks the GPU if there is one."""
     require_extra()
-    is_folder = Path(name).is_absolute()
-    if is_folder and not (Path(name).is_dir() and identify(name)[1] == revision):
-        raise UserError(f"The folder {name} no longer holds the encoder that the model was trained with. Put it back.")
+    source, commit = (find_folder(name, revision), None) if Path(name).is_absolute() else (name, revision)
     from sentence_transformers import SentenceTransformer
 
     try:
-        return SentenceTransformer(name, revision=None if is_folder else revision, trust_remote_code=False)
+        return SentenceTransformer(source, revision=commit, trust_remote_code=False)
     except Exception as error:
         raise cannot_open(name, error) from error
 
