@@ -18,7 +18,7 @@ COLUMNS = ["variant", "pairs", "mean_max_cosine", "shared_atoms", "by_chance"]
 def dictionary_of(run: Run) -> pd.DataFrame:
     """A line per atom, and a column per feature, by name. A vector's axes turn with the split, so they are undone."""
     fitted = models.load(run.folder / MODEL).fitted.untuned
-    preprocessor, parts = fitted.preprocessor, {}
+    preprocessor, parts = fitted.preprocessor, dict[str, np.ndarray]()
     for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
         weights, names = fitted.atom_directions[:, span], [feature.name for feature in column.features]
         if (axes := getattr(column, "axes", None)) is not None:

@@ -287,7 +287,7 @@ def parse_rule(text: str, preprocessor: Preprocessor, is_new: bool = False) -> t
 
 def able_to_read(rules: Iterable[str], preprocessor: Preprocessor) -> Preprocessor:
     """With a column for each pattern that the `rules` look for. A faulty rule is left for `parse_rule` to explain."""
-    parser, words = Parser(preprocessor.columns), []
+    parser, words = Parser(preprocessor.columns), list[WordColumn]()
     for rule in rules:
         with suppress(UserError):
             words += map(parser.word, parse_sql(rule).find_all(exp.ILike))

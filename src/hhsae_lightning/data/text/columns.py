@@ -86,7 +86,7 @@ class VectorColumn(TextColumn):
     revision: str = ""
 
     @classmethod
-    def of(cls, name: str, title: str, vectors: np.ndarray, flags: bool, **encoder: Any) -> "VectorColumn":
+    def of_vectors(cls, name: str, title: str, vectors: np.ndarray, flags: bool, **encoder: Any) -> "VectorColumn":
         """`vectors` (rows, width) are those of training rows."""
         seen, width = vectors[~np.isnan(vectors[:, 0])].astype(float), vectors.shape[1]
         gaps, centre, axes, quantiles = 1 - len(seen) / len(vectors), np.zeros(width), np.zeros((width, 0)), []
@@ -146,7 +146,7 @@ def fit_text(
     for name in frame.columns[(frame.dtypes == TEXT) | (frame.dtypes == VECTORS)]:
         title, some = titles.get(name, name), frame[name].iloc[:: len(frame) // FITTED_ROWS + 1]
         if some.dtype == VECTORS:
-            found[name] = [VectorColumn.of(name, title, as_matrix(some), flags)]
+            found[name] = [VectorColumn.of_vectors(name, title, as_matrix(some), flags)]
             continue
         texts = texts_of(frame[name])
         gaps, patterns = texts.null_count / len(texts), [f"%{term}%" for term in choose_terms(texts, y, share)]
@@ -161,8 +161,8 @@ def fit_text(
                 )
         if encoder:
             model, revision = identify(encoder)
-            vectors = encoded(some, model, revision)
-            made.append(VectorColumn.of(name, f"meaning of {title}", vectors, False, encoder=model, revision=revision))
+            vectors, title = encoded(some, model, revision), f"meaning of {title}"
+            made.append(VectorColumn.of_vectors(name, title, vectors, False, encoder=model, revision=revision))
     return found
 
 
