@@ -24,9 +24,10 @@ from hhsae_lightning import TableDataModule
 from hhsae_lightning.data.domains.planted import PlantedSettings, simulate
 from hhsae_lightning.model.fast.compiling import compile_kernels
 from hhsae_lightning.model.settings import TrainerSettings
-from hhsae_lightning.pipeline.fit import Watcher, fit
+from hhsae_lightning.pipeline.fit import fit
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.pipeline.watcher import Watcher
 
 ROWS = {50: 7650, 400: 7650, 1999: 2000}  # by the number of columns
 

@@ -9,7 +9,7 @@ import hhsae_lightning
 
 PACKAGE = Path(hhsae_lightning.__file__).parent
 ORDER = [
-    "errors", "threads", "reading", "writing", "data", "conditions", "model", "fitted", "evaluation", "risk",
+    "errors", "progress", "threads", "reading", "writing", "data", "conditions", "model", "fitted", "evaluation", "risk",
     "discovery", "analysis", "synthesis", "pipeline", "check", "storage",
     "export", "comparison", "report", "estimators", "tasks", "__main__",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """python -m hhsae_lightning"""
 
 import gc
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
@@ -85,6 +86,10 @@ if __name__ == "__main__":
     # The libraries make millions of objects that stay. Searching them for garbage, as they load and again at exit,
     # would cost seconds.
     gc.set_threshold(200_000)
+    # Threads that spin while they wait starve each other on a busy machine. The libraries read these as they load.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -60,8 +60,13 @@ def in_background(work: Callable[[], None]) -> Iterator[None]:
     """Run the block on one core, and `work` on the others. Then wait for `work`, or cancel it if the block failed."""
     pools()
     worker = Worker(max(n_threads() - 1, 1))
-    with torch_on_one_thread(), ThreadPoolExecutor(1, initializer=WORKER.set, initargs=(worker,)) as executor:
-        running = executor.submit(work)
+
+    def as_worker() -> None:
+        WORKER.set(worker)
+        work()
+
+    with torch_on_one_thread(), ThreadPoolExecutor(1) as executor:
+        running = executor.submit(copy_context().run, as_worker)
         try:
             yield
             worker.threads += 1

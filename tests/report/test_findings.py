@@ -123,14 +123,15 @@ def test_with_a_known_truth_each_kinds_whole_rule_stands_beside_it():
     rule = " AND ".join(f'"column {n}" > {n}' for n in range(4))
     run = kinds_run({"rule": rule}, {})
     run.tables["subtype_matches"] = pd.DataFrame([{"module": 0, "truth": "theft", "matching": 14, "cases": 15}])
-    shown = tables.headline(run)["Kinds, on held-out rows"]
+    shown = tables.kinds_on_screen(run)
     assert (shown["rule"][0].replace("\n", " "), list(shown["its cases' true kind"])) == (rule, ["theft, 14 of 15", ""])
     assert "14 of its 15 cases are <b>theft</b>" in body(run)
 
 
 def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
     run = kinds_run(*[{"name": "long " * 40}] * 30, cases=1000)
-    terminal.show_findings(run, findings.lead(run), tables.headline(run))
+    terminal.show_kinds(run, findings.lead(run), tables.kinds_on_screen(run))
+    terminal.show_findings(run, "", tables.headline(run))
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 30
     assert max(map(len, lines)) <= 120

@@ -19,7 +19,9 @@ def test_the_page_draws_offline_and_users_text_stays_text(width, claims_run, ope
 
 
 def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tmp_path, open_page, monkeypatch):
-    monkeypatch.setattr(subtypes, "embed", maps.sketch)  # umap-learn would compile for a minute; it has its own test
+    monkeypatch.setattr(
+        subtypes, "embed", maps.quick_layout
+    )  # umap-learn would compile for a minute; it has its own test
     arguments = [
         *table_arguments(claims_file),
         *QUICK,
@@ -48,7 +50,7 @@ def test_maps_are_drawn_and_can_be_left_out_with_all_single_rows(claims_file, tm
     [
         (['discovery.cohort="hour > 99"', 'subtypes.cohort="hour > 99"'], "too few to cluster"),
         (['discovery.cohort="amount > 5000"'], "too few to look for a pattern"),
-        (["model.k_motifs=1", "model.epoch_steps=100"], "No two motifs ever fire together"),
+        (["model.k_motifs=1", "model.epoch_steps=100", "discovery.method=leiden"], "No two motifs ever fire together"),
     ],
 )
 def test_empty_findings_are_stated_plainly(extra, statement, claims_file, tmp_path):

@@ -157,3 +157,19 @@ def test_without_rows_no_cell_or_extreme_reaches_the_folders_pages_and_tables(tm
 
     assert len(leaks(True)) >= 2
     assert leaks(False) == set()
+
+
+def test_the_kinds_and_the_tables_come_before_the_maps(claims_file, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    arguments = [*table_arguments(claims_file), *QUICK, "report.map=true", f"hydra.run.dir={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr("hhsae_lightning.pipeline.analyses.map_rows", stop)
+        stopped = cli(*arguments)
+    assert stopped.out.index("Kinds, on held-out rows") < stopped.out.index("Running probes")
+    assert (tmp_path / "tables/modules.csv").exists()
+    assert not (tmp_path / "results.json").exists()
+
+    assert cli(*arguments).status == 0
+    assert {path.stem for path in (tmp_path / "tables").iterdir()} == set(results(tmp_path)["tables"])

@@ -18,6 +18,7 @@ from hhsae_lightning.evaluation.intervals import Bootstrap, interval
 from hhsae_lightning.evaluation.metrics import classification_metrics
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.sizing import background_rank, principal_axes
+from hhsae_lightning.progress import progress
 
 KEYS = ["features", "probe", "fit_on", "evaluated_on"]
 COLUMNS = [*KEYS, "auc", "auc_sd", "auprc", "gain", "gain_low", "gain_high", "auc_low", "auc_high", "gain_over"]
@@ -103,7 +104,7 @@ def probe_scores(
 ) -> Iterator[tuple[Key, np.ndarray]]:
     folds = {name: folds_of(parts[name].y, parts[name].groups, seed) for name in ("test", "source") if name in parts}
     pairs = [(features, probe) for probe in settings.kinds for features in sets["train"]]
-    for features, probe in dict.fromkeys([*pairs, ("raw", "lightgbm")]):
+    for features, probe in progress("Probes", dict.fromkeys([*pairs, ("raw", "lightgbm")])):
         rows = {name: Rows(sets[name][features], part.y, part.weights) for name, part in parts.items()}
         if "train" in settings.fit_on:
             ready = raw.get(probe) if features == "raw" else None

@@ -28,7 +28,15 @@ class Subtypes:
     table: pd.DataFrame | None = None  # this and the next need a truth to score against
     matches: pd.DataFrame | None = None
     clusters: pd.DataFrame | None = None
-    map: pd.DataFrame | None = None
+    points: pd.DataFrame | None = None  # each held-out row's cluster and truth
+    vectors: np.ndarray | None = None  # (rows, n_features): what those rows' motifs decode to
+
+    def map(self, seed: int) -> pd.DataFrame | None:
+        """Figure 2."""
+        if self.points is None or self.vectors is None:
+            return None
+        x, y = embed(self.vectors, seed).T
+        return self.points.assign(x=x, y=y)
 
 
 def choose_cohorts(data: Dataset, settings: SubtypeSettings, seed: int) -> list[Part]:
@@ -82,9 +90,7 @@ def cluster_views(
         return {view: model.fit(seen).predict(unseen) for view, (seen, unseen) in views.items()}, views["motifs"][1]
 
 
-def find_subtypes(
-    fitted: Fitted, kinds: Kinds, data: Dataset, settings: SubtypeSettings, seed: int, draw: bool
-) -> Subtypes:
+def find_subtypes(fitted: Fitted, kinds: Kinds, data: Dataset, settings: SubtypeSettings, seed: int) -> Subtypes:
     train, held = choose_cohorts(data, settings, seed)
     name, table, matches = f"The cohort ({settings.cohort or 'the positives'})", None, None
     if settings.truth is not None and len(held):
@@ -106,8 +112,6 @@ def find_subtypes(
             for view, found in clusters.items()
         ]
         table = pd.concat([pd.DataFrame(scores, columns=["features", "ari", "nmi"]), table], ignore_index=True)
-    if is_drawn := draw and settings.map and fitted.network.shape.n_motifs > 0:
-        points[["x", "y"]] = embed(by_motifs, seed)
     statement = f"{name} is split in {len(lines)} by its motifs, shown on {len(held):,} held-out rows."
     named = pd.DataFrame(lines, columns=["cluster", "rows", "name"])
-    return Subtypes(statement, table, matches, named, points if is_drawn else None)
+    return Subtypes(statement, table, matches, named, points, by_motifs if fitted.network.shape.n_motifs else None)

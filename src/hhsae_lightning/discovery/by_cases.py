@@ -24,6 +24,7 @@ from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.parts import bind
+from hhsae_lightning.progress import progress
 from hhsae_lightning.risk.prototypes import Whitening
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.teacher import out_of_fold_logits
@@ -162,13 +163,12 @@ class ByCases(Method):
             passes = passes_unseen = np.zeros(len(rows), bool)
         else:
             passes, passes_unseen = self.network.logit(rows.x) > self.cut, self.logits > self.cut
-        for seed in range(self.seed, self.seed + ROUNDS):
-            folds = folds_of(rows.y, rows.groups, seed)
-            for seen in (folds != fold for fold in range(FOLDS)):
-                clusters, risky = self.cluster(seen), passes | passes_unseen
-                if clusters.max() > NONE:
-                    clusters[risky] = cluster_chances(rows, clusters, self.whitening, rows.x[risky]).argmax(1)
-                found.append(Resample(seen, np.where(passes, clusters, NONE), np.where(passes_unseen, clusters, NONE)))
+        rounds = [folds_of(rows.y, rows.groups, seed) for seed in range(self.seed, self.seed + ROUNDS)]
+        for seen in progress("Resampling", [folds != fold for folds in rounds for fold in range(FOLDS)]):
+            clusters, risky = self.cluster(seen), passes | passes_unseen
+            if clusters.max() > NONE:
+                clusters[risky] = cluster_chances(rows, clusters, self.whitening, rows.x[risky]).argmax(1)
+            found.append(Resample(seen, np.where(passes, clusters, NONE), np.where(passes_unseen, clusters, NONE)))
         return found
 
     def confirming_rows(self, kinds: Kinds) -> tuple[str, Assignment]:

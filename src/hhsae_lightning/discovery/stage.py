@@ -20,6 +20,7 @@ from hhsae_lightning.discovery.rules import RuleSearch, all_hold
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.discovery.sketch import take_sketch
 from hhsae_lightning.fitted import Fitted
+from hhsae_lightning.progress import progress
 
 FEWEST_CASES = 3  # in a kind
 TELLING_CASES = 30  # with fewer in all, finding nothing says nothing
@@ -84,7 +85,7 @@ def discover(
     in_kind = Kinds(listed).in_kind(member)
     listed = take_names(listed, in_kind, *example_names(method.part, rows.cases, settings.examples))
     describer = Describer(fitted, rows, search)
-    listed = [describer.describe(kind, member == kind.number) for kind in listed]
+    listed = [describer.describe(kind, member == kind.number) for kind in progress("Rules", listed)]
     kinds = replace(
         kinds,
         listed=named_apart(sorted(listed, key=lambda kind: -kind.share)),

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from hhsae_lightning.data.rows import WIDE, Rows
+from hhsae_lightning.progress import progress
 from hhsae_lightning.threads import n_threads, pools, stop_if_cancelled
 
 if TYPE_CHECKING:
@@ -101,7 +102,9 @@ def fit_booster(train: Rows, val: Rows | None, seed: int = 0, rounds: int = 1000
     rows = lightgbm.Dataset(train.x, train.y, weight=unless_even(train.weights))
     held_out = [rows.create_valid(val.x, val.y, unless_even(val.weights))] if val else []
     stopping: list[Any] = [lightgbm.early_stopping(50, verbose=False)] if val else []
-    return lightgbm.train(params, rows, rounds, held_out, callbacks=[*stopping, lambda _: stop_if_cancelled()])
+    with progress("Boosting", total=rounds) as bar:
+        callbacks = [*stopping, lambda _: stop_if_cancelled(), lambda _: bar.update()]
+        return lightgbm.train(params, rows, rounds, held_out, callbacks=callbacks)
 
 
 def fit_lightgbm(

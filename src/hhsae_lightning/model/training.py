@@ -4,7 +4,6 @@ import logging
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 import warnings
@@ -32,6 +31,7 @@ from hhsae_lightning.model.network import Network, check_subclass
 from hhsae_lightning.model.optimizers import planned_epochs
 from hhsae_lightning.model.parts import bind_subclass
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
+from hhsae_lightning.progress import refresh_seconds
 
 Loggers = Logger | Sequence[Logger] | None
 
@@ -71,7 +71,7 @@ class EpochBar(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         done, total, hidden = trainer.current_epoch, planned_epochs(trainer), not trainer.is_global_zero
-        interval = 0.1 if sys.stderr.isatty() else 10
+        interval = refresh_seconds()
         self.bar = tqdm(desc="Training", total=total, initial=done, unit="epoch", disable=hidden, mininterval=interval)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -14,6 +14,7 @@ from hhsae_lightning.discovery.by_cases import boosted_logits
 from hhsae_lightning.model.training import quiet_lightning
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.training import is_light
+from hhsae_lightning.progress import showing_progress
 from hhsae_lightning.risk.stage import teacher_of
 from hhsae_lightning.risk.teacher import Teacher
 from hhsae_lightning.threads import in_background, n_threads
@@ -45,6 +46,7 @@ def fitting_boosters(data: Dataset, recipe: Recipe) -> Iterator[Boosters]:
     # Either thread may put back the other's older warning filters. So those that they need are set around both.
     with (
         quiet_lightning(),
+        showing_progress(recipe.trainer.progress_bar),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         in_background(lambda: boosters.fit(data, recipe)),
     ):

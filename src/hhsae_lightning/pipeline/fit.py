@@ -1,18 +1,11 @@
 """The one place where the stages are put together. The command line, the estimators and the benchmarks call it."""
 
-import time
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from hhsae_lightning.analysis.atoms import describe_atoms
-from hhsae_lightning.analysis.invisible import invisible_cohort
-from hhsae_lightning.analysis.maps import map_rows
 from hhsae_lightning.analysis.members import list_members
-from hhsae_lightning.analysis.probes import run_probes
 from hhsae_lightning.analysis.risk import OURS, RiskResults, compare_scores, measure_risk
 from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
@@ -33,44 +26,23 @@ from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.pipeline.analyses import with_analyses, with_maps
 from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
 from hhsae_lightning.pipeline.logs import date_warnings, like_new_rows, with_episodes
 from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.results import Results
-from hhsae_lightning.pipeline.sample import steering
 from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.pipeline.watcher import Watcher
+from hhsae_lightning.progress import showing_progress
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.risk.stage import fit_risk, risk_parts, teacher_of, untaught_rows
 from hhsae_lightning.risk.teacher import Teacher
-from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
+from hhsae_lightning.synthesis.baselines.benchmark import generator_class
 from hhsae_lightning.synthesis.blueprint import Blueprint
 from hhsae_lightning.synthesis.relations import check_settings
 
 CENSUS_ROWS = 30_000
-
-
-class Watcher:
-    """Is told how a fit goes, and times its stages. The command line's prints, and saves."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-
-    def starting(self, stage: str) -> None:
-        """A stage is about to run."""
-
-    def grown(self, model: Model) -> None:
-        """The model has gained a part, which a later failure should not lose."""
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
-
-    def stage(self, name: str) -> AbstractContextManager[None]:
-        self.starting(name)
-        return self.timing(name)
 
 
 def earlier_kinds(earlier: Model | None, data: Dataset) -> Earlier | None:
@@ -190,6 +162,27 @@ def with_kinds(model: Model, found: Discovery, data: Dataset, recipe: Recipe) ->
     )
 
 
+def with_discovery(results: Results, watcher: Watcher, kept: Earlier | None, boosted: np.ndarray | None) -> Results:
+    data, recipe, seed = results.data, results.recipe, results.recipe.seed
+    with watcher.stage("discovery"):
+        method = discovery_method(results.model.fitted, data, recipe, kept, boosted)
+        found = discover(method, recipe.discovery, seed, kept, refit_methods(data, recipe, kept))
+    with watcher.timing("blueprint"):
+        model = with_kinds(results.model, found, data, recipe)
+        results = replace(results, model=model, discovery=found)
+        watcher.grown(model)
+    for warning in date_warnings(model):
+        warnings.warn(DataWarning(warning), stacklevel=3)
+    with watcher.timing("discovery"):
+        if recipe.subtypes.wanted:
+            subtypes = find_subtypes(model.fitted.untuned, found.kinds, data, recipe.subtypes, seed)
+            results = replace(results, subtypes=subtypes)
+        watcher.discovered(results)
+        if recipe.report.rows:
+            results = replace(results, members=list_members(model.fitted, found.kinds, model.risk, data))
+    return results
+
+
 def fit(
     data: Dataset,
     recipe: Recipe,
@@ -209,53 +202,16 @@ def fit(
     if trained is None:
         with fitting_boosters(data, recipe) as boosters:
             _, trained = fit_network(data, recipe.model, recipe.trainer, seed)
-    model = new_model(Fitted(data.preprocessor, trained.network), data, seed)
-    watcher.grown(model)
-    risk = discovery = members = probes = invisible = points = subtypes = synthesis = None
-
-    if recipe.tunes_on_label:
-        with watcher.stage("risk"):
-            model, risk = with_risk(model, data, recipe, boosters.teacher)
-            watcher.grown(model)
-
-    if recipe.wants("discovery"):
-        with watcher.stage("discovery"):
-            kept = earlier_kinds(earlier, data)
-            method = discovery_method(model.fitted, data, recipe, kept, boosters.out_of_fold)
-            discovery = discover(method, recipe.discovery, seed, kept, refit_methods(data, recipe, kept))
-        with watcher.timing("blueprint"):
-            model = with_kinds(model, discovery, data, recipe)
-            watcher.grown(model)
-        for warning in date_warnings(model):
-            warnings.warn(DataWarning(warning), stacklevel=2)
-        if recipe.report.rows:
-            with watcher.timing("discovery"):
-                members = list_members(model.fitted, discovery.kinds, model.risk, data)
-
-    fitted = model.fitted
-    if recipe.wants("probes"):
-        with watcher.stage("probes"):
-            guided = None if discovery is None else np.unique(discovery.profiles["atom"]).astype(int)
-            probes = run_probes(fitted, data, guided, recipe.probes, seed, risk.baselines if risk else None)
-            invisible = None if discovery is None else invisible_cohort(fitted.untuned, probes)
-
-    if discovery is not None and (recipe.draws_maps or recipe.subtypes.wanted):
-        with watcher.stage("maps"):
-            if recipe.draws_maps:
-                points = map_rows(fitted, data.test or data.val, discovery.kinds, seed)
-            if recipe.subtypes.wanted:
-                subtypes = find_subtypes(
-                    fitted.untuned, discovery.kinds, data, recipe.subtypes, seed, recipe.draws_maps
-                )
-
-    if recipe.wants("synthesis"):
-        with watcher.stage("synthesis"):
-            source, accelerator = steering(model, recipe.synthesis), choose_accelerator(recipe.trainer)
-            synthesis = compare_generators(source, data, recipe.synthesis, seed, accelerator)
-
-    with watcher.timing("atoms"):
-        atoms = describe_atoms(fitted, data, seed)
-
-    return Results(
-        data, recipe, trained, model, risk, discovery, members, probes, invisible, points, subtypes, synthesis, atoms
-    )
+    with showing_progress(recipe.trainer.progress_bar):
+        results = Results(data, recipe, trained, new_model(Fitted(data.preprocessor, trained.network), data, seed))
+        watcher.grown(results.model)
+        if recipe.tunes_on_label:
+            with watcher.stage("risk"):
+                model, risk = with_risk(results.model, data, recipe, boosters.teacher)
+                results = replace(results, model=model, risk=risk)
+                watcher.grown(model)
+        if recipe.wants("discovery"):
+            results = with_discovery(results, watcher, earlier_kinds(earlier, data), boosters.out_of_fold)
+        results = with_analyses(results, watcher)
+        watcher.measured(results)
+        return with_maps(results, watcher)

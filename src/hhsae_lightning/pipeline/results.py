@@ -34,14 +34,15 @@ class Results:
     recipe: Recipe
     trained: Trained
     model: Model
-    risk: RiskResults | None
-    discovery: Discovery | None
-    members: pd.DataFrame | None
-    probes: Probes | None
-    invisible: Invisible | None
-    map: pd.DataFrame | None
-    subtypes: Subtypes | None
-    synthesis: Comparison | None
+    risk: RiskResults | None = None
+    discovery: Discovery | None = None
+    members: pd.DataFrame | None = None
+    probes: Probes | None = None
+    invisible: Invisible | None = None
+    map: pd.DataFrame | None = None
+    subtypes: Subtypes | None = None
+    subtype_map: pd.DataFrame | None = None
+    synthesis: Comparison | None = None
     atoms: Atoms | None = None
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -71,7 +72,11 @@ class Results:
         if invisible := self.invisible:
             named |= {"invisible": invisible.counts, "invisible_motifs": invisible.motifs}
         if subtypes := self.subtypes:
-            named |= {"subtypes": subtypes.table, "subtype_clusters": subtypes.clusters, "subtype_map": subtypes.map}
+            named |= {
+                "subtypes": subtypes.table,
+                "subtype_clusters": subtypes.clusters,
+                "subtype_map": self.subtype_map,
+            }
             named |= {"subtype_matches": subtypes.matches}
         if made := self.synthesis:
             named |= {"synthesis": made.table, "fidelity": made.fidelity, "distributions": made.distributions}

@@ -170,14 +170,17 @@ def tiers_on_screen(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def headline(run: Run) -> dict[str, pd.DataFrame]:
-    """What a run ends with in the terminal, by title. It fits a screen: the kinds, and what the run was made for."""
-    shown = {"Kinds, on held-out rows": kinds_on_screen(run)}
+    """What a run ends with in the terminal, by title. Together with its kinds, that fits a screen."""
+    shown = {}
     if len(run.table("synthesis")):
         shown["AUPRC gained by adding synthetic cases [95%]"] = gains_on_screen(run.table("synthesis"))
     elif len(run.table("subtypes")):
         shown["Agreement with the hidden column"] = subtypes(run)
     elif len(run.table("tiers")) and (run.results["config"]["paper"] or not len(run.table("risk"))):
-        shown["What each tier knows (the paper's Table 1): AUC [95%]"] = tiers_on_screen(run.table("tiers"))
+        probe = run.table("tiers")["probe"].iloc[0]
+        shown[f"What each tier knows (the paper's Table 1), by a {probe} probe: AUC [95%]"] = tiers_on_screen(
+            run.table("tiers")
+        )
     if len(run.table("risk")):
         cases = run.results["data"]["positives"]["test"]
         doubt = f" with {count(cases, 'case')}: too few for a verdict" * (cases < FEWEST_CASES)

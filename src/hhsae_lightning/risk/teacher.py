@@ -9,6 +9,7 @@ from scipy import optimize, special
 from hhsae_lightning.data.rows import WIDE, Rows
 from hhsae_lightning.data.splits import folds_of
 from hhsae_lightning.evaluation.classifiers import Scorer, as_sampled, fit_booster, fit_linear, log_loss
+from hhsae_lightning.progress import progress
 from hhsae_lightning.risk.trees import Trees
 
 GUIDING_CASES = 50  # with fewer in the validation rows, early stopping and the choice of a penalty are noise
@@ -84,7 +85,7 @@ def out_of_fold(train: Rows, seed: int) -> np.ndarray:
     """Each member's logits (rows, n_members), from a fit without the row's group; the base rate if none can be made."""
     folds = folds_of(train.y, train.groups, seed)
     logits = np.full((len(folds), len(USUAL_VOTES)), base_logit(train))
-    for fold in np.unique(folds):
+    for fold in progress("Folds", np.unique(folds)):
         held = folds == fold
         if (rest := train.select(~held)).rare_count:
             logits[held] = logits_of(fit_members(rest, None, seed), train.x[held])

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from hhsae_lightning.data.rows import Rows, step_share
 from hhsae_lightning.fitted import Fitted
 from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.progress import progress
 from hhsae_lightning.risk.inputs import CASE_SHARE, draw_chances, mixed_rows
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.start import restarted, spare_atoms
@@ -120,7 +121,7 @@ def descend(
         [weight.requires_grad_() for weight in weights], lr, betas=(0.9, 0.99), eps=1e-6, fused=True
     )
     with torch_on_one_thread(), torch.enable_grad():  # more threads only slow down products this small
-        for step in range(steps):
+        for step in progress("Tuning", range(steps)):
             optimizer.param_groups[0]["lr"] = lr * min(2 * (1 - step / steps), 1)
             optimizer.zero_grad()
             loss().backward()

@@ -1,5 +1,6 @@
 """A run folder: `results.json`, `tables/*.csv`, and the test scores that pair one run with another."""
 
+import filecmp
 import json
 import math
 import shutil
@@ -80,8 +81,9 @@ class Run:
         (self.folder / RESULTS).unlink(missing_ok=True)
         for path in earlier:
             path.unlink(missing_ok=True)
-        for path in filter(Path.exists, (self.folder / name for name in files)):
-            move_aside(path)
+        for name in files:
+            if (self.folder / name).exists() and not filecmp.cmp(self.folder / name, staging / name, shallow=False):
+                move_aside(self.folder / name)
         if (staging / MODEL).is_dir():
             models.move(staging / MODEL, self.folder / MODEL)
         for name in (*files, *(pages or {})):
@@ -102,6 +104,14 @@ class Run:
             )
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"Cannot read the run in {folder}: {error}") from error
+
+
+def write_early(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
+    """Tables to read while the run ends. They replace no file, and wait aside while an earlier run is here."""
+    folder = folder / UNFINISHED if (folder / RESULTS).exists() else folder
+    for name, table in tables.items():
+        if not (path := folder / "tables" / f"{name}.csv").exists():
+            write_table(path, table)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -139,7 +149,7 @@ def move_aside(path: Path) -> None:
     """Keep a file of the user's that has the name of one of our tables."""
     names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in count(1))
     aside = path.rename(next(name for name in names if not name.exists()))
-    warnings.warn(DataWarning(f"{path} was not written by an earlier run, and is kept as {aside.name}."), stacklevel=2)
+    warnings.warn(DataWarning(f"{path} is no part of a finished run, and is kept as {aside.name}."), stacklevel=2)
 
 
 def growing_model(folder: Path) -> Path:

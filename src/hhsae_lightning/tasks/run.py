@@ -7,7 +7,6 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import Logger
@@ -17,9 +16,11 @@ from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.model.training import Trained
 from hhsae_lightning.pipeline.boosters import Boosters, fitting_boosters
-from hhsae_lightning.pipeline.fit import Watcher, check_recipe, fit
+from hhsae_lightning.pipeline.fit import check_recipe, fit
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.pipeline.results import Results
 from hhsae_lightning.pipeline.training import fit_network
+from hhsae_lightning.pipeline.watcher import Watcher
 from hhsae_lightning.report import figures, findings, tables
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage import models, runs
@@ -34,15 +35,24 @@ CHECKPOINTS = f"checkpoint-{'[0-9a-f]' * 16}.*"
 
 
 class Progress(Watcher):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
-        self.model_folder = runs.growing_model(folder)
+        self.job, self.model_folder = job, runs.growing_model(job.folder)
 
     def starting(self, stage: str) -> None:
         print(f"Running {stage} ...", flush=True)
 
     def grown(self, model: Model) -> None:
         models.save(model, self.model_folder)
+
+    def discovered(self, results: Results) -> None:
+        if self.job.sweep is None:  # a sweep ends with one table of all its jobs
+            run = runs.Run(self.job.folder, describe_run(self.job, results, {}), results.tables())
+            terminal.show_kinds(run, findings.lead(run), tables.kinds_on_screen(run))
+
+    def measured(self, results: Results) -> None:
+        if results.recipe.draws_maps:
+            runs.write_early(self.job.folder, results.tables())
 
 
 @contextmanager
@@ -70,7 +80,7 @@ def analyse(
     """Run the stages, and only then replace whatever run the folder held."""
     config = job.config
     runs.discard_unfinished(job.folder)
-    progress = Progress(job.folder)
+    progress = Progress(job)
     try:
         found = fit(parts.data, config, trained, progress, parts.earlier, boosters)
         models.save(found.model, progress.model_folder)
@@ -87,8 +97,8 @@ def analyse(
         raise
     for checkpoint in job.folder.glob(CHECKPOINTS):
         checkpoint.unlink()
-    if job.sweep is None:  # a sweep ends with one table of all its jobs
-        terminal.show_findings(run, findings.lead(run), tables.headline(run))
+    if job.sweep is None:
+        terminal.show_findings(run, "" if found.discovery else findings.lead(run), tables.headline(run))
     terminal.show_paths(run)
     log_results(logger, run, drawn, config.logger)
     return run

@@ -60,13 +60,21 @@ def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNIN
         warn(f"... and {left} more. task=inspect and the report list them all.")
 
 
-def show_findings(run: Run, lead: str, tables: dict[str, pd.DataFrame]) -> None:
-    results = run.results
+def show_tables(run: Run, lead: str, tables: dict[str, pd.DataFrame]) -> None:
     if lead:
         print("", textwrap.fill(lead, 120), sep="\n")
     for title, table in tables.items():
-        show(title + " [SIMULATED]" * results["data"]["simulated"], table)
-    budget = results["config"]["synthesis"]["budget_seconds"]
+        show(title + " [SIMULATED]" * run.results["data"]["simulated"], table)
+
+
+def show_kinds(run: Run, lead: str, kinds: pd.DataFrame) -> None:
+    show_tables(run, lead, {"Kinds, on held-out rows": kinds})
+    print(flush=True)
+
+
+def show_findings(run: Run, lead: str, tables: dict[str, pd.DataFrame]) -> None:
+    show_tables(run, lead, tables)
+    budget = run.results["config"]["synthesis"]["budget_seconds"]
     if budget is not None and {"ctgan", "tvae", "tabdiff"} & set(run.table("fidelity").get("generator", ())):
         print(f"\nCTGAN, TVAE and TabDiff had {budget:g} s each to fit: far below their published training.")
     print()
