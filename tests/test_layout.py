@@ -9,8 +9,8 @@ import hhsae_lightning
 
 PACKAGE = Path(hhsae_lightning.__file__).parent
 ORDER = [
-    "errors", "progress", "threads", "reading", "writing", "data", "conditions", "model", "fitted", "evaluation", "risk",
-    "discovery", "analysis", "synthesis", "pipeline", "check", "storage",
+    "errors", "progress", "threads", "reading", "writing", "data", "conditions", "model", "fitted", "evaluation",
+    "risk", "discovery", "analysis", "synthesis", "pipeline", "check", "storage",
     "export", "comparison", "report", "estimators", "tasks", "__main__",
 ]  # fmt: skip
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
