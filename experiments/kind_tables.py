@@ -16,9 +16,11 @@ from hhsae_lightning.data.labelled import with_types
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.text.encoder import encode, identify
 from hhsae_lightning.reading.labels import Label
 
 WITH_KINDS = [*KNOWN, "intrusions", "plant", "bank_messages"]  # the public tables whose kinds are known
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # the table "embeddings" has its vectors of the messages as columns
 MULTICLASS = ["letter", "optdigits", "penbased", "satimage", "segment", "texture"]
 MADE = [*MULTICLASS, "attacks", "corners"]
 # Each file sets one attack of the KDD Cup 1999 against another.
@@ -72,6 +74,10 @@ def kind_table(name: str, seed: int) -> pd.DataFrame:
     random = np.random.default_rng([seed, 2])
     if name in WITH_KINDS:
         return pd.read_csv(DATA / f"known_kinds/{name}.csv.gz")
+    if name == "embeddings":
+        messages = kind_table("bank_messages", seed)
+        vectors = encode(messages.pop("text").tolist(), *identify(ENCODER))
+        return pd.DataFrame(vectors).add_prefix("e").join(messages)
     if name == "corners":
         return corners(random)
     if name == "attacks":
@@ -94,4 +100,6 @@ def split_by_kind(frame: pd.DataFrame, seed: int, encoder: str | None = None) ->
 
 def prepared(name: str, seed: int) -> Dataset:
     """A table with known kinds, split by them; or any other public table, split as a run would."""
-    return split_by_kind(kind_table(name, seed), seed) if name in (*WITH_KINDS, *MADE) else load(name, seed)
+    return (
+        split_by_kind(kind_table(name, seed), seed) if name in (*WITH_KINDS, *MADE, "embeddings") else load(name, seed)
+    )

@@ -1,4 +1,4 @@
-"""Is the chain of evidence true, and what does the autoencoder add? docs/method.md has the figures.
+"""Is the chain of evidence true, and what does the autoencoder add? docs/results/network.md has the figures.
 
 python -m experiments.one_network [TABLE ...]
 """
@@ -78,7 +78,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
 
 if __name__ == "__main__":
     for seed in SEEDS:
-        for name in sys.argv[1:] or [*WITH_KINDS, "car_claims", "sepsis"]:
+        for name in sys.argv[1:] or [*WITH_KINDS, "embeddings", "car_claims", "sepsis"]:
             keep("one_network", f"{name}-{seed}", partial(measure, name, seed))
     for name, lines in gather("one_network").groupby("model"):
         show(name, lines.groupby("table").mean(numeric_only=True).dropna(axis=1, how="all"))
