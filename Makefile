@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo ablation test test-engines lint conf install benchmarks
+.PHONY: demo ablation test test-engines lint conf docs install benchmarks
 
 demo: install
 	$(BIN)/python -m hhsae_lightning +experiment=demo $(ARGS)
@@ -30,6 +30,10 @@ lint: .venv/dev
 # After a default has changed in a settings class.
 conf: install
 	$(BIN)/python tests/write_conf.py
+
+# After a public docstring has changed.
+docs: install
+	$(BIN)/python tests/write_api.py
 
 install: .venv/installed
 

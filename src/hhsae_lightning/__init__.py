@@ -35,7 +35,7 @@ __all__ = [
     "TableDataModule",
     "score_spark",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "HHSAE": "estimators.transformer",

@@ -136,8 +136,8 @@ def test_the_page_on_changing_the_model_runs(tmp_path, monkeypatch):
     assert models.load(Path("margin"), allow_import=True).fitted.network.atoms.activation.share == 0.5
     assert len(pd.read_csv("cases.csv")) == len(pd.read_csv("curved.csv")) == 100
     for hidden in (8, 32):
-        network = models.load(Path(f"curved/{hidden}"), allow_import=True).fitted.network
-        assert network.bend[0].out_features == hidden
+        model = models.load(Path(f"curved/{hidden}"), allow_import=True)
+        assert (model.fitted.network.bend[0].out_features, len(model.kinds)) == (hidden, 3)
         assert (pd.read_csv(f"curved/{hidden}/tables/training.csv")["train/nested"] > 0).all()
     assert (pd.read_csv("quiet/tables/training.csv")[["train/quiet", "val/quiet"]] > 0).all(axis=None)
     digits = results(Path("digits"))["data"]

@@ -31,7 +31,7 @@ def rows_of(part: Part) -> Rows:
 
 
 class DataModule(LightningDataModule, ABC):
-    """Subclass it with a `read`, and with its own `Settings` if it has any.
+    """Reads, splits and scales a table. Subclass it with a `read`, and with its own `Settings` if it has any.
 
     The keywords are the `data.*` settings. Under a Trainer, the HHSAEModule's `one_hot`, `missing_flags`,
     `batch_size` and `epoch_steps` shape the features and the batches.
@@ -54,7 +54,8 @@ class DataModule(LightningDataModule, ABC):
         self._prepared: tuple[tuple, Dataset] | None = None  # what was asked for, and the answer
 
     @abstractmethod
-    def read(self) -> Table: ...
+    def read(self) -> Table:
+        """Return the whole labelled table."""
 
     def after_split(self, table: Table, split: Split) -> Table:
         """A domain's chance to choose columns on training rows."""

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags, check_consistent_length
-from sklearn.utils.validation import _check_sample_weight
+from sklearn.utils import Tags, check_array, check_consistent_length
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.history.advice import log_warnings
@@ -64,9 +63,11 @@ class Base(Uses):
     val_share : float
         The share of rows held out to guide and calibrate the risk score.
     accelerator : "auto", "cpu" or "gpu"
+        Where to train. The first takes a CUDA GPU if there is one.
     verbose : bool
-        Show a progress bar.
+        Show the progress of the long stages.
     random_state : int, optional
+        The seed. With None, each fit and each sample differs.
     """
 
     _learns_risk: ClassVar[bool] = True
@@ -120,7 +121,10 @@ class Base(Uses):
         labels, self._classes, label = unlabelled if self._skips(y) else as_labels(frame, y, self.positive)
         check_consistent_length(frame, groups, kinds)
         if sample_weight is not None:
-            sample_weight = _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
+            weights = np.full(len(labels), sample_weight) if np.isscalar(sample_weight) else sample_weight
+            sample_weight = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+            if sample_weight.shape != labels.shape or (sample_weight < 0).any():
+                raise UserError(f"sample_weight needs a number for each of the {len(labels):,} rows, none negative.")
             if set(labels[sample_weight > 0]) != set(labels):
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
         named: dict[str, Any] = {"encoder": self.encoder and str(self.encoder)}
@@ -168,7 +172,7 @@ class Base(Uses):
         return as_stored(params)
 
     def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
-        """`X` is a data frame as it is, or an array. The others have a value per row.
+        """Fit on `X`, a data frame as it is or an array, and return the estimator. The others have a value per row.
 
         Rows that share a value of `groups` are held out together. A row stands for `sample_weight` rows.
         `kinds` is your own name for the kind of a few cases, and None for all other rows.
@@ -186,7 +190,10 @@ class Base(Uses):
 
     @classmethod
     def from_lightning(cls, module: "HHSAEModule", data: "DataModule", **params: Any) -> Self:
-        """Run the later stages on a network that you trained on `data`. `params` are the estimator's own."""
+        """Run the later stages on a network that you trained on `data`, and return a fitted estimator.
+
+        `params` are the estimator's own. The `module` is copied, and left as it is.
+        """
         from hhsae_lightning.pipeline.training import from_module
 
         estimator = cls(**params)
@@ -204,7 +211,7 @@ class Base(Uses):
 
     @classmethod
     def load(cls, folder: str | PathLike[str], allow_import: bool = False) -> Self:
-        """Open a model folder, whether `save` or the command line wrote it.
+        """Return the estimator in a model folder, whether `save` or the command line wrote it.
 
         A model with an activation or a network of your own names its class, which is imported only with `allow_import`.
         """

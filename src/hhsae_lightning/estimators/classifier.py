@@ -11,7 +11,7 @@ from hhsae_lightning.estimators.base import Base
 
 
 class HHSAEClassifier(ClassifierMixin, Base):
-    __doc__ = f"""A calibrated risk score that is a sum of a context term and a few atom terms.
+    __doc__ = f"""A binary classifier that also finds the kinds of the rare class, and gives its reasons.
     {Base.__doc__}"""
 
     def __sklearn_tags__(self) -> Tags:
@@ -27,19 +27,21 @@ class HHSAEClassifier(ClassifierMixin, Base):
 
     @property
     def classes_(self) -> np.ndarray:
-        """A model from the command line has the classes 0 and 1."""
+        """The two values of the label. A model from the command line has the classes 0 and 1."""
         self._model()
         return self._classes
 
     def decision_function(self, X: Any, *, history: Any = None) -> np.ndarray:
-        """The logit of `classes_[1]`, as scikit-learn expects. `explain` always speaks of the rare class."""
+        """The logit (rows,) of `classes_[1]` for each row of `X`. `explain` always speaks of the rare class."""
         logit = self._risk().logit(self._features(X, history))
         rare_is_first = "classes" in self.model_.estimator and self.classes_[0] == self.model_.label.positive
         return -logit if rare_is_first else logit
 
     def predict_proba(self, X: Any, *, history: Any = None) -> np.ndarray:
+        """The calibrated chance (rows, 2) of each of `classes_`, for each row of `X`."""
         return special.expit(np.outer(self.decision_function(X, history=history), [-1, 1]))
 
     def predict(self, X: Any, *, history: Any = None) -> np.ndarray:
+        """The likelier of `classes_` for each row of `X`. A rare event seldom is, so prefer `predict_proba`."""
         second = self.decision_function(X, history=history) > 0
         return self.classes_[second.astype(int)]

@@ -60,11 +60,12 @@ class HHSAE(TransformerMixin, Base):
         return pd.DataFrame(rows)
 
     def transform(self, X: Any, *, history: Any = None) -> np.ndarray:
-        """The three tiers side by side, dense so that `set_output` works. `encode` keeps them sparse."""
+        """The context, atoms and motifs of each row of `X`, side by side in a dense array. `encode` is sparse."""
         context, atoms, motifs = self.encode(X, history=history)
         return sparse.hstack([sparse.csr_matrix(context), atoms, motifs]).toarray()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns of `transform`, such as `atom_17`."""
         fitted = self._model().fitted
         widths = [tier.shape[1] for tier in fitted.encode(np.zeros((1, fitted.network.shape.n_features), np.float32))]
         if input_features is not None and len(input_features) != self.n_features_in_:

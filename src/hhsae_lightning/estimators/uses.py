@@ -116,7 +116,7 @@ class Uses(BaseEstimator):
         once_per: str | None = None,
         history: Any = None,
     ) -> pd.DataFrame:
-        """A line per row, as `task=score` writes it: module and evidence, risk and reasons.
+        """A frame with a line for each row of `X`, as `task=score` writes it: its kind, its risk and the reasons.
 
         `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
         `value` names a column of amounts, to rank by risk times amount. `once_per` names one of entities, such as
@@ -133,25 +133,32 @@ class Uses(BaseEstimator):
         return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
 
     def evidence(self, X: Any, *, history: Any = None) -> pd.DataFrame:
-        """The chain of evidence: a line per row (by position), motif, atom and column."""
+        """The chain of evidence, as a frame with a line for each row of `X` (by position), motif, atom and column.
+
+        The `atom_part` of each of a row's atoms and its `motif_bias` sum to its `motif_activation`. Summed over a
+        column's lines, `weight` is what the motif loses when that column takes its typical value.
+        """
         fitted, kinds = self._model().fitted, self.model_.kinds or Kinds()
         return by_batch(self._cells(X, history), lambda cells: chain(fitted, cells, kinds))
 
     def contributions(self, X: Any, *, history: Any = None) -> pd.DataFrame:
-        """A line per row (by position) and term of the risk score. A row's terms sum to its logit."""
+        """A frame with a line for each row of `X` (by position) and term of the risk. They sum to its logit."""
         score = self._risk()
         return by_batch(
             self._cells(X, history), lambda cells: contributions(score, self.model_.fitted.preprocessor, cells)
         )
 
     def drift(self, X: Any, *, history: Any = None) -> pd.DataFrame:
-        """How far each column and atom of `X` is from the training rows, largest shift first."""
+        """A frame of how far each column and atom of `X` is from the training rows, largest shift first."""
         fitted, cells = self._model().fitted, self._cells(X, history)
         census = Census.take(fitted, cells, fitted.encode(fitted.preprocessor.expand(cells)).atoms)
         return measure_drift(fitted, self.model_.census, census)
 
     def ask(self, X: Any, y: Any, rows: int = QUESTIONS, *, history: Any = None) -> pd.DataFrame:
-        """The cases whose answers settle most, under `X`'s index, as `task=ask` writes them. See `review`."""
+        """A frame of the `rows` cases of `X` whose kinds are most worth naming, under `X`'s index.
+
+        Write your names in its column `answer`, and pass it to `review`.
+        """
         model, frame = self._model(), as_frame(self, X, reset=False)
         return ask(model, frame_part(model, self.with_history(X, y, history=history), y), rows, frame.take)
 
@@ -172,6 +179,8 @@ class Uses(BaseEstimator):
     ) -> Self:
         """A new estimator with edited kinds, as `task=review` makes. Those that change are measured on `X` and `y`.
 
+        `rename` maps a kind's number to a name, `merge` lists groups of numbers, and `drop` lists numbers. `add` maps a
+        name to a rule in SQL, and `split` maps a number to a count of pieces.
         `answers` holds your name for the kind of a few cases, under `X`'s index: a Series, or the table of `ask`.
         """
         model = self._model()
@@ -256,7 +265,10 @@ class Uses(BaseEstimator):
         *,
         history: Any = None,
     ) -> pd.DataFrame:
-        """The rows of `X`, pushed towards a module, or with single atoms turned up or down."""
+        """A frame of the rows of `X`, pushed towards the kind `module`, by an `intensity` at which 1 is usual.
+
+        `atoms` maps an atom's number to the activation that is added to it, which may be negative.
+        """
         source, knobs = self._steering(), Knobs(module, intensity, dict(atoms or {}))
         random = np.random.default_rng(self._seed(random_state))
         frame = self.with_history(X, history=history)

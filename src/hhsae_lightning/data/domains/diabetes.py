@@ -28,6 +28,8 @@ class DiabetesSettings(table.TableSettings):
 
 
 class DiabetesDataModule(table.TableDataModule):
+    """The admissions of the Diabetes 130 hospitals table. The keywords are those of `data=diabetes`."""
+
     Settings = DiabetesSettings
     settings: DiabetesSettings
     derived = ("dx_250", "dx_250_digit")

@@ -68,6 +68,8 @@ def simulate(settings: PlantedSettings, seed: int) -> Planted:
 
 
 class PlantedDataModule(DataModule):
+    """SIMULATED rows with a known context, atoms and kinds. The keywords are those of `data=planted`."""
+
     Settings = PlantedSettings
     settings: PlantedSettings
 

@@ -72,6 +72,8 @@ def summarize_stays(files: list[Path], hours: int) -> pd.DataFrame:
 
 
 class SepsisDataModule(DataModule):
+    """A row for each ICU stay of the PhysioNet Challenge 2019. The keywords are those of `data=sepsis`."""
+
     Settings = SepsisSettings
     settings: SepsisSettings
 

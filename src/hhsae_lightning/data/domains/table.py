@@ -38,6 +38,8 @@ def from_on(times: pd.Series, spelling: Spelling, test_from: object) -> np.ndarr
 
 
 class TableDataModule(DataModule):
+    """Your own table, from `path=` or `frame=`, with its `label=`. The keywords are those of `data=table`."""
+
     Settings = TableSettings
     settings: TableSettings
     derived: tuple[str, ...] = ()  # columns that `edit` adds, and the model must not see

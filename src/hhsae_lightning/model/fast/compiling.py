@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,11 @@ compilers: list[subprocess.Popen] = []
 
 
 def is_cached(kernel: Any) -> bool:
-    """In memory, or on disk and current. numba has no public way to ask without compiling."""
-    return bool(kernel.signatures or (kernel.stats.cache_path and kernel._cache._cache_file._load_index()))
+    """In memory, or on disk and newer than its source. numba has no way to ask without compiling."""
+    folder, source = kernel.stats.cache_path, Path(kernel.py_func.__code__.co_filename)
+    python = f"py{sys.version_info.major}{sys.version_info.minor}"
+    indexes = Path(folder).glob(f"*.{kernel.py_func.__qualname__}-*.{python}.nbi") if folder else ()
+    return bool(kernel.signatures) or any(index.stat().st_mtime >= source.stat().st_mtime for index in indexes)
 
 
 @cache

@@ -56,6 +56,8 @@ def read_file(folder: Path, stem: str, needed: list[str], most: int | None = Non
 
 
 class IEEEDataModule(DataModule):
+    """The IEEE-CIS payments, or a SIMULATED stand-in with no `root`. The keywords are those of `data=ieee`."""
+
     Settings = IeeeSettings
     settings: IeeeSettings
 

@@ -62,6 +62,8 @@ def feature_name(version: int, family: str) -> str:
 
 
 class MIMICDataModule(DataModule):
+    """The paper's MIMIC-IV cohort, or a SIMULATED stand-in with no `root`. The keywords are those of `data=mimic`."""
+
     Settings = MimicSettings
     settings: MimicSettings
 
