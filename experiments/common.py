@@ -17,10 +17,11 @@ from hhsae_lightning.writing import write_table
 
 OUTPUTS = Path("outputs/benchmarks")
 SEEDS = range(5)
+QUIET = TrainerSettings(progress_bar=False)
 
 
 def fit_default(data: Dataset, seed: int, stages: Sequence[str] = ("discovery", "risk")) -> Model:
-    return fit(data, Recipe(seed, list(stages), trainer=TrainerSettings(progress_bar=False))).model
+    return fit(data, Recipe(seed, list(stages), trainer=QUIET)).model
 
 
 def saved_model(name: str, data: Dataset, seed: int) -> Model:

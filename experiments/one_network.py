@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from experiments.common import SEEDS, gather, keep, saved_model, show
+from experiments.common import QUIET, SEEDS, gather, keep, saved_model, show
 from experiments.kind_tables import WITH_KINDS, prepared
 from experiments.kinds import scored_kinds
 from hhsae_lightning.data.dataset import Dataset
@@ -69,7 +69,7 @@ def accuracy(model: Model, data: Dataset) -> dict[str, float]:
 def measure(name: str, seed: int) -> pd.DataFrame:
     data = prepared(name, seed)
     model = saved_model(name, data, seed)
-    recipe = Recipe(seed, ["discovery", "risk"], risk=RiskSettings(network=False))
+    recipe = Recipe(seed, ["discovery", "risk"], trainer=QUIET, risk=RiskSettings(network=False))
     control = fit(data, recipe, Trained(model.fitted.network, [], "", 0.0)).model
     ours = accuracy(model, data) | leaving(model, data, seed) | true_profiles(model, data)
     ours["without held-out rows"] = sum(not kind.figures.test_rows for kind in model.kinds)
