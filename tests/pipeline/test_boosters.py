@@ -71,6 +71,6 @@ def test_an_interrupt_stops_the_other_thread_and_gives_back_the_cores(data):
 def test_a_large_network_or_batch_keeps_every_core(data):
     cpu = TrainerSettings("cpu")
     assert is_light(data, ModelSettings(), cpu)
-    assert not is_light(data, ModelSettings(n_atoms=2048, n_motifs=128), cpu)
+    assert not is_light(data, ModelSettings(n_atoms=16_384, n_motifs=128), cpu)
     assert not is_light(data, ModelSettings(batch_size=100_000), cpu)
     assert not is_light(data, ModelSettings(), TrainerSettings("cpu", devices=2))

@@ -19,7 +19,7 @@ from hhsae_lightning.risk.start import dense_atoms
 from hhsae_lightning.risk.teacher import fit_teacher, out_of_fold_logits
 
 WIDTH = 6
-UNTRAINED = Fitted(SimpleNamespace(owners=np.arange(WIDTH)), Network(Shape(WIDTH, 0, 16, 2, 4, 2)))
+UNTRAINED = Fitted(SimpleNamespace(owners=np.arange(WIDTH), columns=[]), Network(Shape(WIDTH, 0, 16, 2, 4, 2)))
 
 
 def features(rows, seed):

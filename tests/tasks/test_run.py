@@ -187,7 +187,12 @@ def test_a_final_model_and_training_alone(claims_file, tmp_path):
     assert modules["stability"].max() > 0.5
     assert len(pd.read_csv(next(tmp_path.rglob("metrics.csv")))) == 3
     assert cli(*arguments, "stages=[]").status == 0
-    assert sorted(path.stem for path in (tmp_path / "tables").iterdir()) == ["columns", "training"]
+    assert sorted(path.stem for path in (tmp_path / "tables").iterdir()) == [
+        "atom_rows",
+        "atoms",
+        "columns",
+        "training",
+    ]
 
 
 MISTAKES = {
@@ -202,7 +207,7 @@ MISTAKES = {
     "data.drop=age": "write 'data.drop=[age]'",
     "by=shop": "write 'by=[shop]'",
     "seed=0,1": "Add -m",
-    "data.positive=<30": "quotes",
+    "data.positive=<30": "<30 never occurs",
     "subtypes.truth=amont": "Did you mean 'amount'",
     "discovery.keep=nowhere": "no model.json",
     "discovery.cohort=nothing": "cannot be evaluated",
@@ -272,7 +277,7 @@ def test_the_mimic_demo_runs_from_raw_files_to_a_report(shared, tmp_path):
 )
 def test_the_papers_model_brings_the_papers_modules(arguments, cofiring):
     shown = yaml.safe_load(cli(*arguments.split(), "--cfg", "job").out)
-    assert DiscoverySettings(**shown["discovery"]).by_cofiring == cofiring
+    assert (DiscoverySettings(**shown["discovery"]).chosen_method != "cases") == cofiring
 
 
 def test_a_users_own_config_folder(tmp_path):

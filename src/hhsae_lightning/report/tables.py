@@ -107,7 +107,7 @@ def synthesis(table: pd.DataFrame) -> pd.DataFrame:
     names = {"auc": "AUC", "auprc": "AUPRC", "recall_at_90": "recall at 0.90", "best_f1": "best F1"}
     columns = {title: numbers(table[name], ".4f" if name == "auprc" else ".3f") for name, title in names.items()}
     columns["AUPRC gain [95%]"] = spans(table, "delta_auprc", "delta_low", "delta_high", "+.4f")
-    keys = table[[name for name in ("variant", "classifier", "generator", "dose") if name in table]]
+    keys = table[[name for name in ("variant", "classifier", "generator", "dose", "mix") if name in table]].fillna("")
     return keys.assign(rows=numbers(table["rows"], ",.0f"), **columns)
 
 

@@ -63,7 +63,7 @@ def screened(train: Rows) -> Rows:
         above = (train.x > cuts).astype(np.float32)
         count = above.sum(0)
         gains = np.maximum(gains, (centred @ above) ** 2 / (count + 1) / (len(train) - count + 1))
-    return replace(train, x=train.x * (gains >= np.sort(gains)[-kept]))
+    return replace(train, x=train.x * (np.argsort(-gains, kind="stable").argsort() < kept))
 
 
 def fit_members(train: Rows, guide: Rows | None, seed: int) -> list[Scorer]:

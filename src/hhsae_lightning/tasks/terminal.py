@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.report.words import count
 from hhsae_lightning.storage.records import SIMULATED
 from hhsae_lightning.storage.runs import REPORT, Run
 
@@ -46,7 +47,8 @@ def plain_data_warnings() -> Iterator[None]:
 
 def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNINGS) -> None:
     table, features = data.table, len(data.preprocessor.features)
-    print(f"{table.name}: {len(table.y):,} rows, {table.features.shape[1]} columns -> {features} features")
+    columns = count(table.features.shape[1], "column")
+    print(f"{table.name}: {len(table.y):,} rows, {columns} -> {count(features, 'feature')}")
     splits = ", ".join(f"{name} {int(part.y.sum())} of {len(part)}" for name, part in data.parts.items())
     print(f"Cases of {table.label.name}: {splits}")
     for line in (*[SIMULATED] * table.simulated, *table.notes):
