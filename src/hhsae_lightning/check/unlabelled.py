@@ -61,4 +61,4 @@ def judge_share(kind: Figures) -> Verdict:
         return Verdict(WARNING, f"{said} It has grown.", "label")
     if kind["share_high"] < kind["share_low_then"] / SHARE_MARGIN:
         return Verdict(WARNING, f"{said} It has shrunk.", "locate")
-    return Verdict(OPEN, f"{said} That is no large change.")
+    return Verdict(OPEN, f"{said} That is not clearly a large change.")
