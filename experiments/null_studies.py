@@ -1,7 +1,7 @@
 """How often the pages give a verdict when there is nothing to find, and whether a real effect is still called.
 
-python -m experiments.null_studies report      # 100 SIMULATED tables of noise at each number of cases
-python -m experiments.null_studies dashboard   # 100 sweeps per design, of runs that differ only by luck
+python -m experiments.null_studies report      # 60 SIMULATED tables of noise at each number of cases
+python -m experiments.null_studies dashboard   # 60 sweeps per design, of runs that differ only by luck
 python -m experiments.null_studies effect      # no_l0 against full, on SIMULATED planted rows
 
 Training is cut short to make this affordable. That does not help the test: no model can learn a label that is noise.
@@ -24,10 +24,10 @@ from hhsae_lightning.pipeline.fit import fit
 from hhsae_lightning.pipeline.recipe import Recipe, ReportSettings
 from hhsae_lightning.report import findings, kinds, sweep_tables
 from hhsae_lightning.risk.settings import RiskSettings
+from hhsae_lightning.storage.records import describe_data
 from hhsae_lightning.storage.runs import Run, find_runs
-from hhsae_lightning.tasks.records import describe_data
 
-STUDIES = 100
+STUDIES = 60
 CASES = (7, 25, 200)
 SEEDS, RATES = 5, [0.01 + step * 1e-6 for step in range(4)]
 DESIGNS = [(2, 3), (4, 3)]  # variants, seeds

@@ -124,7 +124,7 @@ class Unusual:
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Unusual":
-        return cls(**record | {"ordinary": Ordinary(**record["ordinary"])})
+        return cls(Ordinary(**record["ordinary"]), record["distances"], record["marked"], record["rows"])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The share (rows,) of training rows that are more ordinary than each of `x` (rows, n_features)."""

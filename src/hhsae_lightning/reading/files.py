@@ -116,10 +116,9 @@ def read_file(file: File, settings: ReadSettings, expected: Sequence[str], keep_
         filled = source.batches
         if not keep_gaps:
             filled = (batch[~blank] if (blank := blank_rows(batch)).any() else batch for batch in source.batches)
+        starts = filled
         if keep_gaps and not source.named and settings.header is not False:  # blank rows may stand above a header
             starts = (batch[np.logical_or.accumulate(~blank_rows(batch))] for batch in filled)
-        else:
-            starts = filled
         first = next((batch for batch in starts if len(batch)), None)
         if first is None:
             return

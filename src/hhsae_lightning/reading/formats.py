@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import fsspec
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
     escape: str
 
 
-def unpacked(path: Path, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
+def unpacked(path: Path, mode: str = "rb", encoding: str | None = None) -> Any:
     """The file, to be opened in a `with`. It is decompressed if its name says so."""
     return fsspec.open(str(path), mode, COMPRESSED.get(path.suffix.lower()), encoding, expand=False)
 
@@ -106,7 +106,7 @@ def find_layout(database: duckdb.DuckDBPyConnection, path: Path, settings: ReadS
     gaps = sorted({spelling for gap in GAPS for spelling in (gap, gap.upper())} | {"NaN"})
 
     def sniff(quote: str, escape: str, **more: bool) -> Layout:
-        options = {name: value for name, value in given.items() if value is not None}
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         options |= {"quote": quote, "escape": escape, "comment": "", "nullstr": gaps, **more}
         named = ", ".join(f"{name}=${name}" for name in options)
         query = f"SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv($path, {named})"
@@ -230,7 +230,7 @@ def open_stata(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
 
     with unpacked(path) as file:
         about = pyreadstat.read_dta(file, metadataonly=True)[1]
-    batch_rows(about.number_columns)
+    batch_rows(len(about.column_names))
     numeric, categorical = set(map(fold, settings.numeric)), set(map(fold, settings.categorical))
     labels = {name: words for name, words in about.variable_value_labels.items() if fold(name) not in numeric}
     values: dict[str, set] = {name: set() for name in labels if fold(name) not in categorical}
@@ -259,9 +259,8 @@ def open_xport(path: Path, settings: ReadSettings, stack: ExitStack) -> Source:
 
     def read(**options: Any) -> pd.DataFrame:
         with unpacked(path) as file:
-            return pyreadstat.read_xport(file, encoding=settings.encoding, disable_datetime_conversion=True, **options)[
-                0
-            ]
+            options |= {"encoding": settings.encoding, "disable_datetime_conversion": True}
+            return pyreadstat.read_xport(file, **options)[0]
 
     size = batch_rows(read(metadataonly=True).shape[1])
     return Source(numbered(takewhile(len, (read(row_offset=start, row_limit=size) for start in count(0, size)))))

@@ -93,7 +93,8 @@ def described(run: Run) -> list[dict[str, Any]]:
     New kinds come first, then the strong, the weak and the rest, each with the largest first. The others
     of a kind's family, which are its `related`, follow it.
     """
-    checked, cases, kinds = confirmation(run), held_out_cases(run), []
+    checked, cases = confirmation(run), held_out_cases(run)
+    kinds: list[dict[str, Any]] = []
     matches = {line["module"]: line for line in run.table("subtype_matches").to_dict("records")}
     for line in run.table("modules").to_dict("records"):
         known = {name: value for name, value in line.items() if pd.notna(value)}
