@@ -1,7 +1,10 @@
 """Reviewing kinds, and keeping them through retraining, on SIMULATED tables."""
 
+import warnings
+
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 from support import cli, quick_classifier
 
@@ -162,3 +165,16 @@ def test_samples_of_a_narrow_added_kind_meet_its_rule(first):
     rule = "x8 > 1.5 AND x9 < -1 AND x10 BETWEEN 0 AND 1 AND site = 'east'"
     made = first.review(NEW, NEW_KIND >= 0, add={"Narrow": rule}).sample(200, module=3)
     assert len(duckdb.from_df(made).filter(rule).df()) == 200
+
+
+def test_a_column_with_two_peaks_is_not_taken_for_another_unit():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(600, 3))).add_prefix("x")
+    y = rows["x0"] > 1.3
+
+    def with_rate(share_high):
+        return rows.assign(rate=np.where(random.random(600) < share_high, 1.0, random.uniform(0.01, 0.03, 600)))
+
+    model = quick_classifier(with_rate(0.6), y)
+    with warnings.catch_warnings(action="ignore"):  # of drift
+        assert "far" in set(model.review(with_rate(0.4), y, add={"far": "x1 > 1"}).modules_["name"])

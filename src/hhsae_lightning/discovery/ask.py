@@ -35,7 +35,7 @@ class CaseGraph:
 
     places: np.ndarray  # (cases,), among the rows
     cases: Cases
-    motifs: np.ndarray  # (cases,): the strongest of each
+    chances: np.ndarray  # (cases, n_motifs)
     sampled_from: int  # how many such cases there are
 
     @classmethod
@@ -51,16 +51,25 @@ class CaseGraph:
                 f"kind, and {FEWEST_CASES} are needed. Give rows with more cases, such as those that it was trained on."
             )
         cases = Cases.of(rows, places, special.expit(logits[places]), network, whitening)
-        return cls(places, cases, network.motifs(cases.x).argmax(1), int((likely | answered).sum()))
+        return cls(places, cases, special.softmax(network.motifs(cases.x), 1), int((likely | answered).sum()))
+
+    @property
+    def motifs(self) -> np.ndarray:
+        """The strongest (cases,) of each."""
+        return self.chances.argmax(1)
 
     @cached_property
     def graph(self) -> sparse.csr_matrix:
         return neighbour_graph(self.cases)
 
-    def points(self, answers: int) -> np.ndarray:
+    def in_graph(self, answers: int) -> np.ndarray:
         """Unit rows (cases, axes). More answers can settle finer differences, so they get more axes."""
         values, vectors = spectrum(self.graph, max(answers, FEWEST_AXES))
         return unit(vectors * values.clip(0) ** 2)
+
+    def with_motifs(self, in_graph: np.ndarray) -> np.ndarray:
+        """The cases' motifs count as much as their place in the graph, so an answer spreads in its own kind first."""
+        return unit(np.c_[in_graph, self.chances])
 
 
 def nearest(points: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -74,7 +83,7 @@ def choose_questions(found: CaseGraph, answers: np.ndarray, count: int, seed: in
     """Up to `count` cases to ask about, and how many cases each stands for. `answers` (cases,) is NONE where open."""
     asked = np.flatnonzero(answers != NONE)
     count = min(count, len(answers) - len(asked))
-    points, chosen = found.points(len(asked) + count), asked.tolist()
+    points, chosen = found.with_motifs(found.in_graph(len(asked) + count)), asked.tolist()
     if len(asked):  # a case is in doubt as far as the cases within two links of it have other names
         steps = sparse.diags(1 / np.asarray(found.graph.sum(1)).ravel().clip(1e-9)) @ found.graph
         names = np.eye(answers.max() + 1)[answers[asked][nearest(points, asked)]]
@@ -118,8 +127,8 @@ def spread_answers(found: CaseGraph, answers: np.ndarray, kinds: np.ndarray) -> 
     A kind of `kinds` (cases,) stays whole if none of its cases has an answer, and most are far from every answer.
     """
     asked = np.flatnonzero(answers != NONE)
-    points = found.points(len(asked))
-    regions, is_near = nearest(points, asked), (points @ points[asked].T).max(1) > NEAR
+    points = found.in_graph(len(asked))
+    regions, is_near = nearest(found.with_motifs(points), asked), (points @ points[asked].T).max(1) > NEAR
     names = overruled(found.graph, regions, answers[asked])[regions]
     for kind in np.setdiff1d(kinds, kinds[asked]):
         if is_near[kinds == kind].mean() < 0.5:

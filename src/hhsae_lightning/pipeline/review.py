@@ -28,6 +28,7 @@ from hhsae_lightning.reading.notices import DataWarning
 
 FEWEST_CASES = 10  # and as many other rows, to measure a kind on
 OTHER_UNIT = 20  # a column whose numbers are this many times larger or smaller than in training is in another unit
+SHARES = (0.1, 0.5, 0.9)
 SAME_ROWS = 0.9  # a kind that keeps this Jaccard overlap through new motifs keeps its figures
 
 
@@ -63,7 +64,10 @@ def unfit_to_measure(model: Model, rows: Rows) -> str | None:
             then, now = (
                 np.abs(values[np.isfinite(values) & (values != 0)]) for values in (np.array(column.quantiles), cells)
             )
-            ratio = np.median(now) / np.median(then) if len(now) > len(cells) / 2 else 1
+            if len(now) <= len(cells) / 2:
+                continue
+            # A unit moves every quantile. The median alone also jumps between the two peaks of a column.
+            ratio = min(np.quantile(now, SHARES) / np.quantile(then, SHARES), key=lambda r: abs(np.log(r)))
             if not 1 / OTHER_UNIT < ratio < OTHER_UNIT:
                 return (
                     f"The numbers of {column.name!r} are about {ratio:.2g} times those of training: check their unit."
