@@ -69,7 +69,7 @@ def test_an_undeclared_log_is_told_which_settings_mend_it():
     assert "come in runs" in said(pumps(1).drop(columns="at"))
     assert "come in runs" not in said(pumps(), time="at") + said(pumps().sort_values("failing").drop(columns="at"))
     random = np.random.default_rng(0)
-    columns = {"user_id": 300, "till": 1200, "age": 90}
+    columns = {"user_id": 300, "till": 1200, "age": 90, "account_days": 2000, "MonthlyIncome": 2000}
     frame = pd.DataFrame({name: random.integers(most, size=6000) for name, most in columns.items()})
     frame = frame.assign(cents=random.lognormal(7, 1, 6000).round(), failing=random.random(6000) < 0.1)
     assert [name for name in frame if f"{name!r} looks like an id that repeats" in said(frame)] == ["user_id", "till"]

@@ -147,7 +147,7 @@ class Printer:
         def compute(kind: str, *numbers: Any) -> str:
             return self.finite(op(kind, *numbers))
 
-        operations = {sign: partial(compare, sign) for sign in COMPARISONS}
+        operations: dict[str, Any] = {sign: partial(compare, sign) for sign in COMPARISONS}
         operations |= {
             sign: partial(compute, kind) for sign, kind in zip("+-*/", ("Add", "Sub", "Mul", "Div"), strict=True)
         }
@@ -155,11 +155,11 @@ class Printer:
             word: partial(op, kind)
             for word, kind in (("AND", "Min"), ("BETWEEN", "Min"), ("OR", "Max"), ("ABS", "Abs"))
         }
-        others = {
+        operations |= {
             "NOT": partial(op, "Sub", TRUE),
             "IS NULL": lambda cells: op("Where", op("IsNaN", cells), TRUE, FALSE),
         }
-        return evaluate(rule, self.cell, operations | others)
+        return evaluate(rule, self.cell, operations)
 
 
 def feeding(columns: list[Column]) -> list[str]:

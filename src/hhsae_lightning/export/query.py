@@ -165,7 +165,7 @@ class Query:
     def weighted_sum(self, product: Value, place: int) -> str:
         """One column of a MatMul."""
         [given], weights, numeral = product.inputs, product.detail[:, place], self.dialect.numeral
-        own, shared = np.flatnonzero(weights), np.flatnonzero(product.detail.any(1))
+        own, shared = np.flatnonzero(weights).tolist(), np.flatnonzero(product.detail.any(1)).tolist()
         if not (self.dialect.has_lists and product.width > 2 and len(own) > max(len(shared) / 8, 8)):
             return total([f"{numeral(weights[row])} * {self.sql(given, row)}" for row in own] or [numeral(0)])
         if product not in self.steps:

@@ -38,7 +38,8 @@ def like_new_rows(train: Part) -> Part:
 
 def date_warnings(model: Model) -> list[str]:
     """One for each column of dates that the rules compare with a day of the calendar."""
-    preprocessor, dated = model.fitted.preprocessor, {}
+    preprocessor = model.fitted.preprocessor
+    dated: dict[str, list[str]] = {}
     for kind in (kind for kind in model.kinds or () if kind.rule):
         nodes = walk(parse_rule(str(kind.rule), preprocessor)[0])
         compared = [places_in(node) for node in nodes if isinstance(node, Call) and node.operation in COMPARE]
