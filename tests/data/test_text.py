@@ -101,7 +101,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert names["scored"]["reason_1"][0] == 'note has "stolen"'
     assert names["scored"]["risk"].round().tolist() == [1, 0]
     assert (names["flagged"]["module"].notna() == names["claims"]["fraud"]).mean() > 0.99
-    assert names["reviewed"].modules_.set_index("name")["lift"]["Large claim after a move"] < 2
+    assert names["reviewed"].modules_.set_index("name")["precision"]["Large claim after a move"] == 0
 
 
 def test_kinds_in_the_text_in_the_numbers_and_in_both_get_their_rules(notes, run):
