@@ -53,7 +53,7 @@ def attribute(node: ast.expr, allowed: tuple[str, ...]) -> tuple[ast.expr, str]:
     """`column.str.contains` -> `column` and "str.contains", if that is `allowed`."""
     owner, name = (node.value, node.attr) if isinstance(node, ast.Attribute) else (node, "")
     if isinstance(owner, ast.Attribute) and owner.attr in ("str", "dt"):
-        owner, name = owner.value, f"{owner.attr}.{name}"
+        name, owner = f"{owner.attr}.{name}", owner.value
     if name not in allowed:
         raise ValueError(f"{name or ast.unparse(node)} is not allowed. A column has {', '.join(METHODS + DATE_PARTS)}")
     return owner, name

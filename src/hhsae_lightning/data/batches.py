@@ -93,7 +93,7 @@ class ShuffledBatches(Batches):
 
     def __init__(self, rows: Rows, batch_size: int, steps: int | str | None, seed: int) -> None:
         super().__init__(rows, batch_size)
-        self.steps, self.seed = epoch_length(steps, *rows.x.shape, batch_size), seed
+        self.steps, self.seed = epoch_length(steps, len(rows), rows.x.shape[1], batch_size), seed
         self.probabilities = draw_probabilities(rows)
         self.epoch, self.done, self.resumed = 0, 0, (0, 0)
 

@@ -137,7 +137,7 @@ class CategoryColumn:
     @cached_property
     def code_places(self) -> dict[str, int]:
         """The place of each level by its `code_key`. The code 0.1 is 0.100000001 in 32 bits, and stays that code."""
-        places = {}
+        places: dict[str, int] = {}
         for place, level in enumerate(self.levels):
             if isinstance(level, float) and abs(level) < 1e7:
                 widths = (float(np.float32(level)), float(str(np.float32(level))))

@@ -56,11 +56,16 @@ def by_motif(kinds: Kinds | None) -> ByMotif:
     return kinds.membership
 
 
+def by_case(kinds: Kinds) -> dict[int, int]:
+    """The number of the kind that each earlier answer named, by the hash of its case."""
+    return {answer[0]: answer[1] for answer in kinds.answers}
+
+
 def earlier_answers(fitted: Fitted, kinds: Kinds, rows: Rows) -> np.ndarray:
     """The number (rows,) of the kind that an earlier review's answers gave each case, and NONE for most."""
     numbers, cases = np.full(len(rows), NONE), np.flatnonzero(rows.cases)
     hashes = pd.Series(row_hashes(fitted.preprocessor.as_trained(rows.cells[cases])))
-    numbers[cases] = hashes.map(dict(kinds.answers)).fillna(NONE).mask(hashes.duplicated(), NONE)
+    numbers[cases] = hashes.map(by_case(kinds)).fillna(NONE).mask(hashes.duplicated(), NONE)
     return np.where(np.isin(numbers, kinds.numbers), numbers, NONE)
 
 
@@ -105,7 +110,7 @@ def redraw(fitted: Fitted, kinds: Kinds, rows: Rows, split: dict[int, int], name
             add_cluster(piece, unused, "")
             unused += 1
 
-    remembered = dict(kinds.answers)
+    remembered = by_case(kinds)
     if len(names):
         member = np.take(numbers, clusters)
         old = with_stand_ins(kinds, earlier[found.places], member)
@@ -119,8 +124,8 @@ def redraw(fitted: Fitted, kinds: Kinds, rows: Rows, split: dict[int, int], name
         for answer in np.argsort(-np.bincount(spread[spread != NONE]), kind="stable"):
             own, name = spread == answer, said.iloc[np.argmax(answers == answer)]
             most = int(pd.Series(member[own]).mode()[0])
-            if (number := named.get(keys[answer], most if most in free - {NONE, DROPPED} else None)) is None:
-                number, unused = unused, unused + 1
+            number = named.get(keys[answer], most if most in free - {NONE, DROPPED} else unused)
+            unused += number == unused
             free.discard(number)
             add_cluster(own, number, name)
             new = np.intersect1d(found.places[answers == answer], names.index)

@@ -86,9 +86,7 @@ class Kinds:
     next_number: int = 0  # no kind of this model or its forerunners had this number, or a higher one
     edits: list[dict[str, Any]] = field(default_factory=list)  # of each review, oldest first
     added_order: list[str] = field(default_factory=list)  # the added rules, oldest first
-    answers: list[list[int]] = field(
-        default_factory=list
-    )  # the short hash of each answered case, and its kind's number
+    answers: list[list[int]] = field(default_factory=list)  # each answered case's short hash, and its kind's number
     sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
     inherited_edits: int = 0  # how many of `edits` were made to an earlier model, whose kinds this one keeps
 

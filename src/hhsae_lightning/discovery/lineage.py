@@ -35,9 +35,9 @@ class Earlier:
         member = kinds.membership.assign(self.fitted, x := preprocessor.expand(cells))
         # Every risky row gets some kind, so a new sort of case would otherwise hide under a trusted name.
         away = x - replace(rows, x=x).mean(~rows.cases)
-        for kind in (kind for kind in kinds if kind.reach is not None):
+        for kind, reach in ((kind, kind.reach) for kind in kinds if kind.reach is not None):
             own = np.flatnonzero((member == kind.number) & rows.cases)
-            member[own[np.linalg.norm(away[own] - kind.push, axis=1) > REACH_MARGIN * kind.reach]] = NONE
+            member[own[np.linalg.norm(away[own] - kind.push, axis=1) > REACH_MARGIN * reach]] = NONE
         member = kinds.with_added_rules(np.where(member == DROPPED, kinds.unused, member), preprocessor, cells)
         count = kinds.unused + 1
         held, taken = tally(member, count, rows.weights * rows.cases), tally(member, count, rows.weights)

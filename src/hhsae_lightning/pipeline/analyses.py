@@ -22,7 +22,8 @@ def with_analyses(results: Results, watcher: Watcher) -> Results:
             guided = None if found is None else np.unique(found.profiles["atom"]).astype(int)
             baselines = results.risk.baselines if results.risk else None
             probes = run_probes(fitted, data, guided, recipe.probes, recipe.seed, baselines)
-            results = replace(results, probes=probes, invisible=found and invisible_cohort(fitted.untuned, probes))
+            invisible = None if found is None else invisible_cohort(fitted.untuned, probes)
+            results = replace(results, probes=probes, invisible=invisible)
     if recipe.wants("synthesis"):
         with watcher.stage("synthesis"):
             source, accelerator = steering(results.model, recipe.synthesis), choose_accelerator(recipe.trainer)

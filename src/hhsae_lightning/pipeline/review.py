@@ -156,5 +156,5 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Seri
     kinds = with_episodes(kinds, fitted, part.table) if moved else kinds
     changed = [number for number in kinds.numbers if number in moved]
     blueprint = model.blueprint and model.blueprint.reviewed(fitted, part, kinds, changed, seed)
-    counts = {"cases": int(assignment.cases.sum()), "unexplained": assignment.unexplained} if moved else {}
-    return replace(model, kinds=kinds, blueprint=blueprint, figures=replace(model.figures, **counts))
+    counted = replace(model.figures, cases=int(assignment.cases.sum()), unexplained=assignment.unexplained)
+    return replace(model, kinds=kinds, blueprint=blueprint, figures=counted if moved else model.figures)

@@ -97,8 +97,10 @@ def risk(table: pd.DataFrame) -> pd.DataFrame:
 
 def stored_risk(figures: dict[str, Any]) -> pd.DataFrame:
     """From the fields of a model's `figures`."""
-    ends = ("", "_low", "_high")
-    shown = {f"{name.upper()} [95%]": span(*(figures[name + end] for end in ends), ".3f") for name in ("auc", "auprc")}
+    shown = {
+        f"{name.upper()} [95%]": span(figures[name], figures[f"{name}_low"], figures[f"{name}_high"], ".3f")
+        for name in ("auc", "auprc")
+    }
     return pd.DataFrame([shown | {"share of cases": percent(figures["rate"], 1)}])
 
 

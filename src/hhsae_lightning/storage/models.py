@@ -177,7 +177,7 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
     index = from_format_1(index, arrays) if index["format"] == 1 else index
     if index["format"] < 3:
         from_format_2(index)
-    census, risk, kinds, blueprint, unusual = (index.get(name) for name in PARTS)
+    risk, kinds, blueprint, unusual = (index.get(name) for name in PARTS[1:])
     network = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
     network.eval().requires_grad_(False)
     network.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
@@ -186,7 +186,7 @@ def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import:
     return Model(
         Fitted(Preprocessor.from_json(index["columns"]), network, tuned, index["n_motifs"]),
         Label(**index["label"]),
-        Census(**census),
+        Census(**index["census"]),
         id=index["id"],
         simulated=index["simulated"],
         risk=None if risk is None else networks[risk],

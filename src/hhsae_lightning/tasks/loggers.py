@@ -37,7 +37,7 @@ def start_wandb(job: Job, data: Dataset, online: bool) -> WandbLogger:
         dir=job.folder,
         project=settings.project or "hhsae",
         entity=settings.entity or None,
-        group=job.sweep and "/".join(job.sweep.parts[-2:]),
+        group="/".join(job.sweep.parts[-2:]) if job.sweep else None,
         tags=["SIMULATED"] * simulated,
         config=job.config.record() | facts,
         mode="online" if online else "offline",

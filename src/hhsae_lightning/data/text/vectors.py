@@ -29,7 +29,7 @@ def as_matrix(column: pd.Series, width: int | None = None) -> np.ndarray:
             for cell in column.dropna()
         ]
     except (TypeError, ValueError):
-        vectors = [np.zeros(())]
+        vectors = [np.zeros((1, 1), np.float32)]
     if any(vector.ndim != 1 for vector in vectors):
         raise UserError(f"Column {column.name!r} holds cells that are not lists of numbers. Drop or flatten it.")
     widths = sorted({len(vector) for vector in vectors} - {0} | ({width} if width else set()))
