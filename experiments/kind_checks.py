@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from experiments import peers
-from experiments.common import fit_default, gather, keep, show
+from experiments.common import fit_default, gather, keep, saved_model, show
 from experiments.shifted import shifted
 from experiments.tables import load
 from hhsae_lightning import HHSAE, HHSAEClassifier, TableDataModule
@@ -24,7 +24,7 @@ from hhsae_lightning.pipeline.recipe import Recipe
 
 NOISY = {
     "car_claims": ("car_claims", {}),
-    "car_claims, 1996 as the test": ("car_claims", {"domain": "Year", "target": "1996"}),
+    "car_claims_1996": ("car_claims", {"domain": "Year", "target": "1996"}),
     "sepsis": ("sepsis", {}),
 }
 # Where the question is not about the network, a short training saves most of the time.
@@ -33,9 +33,9 @@ BRIEFLY = {"epochs": 1, "epoch_steps": 50}
 
 def counts() -> None:
     def measure(cases: list[int], shift: float) -> pd.DataFrame:
-        tables = [shifted(cases, seed, 3000, shift) for seed in range(10)]
+        tables = [shifted(cases, seed, 3000, shift) for seed in range(5)]
         found = [len(HHSAE(model=BRIEFLY, random_state=0).fit(rows, kind >= 0).modules_) for rows, kind in tables]
-        return pd.DataFrame([{"cases": str(cases), "shift": shift, "right, of 10": found.count(len(cases))}])
+        return pd.DataFrame([{"cases": str(cases), "shift": shift, "right, of 5": found.count(len(cases))}])
 
     for cases in ([200], [100, 70, 40], [20, 20, 20]):
         for shift in (2.5, 3.5):
@@ -46,7 +46,7 @@ def counts() -> None:
 def shuffled() -> None:
     def measure(cases: int) -> pd.DataFrame:
         lines = []
-        for seed in range(100):
+        for seed in range(25):
             rows, kind = shifted([cases // 2] * 2, seed, 1500 + 4 * cases)
             labels = np.random.default_rng(seed).permutation(kind >= 0)
             table = HHSAE(model=BRIEFLY, random_state=seed).fit(rows, labels).modules_
@@ -55,13 +55,13 @@ def shuffled() -> None:
 
     for cases in (60, 600):
         keep("shuffled", str(cases), partial(measure, cases))
-    show("SIMULATED, labels shuffled: runs of 100 with", gather("shuffled").groupby("cases").sum(), "g")
+    show("SIMULATED, labels shuffled: runs of 25 with", gather("shuffled").groupby("cases").sum(), "g")
 
 
 def noisy() -> None:
     def measure(title: str, seed: int) -> pd.DataFrame:
         data = load(NOISY[title][0], seed, **NOISY[title][1])
-        model, y = fit_default(data, seed), data.test.y
+        model, y = saved_model(title, data, seed), data.test.y
         assert model.kinds is not None
         kinds = summarize(model.fitted, model.kinds).query("confirmed")
         ours, tree = np.isin(model.kinds.assign_part(model.fitted, data.test), kinds["module"]), peers.tree(data, seed)

@@ -65,7 +65,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     told = KMeans(settings.subtypes, n_init=10, random_state=seed).fit(residuals[0]).predict(residuals[1])
     line = {
         "simulator": name,
-        "atoms recovered": atoms_recovered(model.fitted, truth),
+        "atoms recovered": atoms_recovered(model.fitted.untuned, truth),
         "module ARI": adjusted_rand_score(truth.subtype[unseen.rows], modules_of(model, unseen)),
         "k-means ARI": adjusted_rand_score(truth.subtype[unseen.rows], told),
         "steered to its subtype": steering_accuracy(model, data, truth),
