@@ -177,16 +177,15 @@ def test_the_carriers_label_makes_their_cases_the_parents(model, claims_run, tmp
         model.sample(5, y=odd)
 
 
-def test_a_spread_gives_rows_a_correlation_that_only_the_kind_has():
+def test_a_spread_gives_rows_the_kinds_range_and_leaves_other_columns_alone():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(6000, 3)), columns=list("abc"))
     preprocessor, cells = Preprocessor.fit(frame), frame.to_numpy()
-    band = cells[(np.abs(cells[:, 0] - cells[:, 1]) < 0.2) & (cells[:, 0] > 0.5)]
     marginals = fit_marginals(preprocessor.columns, cells)
-    spread = next(Spread.widening(0, band, cells, preprocessor.columns, marginals, random))
+    spread = next(Spread.widening(0, cells[np.abs(cells[:, 0] - 1) < 0.2], preprocessor.columns, marginals, random))
     moved = spread.move(cells, 0, 1, preprocessor.columns, marginals, random)
-    assert np.mean(np.abs(moved[:, 0] - moved[:, 1]) < 0.4) > 0.9
-    assert np.array_equal(moved[:, 2], cells[:, 2])
+    assert np.abs(moved[:, 0] - 1).max() < 0.25
+    assert np.array_equal(moved[:, 1:], cells[:, 1:])
 
 
 def test_a_reviewed_blueprint_samples_a_kind_that_a_rule_added(model, claims_file):

@@ -21,9 +21,8 @@ from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 from hhsae_lightning.synthesis.spreads import FEWEST_CASES, Spread
 
-CORRELATED_ROWS = 3000
 TRIED_ROWS = 300
-FITTED_CELLS = 3_000_000  # so that a wide table takes fewer rows, though never fewer than CORRELATED_ROWS
+FITTED_CELLS, FEWEST_ROWS = 3_000_000, 3000  # a wide table is fitted on fewer rows
 ENOUGH_HITS, SURE_HITS = 0.6, 0.95
 
 
@@ -43,7 +42,7 @@ class Blueprint:
     @classmethod
     def fit(cls, fitted: Fitted, data: Dataset, kinds: Kinds, settings: SynthesisSettings, seed: int) -> "Blueprint":
         preprocessor = fitted.preprocessor
-        rows = min(max(FITTED_CELLS // len(preprocessor.columns), CORRELATED_ROWS), FITTED_ROWS)
+        rows = min(max(FITTED_CELLS // len(preprocessor.columns), FEWEST_ROWS), FITTED_ROWS)
         cells = population(data.train, rows, seed)
         density = Density.fit(preprocessor, cells, np.random.default_rng(seed))
         used = {column.name for column in preprocessor.columns if column.features}
@@ -61,7 +60,7 @@ class Blueprint:
     def fit_spreads(self, fitted: Fitted, part: Part, kinds: Kinds, numbers: Iterable[int], seed: int) -> list[Spread]:
         """From each kind's cases or, if they are too few, from all its rows. A kind with too few of those gets none."""
         random, spreads = np.random.default_rng(seed), []
-        everyone, cases = population(part, CORRELATED_ROWS, seed), part.select(part.y == 1).sample(FITTED_ROWS, seed)
+        everyone, cases = population(part, FEWEST_ROWS, seed), part.select(part.y == 1).sample(FITTED_ROWS, seed)
         member = kinds.assign_part(fitted, cases) if len(cases) else np.arange(0)
         for number in numbers:
             own = cases.cells[member == number]
@@ -87,7 +86,7 @@ class Blueprint:
         """
         columns, marginals = fitted.preprocessor.columns, self.marginals_of(fitted.preprocessor)
         tried, ordinary = [], everyone[:: len(everyone) // TRIED_ROWS + 1]
-        for spread in Spread.widening(number, own, everyone, columns, marginals, random):
+        for spread in Spread.widening(number, own, columns, marginals, random):
             moved = spread.move(ordinary, 0, 1, columns, marginals, random)
             tried.append((spread, np.mean(kinds.assign(fitted, moved) == number)))
             if tried[-1][1] >= ENOUGH_HITS:

@@ -1,7 +1,7 @@
 """A kind's own spread, and the smallest move that carries ordinary rows into it.
 
-Only the columns on which the kind differs from the population move. Numbers move as normal scores: a linear map
-gives them the kind's correlations, and a quantile table the kind's distribution. Levels and gaps change by chance.
+Only the columns on which the kind differs from the population move. A number keeps its rank, and takes the value that
+this rank has among the kind's cases. Levels and gaps change by chance.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.synthesis.marginals import Marginals, fresh_cells
@@ -58,23 +58,6 @@ def scores_of(cells: np.ndarray, places: np.ndarray, marginals: Any, random: np.
     return np.array([marginals[p].scores(cells[:, p], random) for p in places]).reshape(len(places), len(cells)).T
 
 
-def filled(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    return np.where(np.isnan(scores), random.standard_normal(scores.shape), scores)
-
-
-def correlations(scores: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Of ranks, as normal scores -> (columns, columns)."""
-    ranks = (stats.rankdata(scores, axis=0, nan_policy="omit") - 0.5) / (~np.isnan(scores)).sum(0).clip(1)
-    normal = filled(special.ndtri(ranks), random)
-    normal = (normal - normal.mean(0)) / normal.std(0).clip(1e-9)
-    return normal.T @ normal / len(normal)
-
-
-def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * values.clip(1e-6) ** exponent @ vectors.T
-
-
 def distance_chances(scores: np.ndarray) -> np.ndarray:
     """The chance that standard normal scores lie as far from their distribution as each column's do -> (columns,)."""
     shares, counts = special.ndtr(np.sort(scores, 0)), (~np.isnan(scores)).sum(0)
@@ -83,22 +66,10 @@ def distance_chances(scores: np.ndarray) -> np.ndarray:
     return np.where(counts >= FEWEST_CASES, special.kolmogorov(distance * (np.sqrt(counts) + 0.12)), 1)
 
 
-def transport(cases: np.ndarray, population: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The least linear map (numbers, numbers) that gives the population's scores the correlations of the cases'."""
-    count, usual = cases.shape[1], correlations(population, random)
-    # Few cases cannot show many correlations, so theirs are drawn towards the population's.
-    trust = len(cases) / (len(cases) + count + 5)
-    wanted = trust * correlations(cases, random) + (1 - trust) * usual
-    usual, wanted = (0.99 * matrix + 0.01 * np.eye(count) for matrix in (usual, wanted))
-    root, inverse = power(usual, 0.5), power(usual, -0.5)
-    return inverse @ power(root @ wanted @ root, 0.5) @ inverse
-
-
 @dataclass(frozen=True)
 class Spread:
     kind: int  # its number
     places: np.ndarray  # (numbers,)
-    mixing: np.ndarray  # (numbers, numbers): from the population's correlations to the kind's
     quantiles: np.ndarray  # (numbers, KNOTS), as normal scores in the population
     shares: list[Shares]
 
@@ -107,15 +78,11 @@ class Spread:
         cls,
         kind: int,
         cases: np.ndarray,
-        population: np.ndarray,
         columns: tuple[Column, ...],
         marginals: Marginals,
         random: np.random.Generator,
     ) -> Iterator["Spread"]:
-        """On the columns that clearly mark the kind, and then on less and less clear ones too.
-
-        `cases` and `population` are cells (rows, n_columns).
-        """
+        """On the columns that clearly mark the kind's `cases` (rows, n_columns), and then on less clear ones too."""
         numbers = np.flatnonzero([m is not None and m.values[0] < m.values[-1] for m in marginals])
         scores = scores_of(cases, numbers, marginals, random)
         chances, size = distance_chances(scores), -1
@@ -125,18 +92,14 @@ class Spread:
         for most in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
             own = np.sort(np.argsort(chances)[: min((chances < most).sum(), MOST_NUMBERS)])
             own_shares = [found for found, chance in shares if chance < most]
-            if len(own) + len(own_shares) == size:
-                continue
-            size, mixing, quantiles = len(own) + len(own_shares), np.empty((0, 0)), np.empty((0, len(KNOTS)))
-            if len(own):
-                mixing = transport(scores[:, own], scores_of(population, numbers[own], marginals, random), random)
-                quantiles = np.nanquantile(scores[:, own], KNOTS, axis=0).T
-            yield cls(kind, numbers[own], mixing, quantiles, own_shares)
+            if len(own) + len(own_shares) > size:
+                size = len(own) + len(own_shares)
+                quantiles = np.array([np.nanquantile(scores[:, index], KNOTS) for index in own]).reshape(-1, len(KNOTS))
+                yield cls(kind, numbers[own], quantiles, own_shares)
 
     @classmethod
     def from_stored(cls, record: dict[str, Any]) -> "Spread":
-        fields: dict[str, Any] = record | {"shares": [Shares(**shares) for shares in record["shares"]]}
-        return cls(**fields)
+        return cls(record["kind"], record["places"], record["quantiles"], [Shares(**one) for one in record["shares"]])
 
     def move(
         self, cells: np.ndarray, start: float, stop: float, columns: Any, marginals: Any, random: np.random.Generator
@@ -153,8 +116,8 @@ class Spread:
                 own[new > now] = np.nan
                 own[new < now] = fresh_cells(column, marginals[shares.place], int((new < now).sum()), random)
 
-        scores = filled(scores_of(cells, self.places, marginals, random), random)
-        ranks = special.ndtr(scores @ self.mixing)
+        scores = np.nan_to_num(scores_of(cells, self.places, marginals, random))  # a gap stays one, whatever its score
+        ranks = special.ndtr(scores)
         for index, (place, quantiles) in enumerate(zip(self.places, self.quantiles, strict=True)):
             centre, score = np.convolve(quantiles, [0.5, 0.5], "valid").mean(), scores[:, index]
             moves = np.full(len(cells), (stop - start) * centre)
