@@ -21,7 +21,8 @@ Y = X.pop("fraud")
 
 
 def even_sampler():
-    return HHSAESampler(sampling_strategy="not majority", estimator=HHSAE(**QUICK), classifier="logistic")
+    """With an intensity there is one mix to try, which is quicker."""
+    return HHSAESampler(sampling_strategy="not majority", estimator=HHSAE(**QUICK), intensity=1, classifier="logistic")
 
 
 def exceptions(estimator):

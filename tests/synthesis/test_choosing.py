@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import average_precision_score
 from support import claims
 
@@ -152,7 +152,8 @@ def test_the_sampler_chooses_for_the_users_classifier_or_steps_aside(repeats, gr
 
 
 @pytest.mark.parametrize(
-    ("classifier", "message"), [("lightgmb", "mean 'lightgbm'"), (LinearRegression(), "must rank")]
+    ("classifier", "message"),
+    [("lightgmb", "mean 'lightgbm'"), (LinearRegression(), "must rank"), (LogisticRegression(), "with its encoding")],
 )
 def test_a_classifier_that_cannot_be_used_is_refused(classifier, message):
     with pytest.raises(UserError, match=message):

@@ -28,6 +28,7 @@ from hhsae_lightning.synthesis.mixes import Added, Mixer, mixes_for
 from hhsae_lightning.synthesis.settings import Knobs
 
 FEWEST_LENDERS = 20
+CHECKED_ROWS = 200
 SCORING = ("decision_function", "predict_proba")
 
 
@@ -112,10 +113,8 @@ class HHSAESampler(BaseOverSampler):
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """One model per class that is to grow."""
-        if self.classifier is not None and not hasattr(self.classifier, "fit"):
-            check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
-        elif self.classifier is not None and not any(hasattr(self.classifier, name) for name in SCORING):
-            raise UserError("The classifier must rank rows: it needs predict_proba or decision_function.")
+        if self.classifier is not None:
+            self._check_classifier(X, y)
         resampled, labels, self.estimators_, self.choices_ = X.reset_index(drop=True), [y], {}, {}
         for positive, rows in self.sampling_strategy_.items():
             if rows:
@@ -130,6 +129,21 @@ class HHSAESampler(BaseOverSampler):
                 labels.append(np.full(choice.rows, positive, y.dtype))
                 self.sampling_strategy_[positive] = choice.rows
         return self._as_given(resampled), np.concatenate(labels)
+
+    def _check_classifier(self, X: pd.DataFrame, y: np.ndarray) -> None:
+        """On a few rows of each class, so that a mistake shows before the network is trained."""
+        if not hasattr(self.classifier, "fit"):
+            return check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
+        if not any(hasattr(self.classifier, name) for name in SCORING):
+            raise UserError("The classifier must rank rows: it needs predict_proba or decision_function.")
+        few = pd.Series(y).groupby(y).head(CHECKED_ROWS).index
+        try:
+            clone(self.classifier).fit(self._as_given(X.iloc[few]), (y[few] == y[0]).astype(int))
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"The classifier cannot be fitted on rows as X has them: {error}\nPass it in a pipeline with its "
+                "encoding, or name the built-in one that is most like it: logistic or lightgbm."
+            ) from error
 
     def _as_given(self, frame: pd.DataFrame) -> Any:
         return frame.to_numpy() if self._columns is None else frame.set_axis(self._columns, axis=1)
