@@ -17,6 +17,7 @@ from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.sparse import SparseCode
 from hhsae_lightning.model.tuned import TunedNetwork
 
+FLATTEST = 0.5  # an atom with a lesser slope is turned as if it had this one, or rows would go far out
 BATCH_FLOATS = 1 << 20  # the size of the widest array in a batch, whatever the number of atoms
 
 
@@ -62,6 +63,19 @@ class Fitted:
         if self.tuned is None:
             return self.network.atoms.decoder.detach().numpy()
         return F.normalize(self.tuned.decoder).float().numpy()
+
+    @cached_property
+    def atom_steps(self) -> np.ndarray:
+        """(n_atoms, n_features): the change of a row that adds about 1 to each atom's activation.
+
+        A tuned atom need not read what it decodes to, so this follows its encoder, over two units each way.
+        """
+        if self.tuned is None:
+            return self.atom_directions
+        apart = 2 * torch.eye(self.network.shape.n_features)
+        high, low = (self.tuned.gates(self.tuned.inputs(rows)).T for rows in (apart, -apart))
+        slopes = (high - low) / 4
+        return (F.normalize(slopes) / slopes.norm(dim=1, keepdim=True).clamp(min=FLATTEST)).float().numpy()
 
     @cached_property
     def atom_decoder(self) -> np.ndarray:

@@ -68,6 +68,8 @@ def test_an_undeclared_log_is_told_which_settings_mend_it():
     assert "Set data.time=at, with data.entities=[pump]" in said(pumps())
     assert "come in runs" in said(pumps(1).drop(columns="at"))
     assert "come in runs" not in said(pumps(), time="at") + said(pumps().sort_values("failing").drop(columns="at"))
+    shuffled = pumps().drop(columns="at").sample(frac=1, random_state=0)
+    assert "come in runs" not in said(pd.concat([shuffled, *[shuffled.query("failing == 1")] * 20]))  # as oversampled
     random = np.random.default_rng(0)
     columns = {"user_id": 300, "till": 1200, "age": 90, "account_days": 2000, "MonthlyIncome": 2000}
     frame = pd.DataFrame({name: random.integers(most, size=6000) for name, most in columns.items()})

@@ -85,7 +85,7 @@ def test_profiles_list_atoms_that_fire_in_their_kind_and_turning_one_raises_it(m
         assert inside > max(0.2, 1.5 * elsewhere)
     for atom in listed.groupby("module")["atom"].first():
         turned = model.what_if(ROWS[:300], atoms={atom: 3.0})
-        assert model.encode(turned).atoms[:, atom].mean() > 1.5 * atoms[:300, atom].mean()
+        assert model.encode(turned).atoms[:, atom].mean() > 2 * atoms[:300, atom].mean()
 
 
 def test_the_report_explains_the_cut_on_risk(claims_run):

@@ -92,7 +92,7 @@ def test_from_a_file_through_a_checkpoint_to_the_kinds(claims_file):
 
     before = weights(loaded)
     model = HHSAE.from_lightning(loaded, data)
-    assert np.array_equal(model._model().fitted.atom_directions, loaded.network.atoms.decoder.detach())
+    assert np.array_equal(model._model().fitted.untuned.atom_directions, loaded.network.atoms.decoder.detach())
     assert len(model.modules_) >= 1
     assert torch.equal(weights(loaded), before)
     assert loaded.network.atoms.decoder.requires_grad
@@ -146,7 +146,7 @@ def test_any_loader_trains_and_the_fused_step_follows_the_plain_one():
     [
         (loader(y=Y + 1), "1 for the rare event"),
         (loader(X[:, :5]), "n_features is 12, but the rows have 5"),
-        (DataLoader(X, batch_size=8), "a pair of tensors"),
+        (DataLoader([{"x": row} for row in X], batch_size=8), "a pair of tensors"),
         (loader(y=Y * 0 + 1), "No training row has the label 0"),
     ],
 )

@@ -85,7 +85,7 @@ class Steering:
 
     def turn(self, cells: np.ndarray, atoms: dict[int, float], random: np.random.Generator) -> np.ndarray:
         """Add activation to single atoms, and leave the rest of each row as it is."""
-        direction = np.array(list(atoms.values())) @ self.fitted.atom_directions[list(atoms)]
+        direction = np.array(list(atoms.values())) @ self.fitted.atom_steps[list(atoms)]
         return shift(self.fitted.preprocessor, self.marginals, cells, direction, random)
 
     def literal(self, rows: int, knobs: Knobs, random: np.random.Generator) -> Cases:

@@ -21,9 +21,11 @@ def repeating_ids(table: Table, rows: np.ndarray) -> list[str]:
 def runs_warning(table: Table, ids: list[str]) -> list[str]:
     """A warning if the split is random, and cases follow each other in the file, or in one entity's rows."""
     is_random = table.time is None and table.is_target is None and table.assigned is None
-    if not is_random or table.groups().max() + 1 < len(table.y):
+    if not is_random or table.y.all() or table.groups().max() + 1 < len(table.y):
         return []
-    start, y = table.features.iloc[: 4 * CHECKED_ROWS], table.y[: 4 * CHECKED_ROWS]
+    others = np.flatnonzero(table.y == 0)  # cases that were put before or after all of these are no sign of a log
+    inner = slice(others[0], min(others[-1] + 1, others[0] + 4 * CHECKED_ROWS))
+    start, y = table.features.iloc[inner], table.y[inner]
     dates = [name for name, column in start.items() if column.dtype.kind == "M"]
     rising = [n for n, c in start.items() if c.dtype.kind in "Mmiuf" and c.is_monotonic_increasing and c.nunique() > 30]
     # Several machines' rows may take turns, or the file may be in no order at all.
