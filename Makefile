@@ -5,7 +5,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo ablation test test-engines lint conf docs install benchmarks
+.PHONY: demo ablation test test-slow test-engines lint conf docs install benchmarks
 
 demo: install
 	$(BIN)/python -m hhsae_lightning +experiment=demo $(ARGS)
@@ -16,6 +16,10 @@ ablation: install
 
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The libraries' estimator checks, the paper's experiments, and sweeps that are stopped or searched.
+test-slow: .venv/dev
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 # Spark, and the public tables on every engine. Needs Java 17 and PostgreSQL's server programs.
 test-engines: .venv/dev

@@ -66,6 +66,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     line = {
         "simulator": name,
         "atoms recovered": atoms_recovered(model.fitted.untuned, truth),
+        "after tuning": atoms_recovered(model.fitted, truth),
         "module ARI": adjusted_rand_score(truth.subtype[unseen.rows], modules_of(model, unseen)),
         "k-means ARI": adjusted_rand_score(truth.subtype[unseen.rows], told),
         "steered to its subtype": steering_accuracy(model, data, truth),

@@ -28,6 +28,7 @@ def test_equal_rows_get_places_of_their_own(width):
     assert len(np.unique(points, axis=0)) == 20
 
 
+@pytest.mark.slow
 def test_the_papers_map_keeps_groups_apart(tmp_path):
     vectors, group = make_blobs(32, 10, centers=2, random_state=0)
     np.save(path := tmp_path / "rows.npy", vectors)

@@ -32,15 +32,18 @@ def exceptions(estimator):
 
 
 @parametrize_with_checks([HHSAE(model=QUICK["model"]), HHSAEClassifier(**QUICK)], expected_failed_checks=exceptions)
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 @sampler_checks([even_sampler()], expected_failed_checks=exceptions)
+@pytest.mark.slow
 def test_imbalanced_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_pipeline_grid_search_and_set_output():
     steps = [even_sampler(), HHSAE(**QUICK | {"risk": None}), LogisticRegression()]
     search = GridSearchCV(

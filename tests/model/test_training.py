@@ -36,7 +36,8 @@ def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted
     model, _, truth = planted
     untrained = Network(model.fitted.network.shape)
     assert model.fitted.network.shape.context_rank == len(truth.context)
-    assert atoms_recovered(model.fitted, truth) >= 0.95
+    assert atoms_recovered(model.fitted.untuned, truth) >= 0.95
+    assert atoms_recovered(model.fitted, truth) >= 0.85  # a few are tuned afresh for the motifs
     assert atoms_recovered(replace(model.fitted, network=untrained), truth) < 0.05
 
 

@@ -42,6 +42,7 @@ def test_the_sampler_of_such_a_network_gives_a_normal_and_its_shares():
     assert (codes[:, 1].bincount() / 40_000).tolist() == pytest.approx(SHARES.tolist(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_it_recovers_a_known_mixed_distribution_of_the_rare_class():
     random = np.random.default_rng(0)
     label = (random.random(4000) < 0.2).astype(int)

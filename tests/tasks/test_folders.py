@@ -94,6 +94,7 @@ def test_a_check_never_replaces_a_training_run(finished, claims_file):
     assert (done.status, "holds a training run" in done.err, files(finished)) == (1, True, before)
 
 
+@pytest.mark.slow
 def test_a_sweep_skips_a_job_only_while_its_split_and_the_code_are_the_same(sweep, tmp_path, monkeypatch):
     (tmp_path / "conf/experiment").mkdir(parents=True)
 
@@ -111,6 +112,7 @@ def test_a_sweep_skips_a_job_only_while_its_split_and_the_code_are_the_same(swee
     assert not skips(second)
 
 
+@pytest.mark.slow
 def test_an_earlier_sweeps_jobs_and_failures_move_out_and_none_is_lost(sweep, claims_run, tmp_path):
     folder = tmp_path / "sweep"
     assert sweep("model.lr=1e30,0.01,0.02").status == 1

@@ -102,6 +102,7 @@ def test_shuffled_labels_teach_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "experiment").glob("*.yaml")))
+@pytest.mark.slow
 def test_every_experiment_runs(name, tmp_path, request):
     extra = {
         "ieee": ["data.standin_rows=1200"],
@@ -227,6 +228,7 @@ def test_a_mistake_ends_with_its_cause_before_any_training(mistake, message, cla
     assert (done.status, message in done.err, "Training" in done.err) == (1, True, False), done.err
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(claims_file, tmp_path):
     arguments = [*table_arguments(claims_file), "stages=[]", "model.epochs=40", "trainer.checkpoint_seconds=0"]
     assert cli(*arguments, f"hydra.run.dir={tmp_path / 'whole'}").status == 0
@@ -249,6 +251,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("name", ["sepsis", "sepsis_a_to_b", "car_claims"])
+@pytest.mark.slow
 def test_real_tables_keep_their_signal_and_confirm_modules(name, shared, tmp_path):
     arguments = ["stages=[probes,discovery]", "data.test_share=0.5", "logger=none", f"hydra.run.dir={tmp_path}"]
     assert cli(*overrides(name), *arguments).status == 0

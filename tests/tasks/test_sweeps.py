@@ -97,12 +97,13 @@ def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(claims_fil
     assert (done.status, len(finished), len(failed)) == (1, 2, 1), done.err
     dashboard = (tmp_path / "dashboard.html").read_text()
     assert "Lower model.lr" in dashboard
-    assert "<td>model.lr=1e+30</td>" in dashboard
+    assert ">model.lr=1e+30</td>" in dashboard
     assert '../dashboard.html"' in (finished[0].folder / "report.html").read_text()
     again = cli(*arguments, "model.lr=0.03,0.01,0.02")
     assert (again.out.count("skipped"), again.err.count("| 0/2")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_generator_run_alone_joins_table_3(claims_file, tmp_path):
     arguments = [
         *table_arguments(claims_file),
@@ -124,6 +125,7 @@ def test_a_generator_run_alone_joins_table_3(claims_file, tmp_path):
 
 
 @pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
+@pytest.mark.slow
 def test_optuna_maximises_a_validation_metric(claims_file, tmp_path):
     sweeper = ["+search=optuna", "hydra.sweeper.n_trials=3", "model.lr=interval(0.001,0.03)"]
     done = cli("-m", *table_arguments(claims_file), *QUICK, "stages=[probes]", *sweeper, f"hydra.sweep.dir={tmp_path}")
@@ -133,6 +135,7 @@ def test_optuna_maximises_a_validation_metric(claims_file, tmp_path):
 
 
 @pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
+@pytest.mark.slow
 def test_a_failed_trial_has_no_score(claims_file, tmp_path):
     import optuna
 
@@ -147,6 +150,7 @@ def test_a_failed_trial_has_no_score(claims_file, tmp_path):
     assert (done.status, (tmp_path / "b/optimization_results.yaml").exists()) == (1, False)
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_restarted_under_ddp_resumes_in_both_processes_and_matches_one(claims_file, tmp_path):
     (tmp_path / "trainer").mkdir()
     (marker := tmp_path / "marker").touch()

@@ -142,6 +142,7 @@ def test_only_the_setting_goes_online_a_refusal_is_an_error_and_a_moved_run_is_p
     assert (cli("task=publish", f"runs={elsewhere}", "logger.entity=team").status, server.asked) == (0, asked)
 
 
+@pytest.mark.slow
 def test_unreachable_wandb_loses_nothing_and_no_row_is_logged(logged, tmp_path, monkeypatch):
     monkeypatch.setattr(loggers, "WAIT_SECONDS", 3)
     with socket.socket() as closed:  # bound and never listening, so connections are refused

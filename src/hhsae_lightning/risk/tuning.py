@@ -154,6 +154,7 @@ def tune_risk(
     gentleness = (1 + trust) / 2  # the patterns of a noisy table are faint, so all else pulls less there
     steps = min(settings.steps, max(len(mixed) // 40, 300))
     kept_inputs, in_risk = torch.ones_like(network.encoder), torch.ones_like(network.head)
+    is_trained, directions = network.decoder.any(1, keepdim=True), network.decoder.clone()
     own = [] if network.activation is None else list(network.activation.train().parameters())
 
     def loss() -> Tensor:
@@ -176,6 +177,7 @@ def tune_risk(
 
     def prune(step: int) -> None:
         """Halfway through, weak atoms leave the risk, and every atom gives up its weak columns."""
+        network.decoder.copy_(torch.where(is_trained, directions, network.decoder))  # or they would lose their meaning
         if step == steps // 2:
             kept_inputs[:] = needed_inputs(network, mixed[:PRUNING_ROWS], rows.owners)
             strength = network.fire(network.gates(mixed[:PRUNING_ROWS])).std(0) * network.head.abs()
