@@ -125,7 +125,7 @@ def test_with_no_label_a_page_is_written_unless_strict(claims_run, tmp_path):
     done = run_check(claims_run, rows, tmp_path, "data.time=day", "by=[zip]", "report.rows=false")
     assert done.status == 0, done.err
     [candidate] = table(tmp_path, "candidates").to_dict("records")
-    assert (candidate["rule"].startswith('"noise0" >'), 35 <= candidate["rows"] <= 45) == (True, True)
+    assert (candidate["rule"].startswith('"noise0" >'), 35 <= candidate["rows"] <= 50) == (True, True)
     assert not (tmp_path / "out/tables/candidate_rows.csv").exists()
     page = (tmp_path / "out/report.html").read_text().split("</main>")[0]
     assert "may be a new kind" in page

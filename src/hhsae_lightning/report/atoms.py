@@ -69,4 +69,4 @@ def sparsity_against_fidelity(runs: pd.DataFrame) -> go.Figure:
         for name, own in runs.groupby("variant", sort=False)
     ]
     made = figure(traces, "Sparsity against fidelity", "L0: atoms in a row", "explained variance", showlegend=True)
-    return made.update_traces(marker_size=9)
+    return made.update_traces(marker_size=9).update_xaxes(rangemode="tozero")  # equal values would leave no axis
