@@ -17,6 +17,7 @@ from hhsae_lightning.model.network import Network, Shape
 from hhsae_lightning.model.sparse import SparseCode
 from hhsae_lightning.model.tuned import TunedNetwork
 
+ALIGNED = 0.5  # the cosine from which an atom reads what it decodes to
 FLATTEST = 0.5  # an atom with a lesser slope is turned as if it had this one, or rows would go far out
 BATCH_FLOATS = 1 << 20  # the size of the widest array in a batch, whatever the number of atoms
 
@@ -66,16 +67,18 @@ class Fitted:
 
     @cached_property
     def atom_steps(self) -> np.ndarray:
-        """(n_atoms, n_features): the change of a row that adds about 1 to each atom's activation.
+        """(n_atoms, n_features): the change of a row that turns each atom up by one unit.
 
-        A tuned atom need not read what it decodes to, so this follows its encoder, over two units each way.
+        That is the atom's direction, unless tuning has made it read something else. Then it follows the encoder.
         """
         if self.tuned is None:
             return self.atom_directions
         apart = 2 * torch.eye(self.network.shape.n_features)
         high, low = (self.tuned.gates(self.tuned.inputs(rows)).T for rows in (apart, -apart))
         slopes = (high - low) / 4
-        return (F.normalize(slopes) / slopes.norm(dim=1, keepdim=True).clamp(min=FLATTEST)).float().numpy()
+        steps = (F.normalize(slopes) / slopes.norm(dim=1, keepdim=True).clamp(min=FLATTEST)).float().numpy()
+        reads_own = (F.normalize(slopes).numpy() * self.atom_directions).sum(1, keepdims=True) > ALIGNED
+        return np.where(reads_own | ~steps.any(1, keepdims=True), self.atom_directions, steps)
 
     @cached_property
     def atom_decoder(self) -> np.ndarray:

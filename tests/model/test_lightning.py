@@ -404,6 +404,7 @@ torch.save([module.state_dict(), module.history, module.step_reason], f"rank{tra
 """
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does(data, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

@@ -38,7 +38,7 @@ def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted
     assert model.fitted.network.shape.context_rank == len(truth.context)
     assert atoms_recovered(model.fitted.untuned, truth) >= 0.95
     assert atoms_recovered(model.fitted, truth) >= 0.85  # a few are tuned afresh for the motifs
-    assert atoms_recovered(replace(model.fitted, network=untrained), truth) < 0.05
+    assert atoms_recovered(replace(model.fitted.untuned, network=untrained), truth) < 0.05
 
 
 @pytest.mark.parametrize("context", ["trained", "principal", "none"])

@@ -92,7 +92,8 @@ def test_an_atom_knob_moves_rows_along_that_atom_and_holds_the_rest(planted):
     source = steering(model, SynthesisSettings())
     plain, turned = (next(source.sample(200, Knobs(0, atoms=atoms), 0)).cells for atoms in ({}, {5: 0.5}))
     change = data.preprocessor.expand(turned) - data.preprocessor.expand(plain)
-    assert_allclose(np.median(change, axis=0), 0.5 * model.fitted.atom_directions[5], atol=1e-4)
+    assert_allclose(np.median(change, axis=0), 0.5 * model.fitted.atom_steps[5], atol=1e-4)
+    assert (model.fitted.atom_steps == model.fitted.atom_directions).all(1).mean() > 0.3
     assert np.quantile(change.std(0), 0.9) < 1e-3
 
 
