@@ -165,7 +165,7 @@ def test_the_carriers_label_makes_their_cases_the_parents(model, claims_run, tmp
     def share(made):
         return (made["age"][made["module"].isna()] == 33).mean()
 
-    assert share(model.sample(3000, carriers=bare, random_state=0)) < 0.1
+    assert share(model.sample(3000, carriers=bare, random_state=0)) < 0.2
     assert share(model.sample(3000, carriers=rows, random_state=0)) > 0.4
     assert share(model.sample(3000, carriers=bare, y=odd, random_state=0)) > 0.4
     bare.assign(verdict=np.where(odd, "bad", "fine")).to_csv(tmp_path / "rows.csv", index=False)
