@@ -73,14 +73,22 @@ def model(claims_run):
 
 
 @pytest.fixture(scope="session")
-def planted():
-    """A model of SIMULATED rows with a strong background, its data, and the truth."""
+def planted(tmp_path_factory):
+    """A model of SIMULATED rows with a strong background, its data, and the truth. One worker fits it for all."""
+    from filelock import FileLock
+
     from experiments.common import fit_default
     from hhsae_lightning.data.domains.planted import PlantedDataModule, PlantedSettings, simulate
+    from hhsae_lightning.storage import models
 
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "planted"
     settings = PlantedSettings(background=8.0, shared=1.5, subtypes=5)
     data = PlantedDataModule(settings, seed=0).setup()
-    return fit_default(data, seed=0), data, simulate(settings, seed=0)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            models.save(fit_default(data, seed=0), folder)
+    return models.load(folder), data, simulate(settings, seed=0)
 
 
 @pytest.fixture

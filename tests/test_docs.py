@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import write_api
 from support import QUICK, cli, results
 
@@ -25,6 +26,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert set(names["named"].modules_["name"]) == {"night", "abroad"}
 
 
+@pytest.mark.slow
 def test_the_walk_through_on_car_claims_runs(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     claims, page = pd.read_csv(shared / "car_claims/fraud_oracle.csv.gz"), (ROOT / "docs/living.md").read_text()

@@ -156,6 +156,7 @@ def test_revival_sends_gradient_to_dead_atoms_alone():
     assert not moved[~dead].any()
 
 
+@pytest.mark.slow
 def test_gradients_do_not_depend_on_the_number_of_threads():
     network, x, y, weights = problem(SHAPES["full"])
     twin = copy.deepcopy(network)

@@ -113,6 +113,7 @@ def test_a_wrong_class_is_named(mistake, message, train):
     assert message in train(mistake, status=1).err
 
 
+@pytest.mark.slow
 def test_the_page_on_changing_the_model_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

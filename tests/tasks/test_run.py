@@ -156,7 +156,13 @@ def test_every_experiment_runs(name, tmp_path, request):
         assert {"motifs", "raw", "pca"} <= set(pd.read_csv(tmp_path / "tables/subtypes.csv")["features"])
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "ablation").glob("*.yaml")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=() if path.stem in ("flat", "no_motifs") else pytest.mark.slow)
+        for path in sorted((CONF / "ablation").glob("*.yaml"))
+    ],
+)
 def test_every_ablation_runs_and_changes_its_setting(name, claims_file, claims_run, tmp_path):
     done = cli(
         *table_arguments(claims_file),

@@ -90,9 +90,11 @@ def test_publishing_syncs_every_run_and_saves_the_workspace(sweep, monkeypatch):
     assert "test/auc/atoms" in saved[0]._to_model().spec.model_dump_json()
 
 
-def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(claims_file, tmp_path):
+@pytest.mark.parametrize("is_parallel", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_failed_job_loses_no_other_and_a_restart_skips_the_finished(is_parallel, claims_file, tmp_path):
     arguments = ["-m", *table_arguments(claims_file), *QUICK, "stages=[report]", f"hydra.sweep.dir={tmp_path}"]
-    done = shell(*arguments, "model.lr=1e30,0.01,0.02", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    first = [*arguments, "model.lr=1e30,0.01,0.02"]
+    done = shell(*first, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") if is_parallel else cli(*first)
     finished, failed = find_runs(tmp_path)
     assert (done.status, len(finished), len(failed)) == (1, 2, 1), done.err
     dashboard = (tmp_path / "dashboard.html").read_text()
