@@ -8,6 +8,9 @@ import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import average_precision_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from support import claims
 
 from hhsae_lightning import HHSAE, HHSAESampler
@@ -93,7 +96,7 @@ def skilled(skill):
             lambda added, _: 1 + (0 < (added.origins >= 0).sum() == len(added)) * 50 / (len(added) + 1),
             False,
             "duplicates",
-            100,
+            50,
         ),
         (lambda added, _: 2 - (added.origins < 0).sum() / 500 - len(added) / 900, True, "duplicates", 500),
     ],
@@ -104,6 +107,30 @@ def test_the_choice_follows_what_helps(trials, skill, is_fixed, mix, rows):
     assert (choice.mix, choice.rows) == (mix, rows)
     assert np.sign(choice.gain) == (-1 if is_fixed else rows > 0)
     assert (f"{choice.gain:+.0%}" if rows else "no rows") in str(choice)
+
+
+@pytest.mark.parametrize(
+    ("name", "lead", "mix"), [("logistic", 0.03, "linear"), ("own", 0.03, "blended"), ("own", 1.0, "duplicates")]
+)
+def test_the_usual_mix_gives_way_only_to_a_clear_lead(trials, name, lead, mix):
+    learner = skilled(lambda added, _: 1 + 0.5 * (len(added) > 0) + lead * (0 < len(added) == sum(added.origins >= 0)))
+    assert replace(trials, learners={name: learner}).choose([name], mixes_for(True), 500).mix == mix
+
+
+@pytest.mark.parametrize(
+    ("classifier", "is_linear"),
+    [(make_pipeline(StandardScaler(), LogisticRegression()), True), (DecisionTreeClassifier(), False)],
+)
+def test_the_sampler_tells_a_linear_classifier(classifier, is_linear, monkeypatch):
+    seen, choose = [], Trials.choose
+
+    def recording(trials, classifiers, *args, **kwargs):
+        seen.append(classifiers[0] in trials.linear)
+        return choose(trials, classifiers, *args, **kwargs)
+
+    monkeypatch.setattr(Trials, "choose", recording)
+    HHSAESampler(estimator=HHSAE(**QUICK), classifier=classifier).fit_resample(X[["amount", "hour"]].fillna(0), Y)
+    assert seen == [is_linear]
 
 
 def test_one_classifiers_loss_outweighs_a_like_gain_of_another(trials):
@@ -117,7 +144,7 @@ def test_one_classifiers_loss_outweighs_a_like_gain_of_another(trials):
 def test_with_too_few_cases_nothing_is_claimed(mixer):
     few = mixer.real.select((mixer.real.y == 0) | (mixer.real.y.cumsum() <= 6))
     choice = Trials.of(replace(mixer, real=few), {}).choose(["logistic"], mixes_for(True), 1000)
-    assert (choice.mix, choice.rows) == ("steered", 120)
+    assert (choice.mix, choice.rows) == ("steered", 300)
     assert "too few to test" in str(choice)
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 from imblearn.over_sampling.base import BaseOverSampler
 from imblearn.utils import check_target_type
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
 from hhsae_lightning.data.columns import CategoryColumn
@@ -113,8 +115,7 @@ class HHSAESampler(BaseOverSampler):
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """One model per class that is to grow."""
-        if self.classifier is not None:
-            self._check_classifier(X, y)
+        is_linear = self.classifier is not None and self._is_linear(X, y)
         resampled, labels, self.estimators_, self.choices_ = X.reset_index(drop=True), [y], {}, {}
         for positive, rows in self.sampling_strategy_.items():
             if rows:
@@ -122,7 +123,7 @@ class HHSAESampler(BaseOverSampler):
                 cells, knobs = model._cells(X), Knobs(self.module, self.intensity)
                 real = Rows(model.model_.fitted.preprocessor.expand(cells), (y == positive).astype(int), cells=cells)
                 mixer = Mixer(model._steering(), real, model._seed(), knobs)
-                choice = self.choices_[positive] = self._choose(mixer, X, int(rows))
+                choice = self.choices_[positive] = self._choose(mixer, X, int(rows), is_linear)
                 if model.verbose:
                     print(choice)
                 resampled = with_rows(resampled, mixer, X, real, mixer.draw(choice.mix, choice.rows))
@@ -130,20 +131,23 @@ class HHSAESampler(BaseOverSampler):
                 self.sampling_strategy_[positive] = choice.rows
         return self._as_given(resampled), np.concatenate(labels)
 
-    def _check_classifier(self, X: pd.DataFrame, y: np.ndarray) -> None:
-        """On a few rows of each class, so that a mistake shows before the network is trained."""
+    def _is_linear(self, X: pd.DataFrame, y: np.ndarray) -> bool:
+        """Fits the classifier on a few rows of each class, which also shows a mistake before the network trains."""
         if not hasattr(self.classifier, "fit"):
-            return check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
+            check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
+            return self.classifier == "logistic"
         if not any(hasattr(self.classifier, name) for name in SCORING):
             raise UserError("The classifier must rank rows: it needs predict_proba or decision_function.")
         few = pd.Series(y).groupby(y).head(CHECKED_ROWS).index
         try:
-            clone(self.classifier).fit(self._as_given(X.iloc[few]), (y[few] == y[0]).astype(int))
+            fitted = clone(self.classifier)
+            fitted.fit(self._as_given(X.iloc[few]), (y[few] == y[0]).astype(int))
         except (TypeError, ValueError) as error:
             raise UserError(
                 f"The classifier cannot be fitted on rows as X has them: {error}\nPass it in a pipeline with its "
                 "encoding, or name the built-in one that is most like it: logistic or lightgbm."
             ) from error
+        return hasattr(fitted[-1] if isinstance(fitted, Pipeline) else fitted, "coef_")
 
     def _as_given(self, frame: pd.DataFrame) -> Any:
         return frame.to_numpy() if self._columns is None else frame.set_axis(self._columns, axis=1)
@@ -159,7 +163,7 @@ class HHSAESampler(BaseOverSampler):
         seed = model.random_state if self.random_state is None else self.random_state
         return model.set_params(positive=positive, risk=model.risk or {}, random_state=seed)
 
-    def _choose(self, mixer: Mixer, X: pd.DataFrame, rows: int) -> Choice:
+    def _choose(self, mixer: Mixer, X: pd.DataFrame, rows: int, is_linear: bool) -> Choice:
         settings = mixer.source.settings
         mixer.source.check(mixer.knobs)
         if hasattr(self.classifier, "fit"):
@@ -168,7 +172,9 @@ class HHSAESampler(BaseOverSampler):
             learners = {name: learner_of(name, mixer.seed) for name in listed(self.classifier or settings.classifiers)}
         is_asked_for = mixer.knobs != Knobs() or settings.recipe == "paper"
         mixes = ["steered"] if is_asked_for else mixes_for(self.repeats and settings.repeats)
-        return Trials.of(mixer, learners).choose(list(learners), mixes, rows, is_fixed=self.sampling_strategy != "auto")
+        trials = Trials.of(mixer, learners)
+        trials = replace(trials, linear=list(learners)) if is_linear else trials
+        return trials.choose(list(learners), mixes, rows, is_fixed=self.sampling_strategy != "auto")
 
     def _held_out_scores(self, mixer: Mixer, X: pd.DataFrame, train: Rows, added: Added, held: Rows) -> np.ndarray:
         """Of the user's classifier. Each row is a group of its own, so `groups` are places in `X`."""

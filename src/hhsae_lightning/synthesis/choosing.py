@@ -1,7 +1,7 @@
 """What to add to a training set, if anything: the mix and the number of rows, by cross-validation."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,8 +17,8 @@ from hhsae_lightning.synthesis.mixes import Added, Mixer
 NOTHING = "nothing"
 FOLDS, FEWEST_HELD = 3, 3  # a fold holds out at least so many rows of each class
 MOST_OTHERS, MOST_CASES, MOST_ADDED = 30_000, 3000, 30_000  # the rows that the folds work with
-ROWS_PER_CASE, SMALL_DOSE = 20, 0.2
-MARGIN = 0.02  # of merit, by which the small dose must win: the large one is usually better, and the folds are noisy
+ROWS_PER_CASE, SMALL_DOSE = 50, 0.1
+MARGIN = 0.05  # of merit, by which an unusual mix or the small dose must win, since the folds are noisy
 LOSS_WEIGHT = 3.0  # among several classifiers, one's loss counts this many times another's gain
 # The same fixed settings for every generator. `lightgbm` has the library's defaults, with fewer bins for speed,
 # and a share of the columns per tree, so that its runs differ.
@@ -100,6 +100,7 @@ class Trials:
     folds: list[Fold]
     cases: int  # in the whole training set. A fold adds as many rows for each of its own
     learners: Mapping[str, Learner]
+    linear: Collection[str] = ("logistic",)  # the names of the learners that are linear models
     found: dict[tuple[str, str, int], np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -139,8 +140,9 @@ class Trials:
         def merit(option: tuple[str, int]) -> float:
             return float(np.mean([self.merit(name, *option) for name in classifiers]))
 
+        usual = {"linear" if name in self.linear else "blended" for name in classifiers}
         options = [(mix, rows) for mix in mixes]
-        chosen = max(options, key=merit)
+        chosen = max(options, key=lambda one: merit(one) + MARGIN * (usual == {one[0]} and merit(one) > 0))
         if not is_fixed:
             options.append(fewer := (chosen[0], round(SMALL_DOSE * rows)))
             chosen = fewer if merit(fewer) > merit(chosen) + MARGIN else chosen

@@ -11,7 +11,8 @@ from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.synthesis.steering import Steering
 
-REPEATED = {"steered": 0.0, "linear": 0.0, "blended": 0.3, "duplicates": 1.0}  # each mix's share of real cases
+REPEATED = {"steered": 0.0, "linear": 0.0, "blended": 0.5, "duplicates": 1.0}  # each mix's share of real cases
+LINEAR_ROUNDS = 3
 CLASS_WEIGHTS = "class_weights"  # as a mix: the real cases weigh more, by as much as the rows would
 
 
@@ -58,6 +59,18 @@ class Mixer:
     def made(self, source: Steering, rows: int) -> np.ndarray:
         return np.concatenate([self.real.cells[:0], *(b.cells for b in source.sample(rows, self.knobs, self.seed))])
 
+    def linear_half(self, cells: np.ndarray) -> np.ndarray:
+        """The half of `cells` that a logistic regression ranks highest, once it has learned from that half too.
+
+        A case that no straight boundary can reach drags a linear model away from those that it can.
+        """
+        real, x, kept = self.real, self.source.fitted.preprocessor.expand(cells), np.arange(0)
+        for _ in range(LINEAR_ROUNDS):
+            ones = np.ones(len(kept))
+            both = Rows(np.r_[real.x, x[kept]], np.r_[real.y, ones])
+            kept = np.argsort(-fit_linear(both, None, weights=np.r_[real.weights, ones])(x))[: len(x) // 2]
+        return cells[kept]
+
     def draw(self, mix: str, rows: int) -> Added:
         if mix == CLASS_WEIGHTS or not rows:
             weight = 1 + rows / (self.real.weights @ self.real.y)
@@ -72,9 +85,7 @@ class Mixer:
         cases = cases[~self.source.keeper.broken(self.real.cells[cases])]  # a user's condition binds repeats too
         repeats = np.resize(random.permutation(cases), round(REPEATED[mix] * rows) if len(cases) else 0)
         if mix == "linear":
-            # A case that no straight boundary can reach drags a linear model away from those that it can.
-            cells, score = self.made(self.by_risk, 2 * rows), fit_linear(self.real, None)
-            cells = cells[np.argsort(-score(preprocessor.expand(cells)))[:rows]]
+            cells = self.linear_half(self.made(self.by_risk, 2 * rows))
         else:
             cells = self.made(self.by_label if mix == "steered" else self.by_risk, rows - len(repeats))
         origins, cells = np.r_[repeats, np.full(len(cells), -1)], np.r_[self.real.cells[repeats], cells]
