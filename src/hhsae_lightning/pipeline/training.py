@@ -19,7 +19,7 @@ from hhsae_lightning.model.training import Loggers, Trained, train
 from hhsae_lightning.threads import torch_on_one_thread
 
 VALIDATION_ROWS = 2048  # for the training curves, and for callbacks that monitor them
-LIGHT_WORK = 1e12  # rows seen x weights
+LIGHT_WORK = 5e11  # rows seen x weights
 
 
 def is_light(data: Dataset, settings: ModelSettings, options: TrainerSettings) -> bool:
