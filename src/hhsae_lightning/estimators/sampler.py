@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -25,7 +25,7 @@ from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
 from hhsae_lightning.reading.frames import as_pandas
 from hhsae_lightning.synthesis import values
-from hhsae_lightning.synthesis.choosing import CLASSIFIERS, Choice, Learner, Trials, learner_of
+from hhsae_lightning.synthesis.choosing import CLASSIFIERS, LINEAR_CLASSIFIERS, Choice, Learner, Trials, learner_of
 from hhsae_lightning.synthesis.mixes import Added, Mixer, mixes_for
 from hhsae_lightning.synthesis.settings import Knobs
 
@@ -115,7 +115,7 @@ class HHSAESampler(BaseOverSampler):
 
     def _fit_resample(self, X: pd.DataFrame, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """One model per class that is to grow."""
-        is_linear = self.classifier is not None and self._is_linear(X, y)
+        linear = LINEAR_CLASSIFIERS if self.classifier is None else self._check_classifier(X, y)
         resampled, labels, self.estimators_, self.choices_ = X.reset_index(drop=True), [y], {}, {}
         for positive, rows in self.sampling_strategy_.items():
             if rows:
@@ -123,7 +123,7 @@ class HHSAESampler(BaseOverSampler):
                 cells, knobs = model._cells(X), Knobs(self.module, self.intensity)
                 real = Rows(model.model_.fitted.preprocessor.expand(cells), (y == positive).astype(int), cells=cells)
                 mixer = Mixer(model._steering(), real, model._seed(), knobs)
-                choice = self.choices_[positive] = self._choose(mixer, X, int(rows), is_linear)
+                choice = self.choices_[positive] = self._choose(mixer, X, int(rows), linear)
                 if model.verbose:
                     print(choice)
                 resampled = with_rows(resampled, mixer, X, real, mixer.draw(choice.mix, choice.rows))
@@ -131,11 +131,11 @@ class HHSAESampler(BaseOverSampler):
                 self.sampling_strategy_[positive] = choice.rows
         return self._as_given(resampled), np.concatenate(labels)
 
-    def _is_linear(self, X: pd.DataFrame, y: np.ndarray) -> bool:
-        """Fits the classifier on a few rows of each class, which also shows a mistake before the network trains."""
+    def _check_classifier(self, X: pd.DataFrame, y: np.ndarray) -> Collection[str]:
+        """On a few rows of each class, so that a mistake shows early. Returns the names of the linear learners."""
         if not hasattr(self.classifier, "fit"):
             check_choice("classifier, unless it is an estimator,", self.classifier, CLASSIFIERS)
-            return self.classifier == "logistic"
+            return LINEAR_CLASSIFIERS
         if not any(hasattr(self.classifier, name) for name in SCORING):
             raise UserError("The classifier must rank rows: it needs predict_proba or decision_function.")
         few = pd.Series(y).groupby(y).head(CHECKED_ROWS).index
@@ -147,7 +147,8 @@ class HHSAESampler(BaseOverSampler):
                 f"The classifier cannot be fitted on rows as X has them: {error}\nPass it in a pipeline with its "
                 "encoding, or name the built-in one that is most like it: logistic or lightgbm."
             ) from error
-        return hasattr(fitted[-1] if isinstance(fitted, Pipeline) else fitted, "coef_")
+        last_step = fitted[-1] if isinstance(fitted, Pipeline) else fitted
+        return [type(self.classifier).__name__] if hasattr(last_step, "coef_") else []
 
     def _as_given(self, frame: pd.DataFrame) -> Any:
         return frame.to_numpy() if self._columns is None else frame.set_axis(self._columns, axis=1)
@@ -163,7 +164,7 @@ class HHSAESampler(BaseOverSampler):
         seed = model.random_state if self.random_state is None else self.random_state
         return model.set_params(positive=positive, risk=model.risk or {}, random_state=seed)
 
-    def _choose(self, mixer: Mixer, X: pd.DataFrame, rows: int, is_linear: bool) -> Choice:
+    def _choose(self, mixer: Mixer, X: pd.DataFrame, rows: int, linear: Collection[str]) -> Choice:
         settings = mixer.source.settings
         mixer.source.check(mixer.knobs)
         if hasattr(self.classifier, "fit"):
@@ -172,8 +173,7 @@ class HHSAESampler(BaseOverSampler):
             learners = {name: learner_of(name, mixer.seed) for name in listed(self.classifier or settings.classifiers)}
         is_asked_for = mixer.knobs != Knobs() or settings.recipe == "paper"
         mixes = ["steered"] if is_asked_for else mixes_for(self.repeats and settings.repeats)
-        trials = Trials.of(mixer, learners)
-        trials = replace(trials, linear=list(learners)) if is_linear else trials
+        trials = replace(Trials.of(mixer, learners), linear=linear)
         return trials.choose(list(learners), mixes, rows, is_fixed=self.sampling_strategy != "auto")
 
     def _held_out_scores(self, mixer: Mixer, X: pd.DataFrame, train: Rows, added: Added, held: Rows) -> np.ndarray:

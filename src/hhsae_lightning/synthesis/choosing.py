@@ -29,13 +29,12 @@ CLASSIFIERS: dict[str, Callable[[Rows, np.ndarray, int], Scorer]] = {
         rows, None, seed, 100, weights, num_leaves=15, lambda_l2=5.0, max_bin=63
     ),
 }
+LINEAR_CLASSIFIERS = ("logistic",)
 Learner = Callable[[Rows, Added, Rows], np.ndarray]  # trains on real and added rows, and scores the held-out ones
 
 
 def fit_with(classifier: str, train: Rows, added: Added, seed: int) -> Scorer:
-    ones = np.ones(len(added))
-    weights = np.r_[train.weights * np.where(train.cases, added.case_weight, 1), ones]
-    return CLASSIFIERS[classifier](Rows(np.r_[train.x, added.x], np.r_[train.y, ones]), weights, seed)
+    return CLASSIFIERS[classifier](*added.after(train), seed)
 
 
 def learner_of(classifier: str, seed: int) -> Learner:
@@ -100,7 +99,7 @@ class Trials:
     folds: list[Fold]
     cases: int  # in the whole training set. A fold adds as many rows for each of its own
     learners: Mapping[str, Learner]
-    linear: Collection[str] = ("logistic",)  # the names of the learners that are linear models
+    linear: Collection[str] = LINEAR_CLASSIFIERS  # the names of the learners that are linear models
     found: dict[tuple[str, str, int], np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod

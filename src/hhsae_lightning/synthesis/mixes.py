@@ -31,6 +31,12 @@ class Added:
     def select(self, rows: np.ndarray | slice) -> "Added":
         return Added(self.cells[rows], self.x[rows], self.origins[rows], self.case_weight)
 
+    def after(self, real: Rows) -> tuple[Rows, np.ndarray]:
+        """The `real` rows and then these, with the weights (rows,) by which a classifier learns from them."""
+        ones = np.ones(len(self))
+        weights = np.r_[real.weights * np.where(real.cases, self.case_weight, 1), ones]
+        return Rows(np.r_[real.x, self.x], np.r_[real.y, ones]), weights
+
 
 def mixes_for(repeats: bool) -> list[str]:
     return [mix for mix, share in REPEATED.items() if repeats or not share]
@@ -59,17 +65,17 @@ class Mixer:
     def made(self, source: Steering, rows: int) -> np.ndarray:
         return np.concatenate([self.real.cells[:0], *(b.cells for b in source.sample(rows, self.knobs, self.seed))])
 
-    def linear_half(self, cells: np.ndarray) -> np.ndarray:
-        """The half of `cells` that a logistic regression ranks highest, once it has learned from that half too.
+    def linear_half(self, made: Added) -> Added:
+        """The half of `made` that a logistic regression ranks highest, once it has learned from that half too.
 
         A case that no straight boundary can reach drags a linear model away from those that it can.
         """
-        real, x, kept = self.real, self.source.fitted.preprocessor.expand(cells), np.arange(0)
+        kept = made.select(slice(0))
         for _ in range(LINEAR_ROUNDS):
-            ones = np.ones(len(kept))
-            both = Rows(np.r_[real.x, x[kept]], np.r_[real.y, ones])
-            kept = np.argsort(-fit_linear(both, None, weights=np.r_[real.weights, ones])(x))[: len(x) // 2]
-        return cells[kept]
+            both, weights = kept.after(self.real)
+            score = fit_linear(both, None, weights=weights)
+            kept = made.select(np.argsort(-score(made.x))[: len(made) // 2])
+        return kept
 
     def draw(self, mix: str, rows: int) -> Added:
         if mix == CLASS_WEIGHTS or not rows:
@@ -84,9 +90,8 @@ class Mixer:
         cases = np.flatnonzero(self.real.cases)
         cases = cases[~self.source.keeper.broken(self.real.cells[cases])]  # a user's condition binds repeats too
         repeats = np.resize(random.permutation(cases), round(REPEATED[mix] * rows) if len(cases) else 0)
-        if mix == "linear":
-            cells = self.linear_half(self.made(self.by_risk, 2 * rows))
-        else:
-            cells = self.made(self.by_label if mix == "steered" else self.by_risk, rows - len(repeats))
+        wanted = 2 * rows if mix == "linear" else rows - len(repeats)
+        cells = self.made(self.by_label if mix == "steered" else self.by_risk, wanted)
         origins, cells = np.r_[repeats, np.full(len(cells), -1)], np.r_[self.real.cells[repeats], cells]
-        return Added(cells, preprocessor.expand(cells), origins).select(random.permutation(rows))
+        added = Added(cells, preprocessor.expand(cells), origins)
+        return (self.linear_half(added) if mix == "linear" else added).select(random.permutation(rows))
