@@ -8,6 +8,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(200_000)  # as the command line does: the libraries hold millions of objects that stay
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect the same ids, and the bytes of a gzip or zip file hold the time at which it was made."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_wandb_folders(tmp_path_factory):
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
