@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from logs import DAY, START, awkward_log, go_on, plainly, related_tables, start
 
+from hhsae_lightning.data.history import numbered
 from hhsae_lightning.data.history.episodes import come_in_runs, episodes
 from hhsae_lightning.data.history.recipe import History
 from hhsae_lightning.errors import UserError
@@ -38,6 +39,24 @@ def test_the_columns_are_what_plain_loops_give():
     assert set(started.history.names) == set(expected)
     pd.testing.assert_frame_equal(made[list(expected)], expected, atol=1e-6)
     same(made[list(frame)], frame)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_windows_of_long_entities_equal_the_plain_ones(seed, monkeypatch):
+    frame, tables = awkward_log(seed, rows=200), related_tables(seed)
+
+    def whole_and_continued():
+        made, started = start(frame, tables=tables)
+        late = frame["time"] > frame["time"].median()
+        return made, go_on(started.history, frame[late], frame[~late], tables=tables)
+
+    plain, joined = whole_and_continued(), set()
+    window_ends = numbered.window_ends
+    monkeypatch.setattr(numbered, "MANY_ROWS", 0)
+    monkeypatch.setattr(numbered, "window_ends", lambda *given: joined.add(given[:2]) or window_ends(*given))
+    for one, other in zip(whole_and_continued(), plain, strict=True):
+        same(one, other)
+    assert len({source for source, _ in joined}) == 2 and {len(keys) for _, keys in joined} == {1, 2}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -13,6 +13,7 @@ from hhsae_lightning.reading.dates import MICROS
 
 HOUR, DAY = MICROS // 24, MICROS  # in steps of a date
 SUMMARIES = {"mean": "AVG", "min": "MIN", "max": "MAX"}
+Keys = tuple[str, ...]  # the slots that the rows of one window share
 
 
 def slot(field: Field | None) -> str:
@@ -26,14 +27,12 @@ def own(field: Field | None) -> str:
     return f"r.{slot(field)}"
 
 
+def partition(keys: Keys) -> str:
+    return ", ".join(f"r.{key}" for key in keys)
+
+
 def typed_name(history: History, table: Related) -> str:
     return f"hhsae_table_{history.related.index(table)}"
-
-
-def over(keys: str, oldest: int | None, newest: int = 1) -> str:
-    """The window of the rows that share `keys` and are from `oldest` to `newest` steps old."""
-    start = "UNBOUNDED" if oldest is None else oldest
-    return f"OVER (PARTITION BY {keys} ORDER BY r.instant RANGE BETWEEN {start} PRECEDING AND {newest} PRECEDING)"
 
 
 def in_units(steps: str, field: Field | None) -> str:
@@ -44,17 +43,14 @@ def in_units(steps: str, field: Field | None) -> str:
 @dataclass
 class Subquery:
     name: str
-    template: str  # a query that lacks its {columns}
+    template: str  # a query that lacks its {columns} and its {source}
+    source: str
     on: str = ""  # how it is joined to the rows
     columns: dict[str, str] = field(default_factory=dict)  # expression -> name
 
     def column(self, expression: str) -> str:
         """Add `expression`, and return how the outer query refers to it."""
         return f"{self.name}.{self.columns.setdefault(expression, f'hhsae_{len(self.columns)}')}"
-
-    @property
-    def sql(self) -> str:
-        return self.template.replace("{columns}", "".join(f",\n    {sql} AS {v}" for sql, v in self.columns.items()))
 
 
 class Windows:
@@ -67,14 +63,27 @@ class Windows:
 
     def __init__(self, history: History, name: Callable[[str], str], text: Callable[[str], str], double: str) -> None:
         self.history, self.text, self.double = history, text, double
-        self.log = Subquery("r", "SELECT r.*{columns}\n  FROM hhsae_log AS r")
-        self.joined: dict[str, Subquery] = {}
+        self.log = Subquery("r", "SELECT r.*{columns}\n  FROM {source} AS r", "hhsae_log")
+        self.joined: dict[tuple[str, str], Subquery] = {}
         self.columns = "".join(f",\n  {self.value(made)} AS {name(made.name)}" for made in history.made)
 
     def select(self, kept: str) -> str:
         """The made columns of every row of the log, after its columns `kept`."""
-        joins = "".join(f"\nLEFT JOIN (\n  {one.sql}\n) AS {one.name} ON {one.on}" for one in self.joined.values())
-        return f"SELECT\n  {kept}{self.columns}\nFROM (\n  {self.log.sql}\n) AS r{joins}"
+        joins = "".join(f"\nLEFT JOIN {self.sql(one)} ON {one.on}" for one in self.joined.values())
+        return f"SELECT\n  {kept}{self.columns}\nFROM {self.sql(self.log)}{joins}"
+
+    def sql(self, query: Subquery) -> str:
+        columns = "".join(f",\n    {expression} AS {name}" for expression, name in query.columns.items())
+        return f"(\n  {query.template.format(columns=columns, source=self.rows(query.source))}\n) AS {query.name}"
+
+    def rows(self, source: str) -> str:
+        """The rows of `source`, with any column that the windows over them need."""
+        return source
+
+    def over(self, keys: Keys, oldest: int | None, newest: int = 1, source: str = "hhsae_log") -> str:
+        """The window of the rows of `source` that share `keys` and are from `oldest` to `newest` steps old."""
+        frame = f"RANGE BETWEEN {'UNBOUNDED' if oldest is None else oldest} PRECEDING AND {newest} PRECEDING"
+        return f"OVER (PARTITION BY {partition(keys)} ORDER BY r.instant {frame})"
 
     def value(self, made: Made) -> str:
         table = next((table for table in self.history.related if table.name == made.table), None)
@@ -90,15 +99,15 @@ class Windows:
 
     def of_log(self, made: Made) -> str:
         """A column that sums up the entity's own earlier rows."""
-        key = own(made.key)
+        key = (slot(made.key),)
         if made.how == "rows":
-            return f"COUNT(*) {over(key, made.window)}"
+            return f"COUNT(*) {self.over(key, made.window)}"
         if made.how == "since_last":
-            return self.since(f"MAX(r.instant) {over(key, made.window)}")
+            return self.since(f"MAX(r.instant) {self.over(key, made.window)}")
         if made.how in ("new", "distinct"):
             return self.of_pairs(made)
         value, delay = own(made.of), self.history.delay or 0
-        labelled = over(key, delay + (made.window or 0), max(delay, 1))
+        labelled = self.over(key, delay + (made.window or 0), max(delay, 1))
         if made.how == "case_share":
             return f"AVG({value}) {labelled}"
         if made.how == "since_first_case":
@@ -106,10 +115,10 @@ class Windows:
         if made.how == "last_was_case":
             # The latest labelled instant has the highest of these numbers, which is odd if it holds a case.
             return f"ABS(MOD(MAX(2 * r.instant + CASE {value} WHEN 1 THEN 1 WHEN 0 THEN 0 END) {labelled}, 2))"
-        usual = f"AVG({value}) {over(key, made.window)}"
+        usual = f"AVG({value}) {self.over(key, made.window)}"
         if made.how == "mean":
             return in_units(usual, made.of)
-        now = value if made.recent is None else f"AVG({value}) {over(key, made.recent)}"
+        now = value if made.recent is None else f"AVG({value}) {self.over(key, made.recent)}"
         return f"{now} / NULLIF({usual}, 0)" if made.how == "ratio" else in_units(f"({now} - {usual})", made.of)
 
     def of_pairs(self, made: Made) -> str:
@@ -119,45 +128,46 @@ class Windows:
         no other within the window, until a last use leaves it. So the count is first uses less expired last uses.
         """
         assert made.window is not None
-        pair = sorted([own(made.key), own(made.of)])  # two entities share one sort
+        key, pair = (slot(made.key),), tuple(sorted([slot(made.key), slot(made.of)]))  # two entities share one sort
         if made.how == "new":
-            return self.log.column(f"1 - LEAST(COUNT(*) {over(', '.join(pair), made.window)}, 1)")
-        order = f"(r.instant) OVER (PARTITION BY {', '.join(pair)} ORDER BY r.instant)"
-        has_gap = " OR ".join(f"{field} IS NULL" for field in (*pair, "r.instant"))
+            return self.log.column(f"1 - LEAST(COUNT(*) {self.over(pair, made.window)}, 1)")
+        order = f"(r.instant) OVER (PARTITION BY {partition(pair)} ORDER BY r.instant)"
+        has_gap = " OR ".join(f"r.{field} IS NULL" for field in (*pair, "instant"))
         first, last = (
             self.log.column(f"CASE WHEN {has_gap} OR {apart} <= {made.window} THEN 0 ELSE 1 END")
             for apart in (f"r.instant - LAG{order}", f"LEAD{order} - r.instant")
         )
-        begun, ended = over(own(made.key), None), over(own(made.key), None, made.window + 1)
+        begun, ended = self.over(key, None), self.over(key, None, made.window + 1)
         return f"COALESCE(SUM({first}) {begun}, 0) - COALESCE(SUM({last}) {ended}, 0)"
 
-    def join(self, template: str, on: dict[str, str]) -> Subquery:
+    def join(self, template: str, source: str, on: dict[str, str]) -> Subquery:
         name = f"t{len(self.joined)}"
         equal = " AND ".join(f"{name}.{column} = {value}" for column, value in on.items())
-        return self.joined.setdefault(template, Subquery(name, template, equal))
+        return self.joined.setdefault((template, source), Subquery(name, template, source, equal))
 
     def of_related(self, made: Made, table: Related) -> str:
         """A column that sums up the key's rows in another table: those before the row, if they have a time."""
         source, key = typed_name(self.history, table), slot(table.key)
         on = {key: own(made.key)}
         if table.time is None:
-            lines, window = self.join(f"SELECT {key}{{columns}}\n  FROM {source}\n  GROUP BY {key}", on), ""
+            lines, window = self.join(f"SELECT {key}{{columns}}\n  FROM {{source}}\n  GROUP BY {key}", source, on), ""
         else:
             # The wanted rows are put among the table's, as blanks, so that a window ends at each of them.
             slots = [slot(field) for field in self.history.fields(table)]
             blanks = [{"instant": "instant", key: slot(made.key)}.get(name, "NULL") for name in slots]
             both = (
                 f"(SELECT 1 AS counted, {', '.join(slots)} FROM {source}\n"
-                f"    UNION ALL SELECT NULL, {', '.join(blanks)} FROM hhsae_rows) AS r"
+                f"    UNION ALL SELECT NULL, {', '.join(blanks)} FROM hhsae_rows)"
             )
-            template = f"SELECT DISTINCT {key}, instant{{columns}}\n  FROM {both}\n  WHERE instant IS NOT NULL"
-            lines, window = self.join(template, on | {"instant": "r.instant"}), f" {over(key, made.window)}"
+            template = f"SELECT DISTINCT {key}, instant{{columns}}\n  FROM {{source}} AS r\n  WHERE instant IS NOT NULL"
+            lines = self.join(template, both, on | {"instant": "r.instant"})
+            window = f" {self.over((key,), made.window, source=both)}"
         if made.how in ("since_last", "last"):
             latest = lines.column(f"MAX(counted * instant){window}")
             if made.how == "since_last":
                 return self.since(latest)
-            template = f"SELECT {key}, instant{{columns}}\n  FROM {source}\n  GROUP BY {key}, instant"
-            last, value = self.join(template, on | {"instant": latest}), slot(made.of)
+            template = f"SELECT {key}, instant{{columns}}\n  FROM {{source}}\n  GROUP BY {key}, instant"
+            last, value = self.join(template, source, on | {"instant": latest}), slot(made.of)
             if made.is_level:
                 return last.column(f"CASE WHEN MIN({value}) = MAX({value}) THEN MIN({value}) END")
             return in_units(last.column(f"AVG({value})"), made.of)

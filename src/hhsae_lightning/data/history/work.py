@@ -8,10 +8,10 @@ from pathlib import Path, PurePath
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from sqlglot import exp
 
 from hhsae_lightning.data.history import related
-from hhsae_lightning.data.history.query import Windows, slot, typed_name
+from hhsae_lightning.data.history.numbered import NumberedWindows
+from hhsae_lightning.data.history.query import slot, typed_name
 from hhsae_lightning.data.history.recipe import History, Related
 from hhsae_lightning.data.history.store import Spool, load, named
 from hhsae_lightning.data.settings import TableSettings
@@ -21,14 +21,6 @@ from hhsae_lightning.reading.files import Batch, explained
 
 GIGABYTES = 2  # DuckDB spills to disk beyond these
 MOST_UNMATCHED = 0.2  # of the rows; more are a warning, and fewer a note
-
-
-def quoted(name: str) -> str:
-    return exp.to_identifier(name, quoted=True).sql("duckdb")
-
-
-def literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")
 
 
 def with_paths(batch: Batch, wanted: Iterable[str], path: object) -> pd.DataFrame:
@@ -110,7 +102,7 @@ class Work:
     def batches(self, spool: Spool, history: History) -> Iterator[Batch]:
         """The spooled rows with their made columns. The work's files go when the last has been taken."""
         try:
-            select = Windows(history, quoted, literal, "DOUBLE").select("r.place")
+            select = NumberedWindows(history, self.database).select("r.place")
             with explained(Path(self.settings.path or "the table"), self.settings):
                 made = self.database.sql(f"FROM ({select}) WHERE place >= 0 ORDER BY 1").to_arrow_reader(100_000)
             held = made.schema.empty_table()
