@@ -48,7 +48,7 @@ def feed(preprocessor: Preprocessor, frame: pd.DataFrame) -> dict[str, np.ndarra
     """The graph's inputs, made as docs/export.md says, and without our reader."""
 
     def values(column: pd.Series, kind: str) -> np.ndarray:
-        if kind == "category":
+        if kind in ("category", "text", "word"):
             return column.astype("string").fillna("").to_numpy(object)
         if kind == "date":
             column = pd.to_datetime(column.astype("string"), utc=True) - pd.Timestamp(0, tz="UTC")

@@ -17,11 +17,13 @@ from hhsae_lightning import HHSAE, HHSAEClassifier
 from hhsae_lightning.data.batches import as_batch
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.text import encoder
+from hhsae_lightning.data.text.columns import TextColumn, WordColumn
 from hhsae_lightning.data.text.finding import is_free_text
 from hhsae_lightning.data.text.terms import choose_terms, matching
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import frames, sampling
 from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.synthesis.relations.wording import Wording
 
 
 def in_duckdb(frame, rule):
@@ -144,14 +146,56 @@ def test_an_analysts_rule_may_name_any_word_and_is_exported(notes, run, tmp_path
         model.review(frame.drop(columns="label"), frame["label"], add={"own": "note = 'stolen'"})
 
 
-def test_sampling_and_whole_exports_are_refused(run, tmp_path):
-    model = HHSAE.load(run)
-    for work in (lambda: model.sample(5), lambda: model.export(tmp_path / "model.onnx")):
-        with pytest.raises(UserError, match=r"cannot carry free text.*'note'"):
-            work()
-    table = ["data=table", f"data.path={run.parent}/notes.csv", "data.label=label", "logger=none"]
-    outcome = cli(*table, "stages=[risk,synthesis]", f"hydra.run.dir={tmp_path}/run")
-    assert "cannot carry free text" in outcome.err and not (tmp_path / "run/model").exists()
+@pytest.mark.parametrize("with_carriers", [False, True])
+def test_sampled_texts_hold_only_shared_terms_and_are_read_as_their_kind(notes, run, with_carriers):
+    X, y = notes[0].drop(columns="label"), notes[0]["label"]
+    model = HHSAE.load(run).review(X, y, add={"own": "note ILIKE '%REF 12_)' OR note ILIKE '%(ref 33%'"})
+    carriers = {"carriers": X, "y": y} if with_carriers else {}
+    [stolen] = model.modules_.query("rule.str.contains('stolen')")["module"]
+    rows = model.sample(200, module=stolen, **carriers)
+    assert list(rows) == [*X, "label", "module"]
+    assert (model.explain(rows)["module"] == stolen).all() and rows["note"].str.contains("stolen").mean() > 0.9
+    for fragment in rows["note"].dropna().str.findall(r" ?(.+?)\.\.\.").explode().dropna().unique():
+        assert X["note"].str.lower().str.contains(fragment, regex=False).sum() >= 10
+    [own] = model.modules_.query("name == 'own'")["module"]
+    assert model.sample(20, module=own, **carriers)["note"].str.contains("(ref 33", regex=False).all()
+
+
+def test_a_what_if_edits_a_text_only_where_its_terms_move(notes, run):
+    frame, model = notes[0], HHSAE.load(run)
+    numbers = {word: model.modules_.query("rule.str.contains(@word)")["module"].item() for word in ("stolen", "hour")}
+    rows = frame[frame["label"] == 0][20:220]
+    moved = model.what_if(rows, module=numbers["stolen"])
+    assert (model.explain(moved)["module"] == numbers["stolen"]).sum() > 150
+    assert moved["note"].dtype == rows["note"].dtype and moved["note"].str.startswith(SCRIPT).sum() > 150
+    assert model.what_if(rows, module=numbers["stolen"], intensity=0)["note"].equals(rows["note"])
+    elsewhere = model.what_if(rows, module=numbers["hour"])
+    assert (elsewhere["note"] == rows["note"]).sum() > 150 > (elsewhere["hour"] == rows["hour"]).sum()
+
+
+def test_a_written_text_holds_the_terms_inside_its_terms_and_a_gap_holds_none():
+    words = [WordColumn(name="n", title="n", gaps=0, pattern=f"%{w}%") for w in ("stole", "stolen", "my card", "null")]
+    columns = [TextColumn(name="n", title="n", gaps=0), *words]
+    cells = np.array([[1, 0, 1, 1, 0], [np.nan, 1, 0, 0, 0], [1, 0, 0, 0, np.nan], [1, 0, 0, 0, 1], [1, 1, 0, 0, 0]])
+    text = Wording.of("n", columns)
+    assert text.write(cells, columns).fillna("gap").tolist() == [
+        "my card... stolen...",
+        "gap",
+        "...",
+        "null...",
+        "stole...",
+    ]
+    assert text.broken(cells, columns).tolist() == [True, True, True, False, False]
+    given = pd.Series(["It's UNSTOLEN, my card"]), np.array([[1.0, 1, 1, 1, 0]])
+    assert text.write(np.array([[1.0, 1, 0, 1, 0]]), columns, given).item() == "It's ..., my card stole..."
+
+
+def test_the_synthesis_stage_carries_words(run, tmp_path):
+    table = ["data=table", f"data.path={run.parent}/notes.csv", "data.label=label", *QUICK, "risk.steps=300"]
+    small = ["synthesis.generators=[steered,paper,smote]", "synthesis.rows=100", "synthesis.runs=1"]
+    assert cli(*table, *small, "stages=[risk,discovery,synthesis,report]", f"hydra.run.dir={tmp_path}").status == 0
+    fidelity = pd.read_csv(tmp_path / "tables/fidelity.csv").set_index("generator")
+    assert fidelity["broken_relations"]["steered"] == 0 and fidelity["column_shapes"]["steered"] > 0.9
 
 
 def test_a_huge_cell_and_empty_strings_are_read():
@@ -208,6 +252,9 @@ def test_a_vector_is_one_column_that_no_rule_or_reason_names(tmp_path):
     assert pd.isna(told["rule"]) and "atom" in told["name"]
     with pytest.raises(UserError, match="the model's have 300"):
         model.explain(rows.assign(embedding=list(vectors[:, :5])))
+    for work in (lambda: model.sample(5), lambda: model.export(tmp_path / "model.onnx")):
+        with pytest.raises(UserError, match=r"cannot carry vectors.*'embedding'"):
+            work()
 
 
 def test_vectors_come_from_a_file_and_no_row_shows_when_rows_are_off(tmp_path, monkeypatch):
@@ -218,6 +265,8 @@ def test_vectors_come_from_a_file_and_no_row_shows_when_rows_are_off(tmp_path, m
     np.save("short.npy", vectors[1:])
     table = ["data=table", "data.path=rows.parquet", "data.label=label", *QUICK, "stages=[risk,discovery,report]"]
     assert "799 rows, and the table 800" in cli(*table, "data.vectors=short.npy", "hydra.run.dir=bad").err
+    refused = cli(*table, "data.vectors=vectors.npy", "stages=[risk,synthesis]", "hydra.run.dir=refused")
+    assert "cannot carry vectors" in refused.err and not Path("refused/model").exists()
     assert cli(*table, "data.vectors=vectors.npy", "report.rows=false", "hydra.run.dir=run").status == 0
     written = b"".join(path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file())
     assert b"(ref " not in written and b"The atoms" in written

@@ -15,6 +15,7 @@ from scipy import special
 from support import claims, tuned_network
 
 from experiments.export import TABLES, feed, roughen
+from experiments.text import noted_claims
 from hhsae_lightning import HHSAE, HHSAEClassifier
 from hhsae_lightning.conditions.rules import holds, quoted_name
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -103,6 +104,25 @@ def test_postgres_finds_the_query_too_cheap_to_compile(psql):
 def test_a_drawn_model_in_onnx(seed):
     model, _, odd = drawn(seed)
     check_onnx(model.model_, odd)
+
+
+@functools.cache
+def of_notes():
+    """A model of SIMULATED notes with an analyst's pattern, and rows with awkward ones."""
+    frame = noted_claims(1500)
+    X, y = frame[["note", "amount"]].assign(note=frame["note"].mask(frame.index % 9 == 0)), frame["label"]
+    model = HHSAEClassifier(**QUICK, random_state=0).fit(X, y)
+    model = model.review(X, y, add={"own": "note ILIKE '%(ref 1_)' OR (note IS NULL AND amount > 600)"})
+    odd = ["", " NULL ", "n/a", "STOLEN\ncard", "it's 100% (REF 1.)", "盗", None]
+    return model.model_, numbered(pd.concat([X[:400], pd.DataFrame({"note": odd, "amount": 700.0})]))
+
+
+def test_the_query_of_a_model_with_text(load):
+    check_query(*of_notes(), load)
+
+
+def test_a_model_with_text_in_onnx():
+    check_onnx(*of_notes())
 
 
 def test_codes_in_32_bits_and_hundreds_of_long_levels(capfd):

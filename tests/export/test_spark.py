@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from awkward import same_lines
-from support import claims, cli
+from support import claims, cli, quick_classifier
 
 from experiments.export import roughen
+from experiments.text import noted_claims
 from hhsae_lightning import HHSAE, score_spark
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.spark import unpack
@@ -75,3 +76,13 @@ def test_a_missing_column_is_named_before_any_work(spark):
         score_spark(spark.createDataFrame(pa.Table.from_pandas(claims(5).drop(columns="hour"))), FORMAT_1)
     with pytest.raises(UserError, match="takes a Spark DataFrame"):
         score_spark(claims(5), FORMAT_1)
+
+
+def test_a_model_with_text_scores_on_spark(spark, tmp_path):
+    frame = noted_claims(1500)[["note", "amount", "label"]]
+    X = frame.drop(columns="label")
+    (model := quick_classifier(X, frame["label"])).save(tmp_path / "model")
+    X.assign(row=range(len(X))).to_parquet(tmp_path / "rows.parquet")
+    scored = score_spark(spark.read.parquet(str(tmp_path / "rows.parquet")), tmp_path / "model")
+    ours = model.explain(X)
+    same_lines(scored.toArrow().sort_by("row").select(list(ours.columns)).to_pandas(), ours)

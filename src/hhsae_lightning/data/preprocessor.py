@@ -130,6 +130,10 @@ class Preprocessor:
         """Whether any feature is made from free text or from a vector."""
         return any(isinstance(column, TextColumn) and column.features for column in self.columns)
 
+    @cached_property
+    def has_vectors(self) -> bool:
+        return any(isinstance(column, VectorColumn) for column in self.columns)
+
     def by_column(self, values: np.ndarray) -> np.ndarray:
         """Sum (rows, n_features) over each column's features -> (rows, n_columns)."""
         places = np.arange(len(self.owners))

@@ -6,6 +6,7 @@ import numpy as np
 
 from hhsae_lightning.data.columns import REACH, CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.text.columns import TextColumn, WordColumn
 from hhsae_lightning.export.graph import Value, joined
 from hhsae_lightning.export.spellings import FINITE, far_ranges, spellings
 
@@ -20,6 +21,13 @@ def read(column: Column) -> Value:
     words = spellings(column)
     slots = dict(zip(words, column.slots(np.array(list(words.values()))).tolist(), strict=True))
     return Value("Level", detail=(column, slots, column.own))
+
+
+def of_text(column: TextColumn) -> Value:
+    """The one feature of a term, or of a text's gap."""
+    values = np.zeros((1, 2), np.float32)
+    column.expand(np.array([1.0, 0.0] if isinstance(column, WordColumn) else [np.nan, 1.0]), values)
+    return Value("Text", detail=(column, *values[0].tolist()))
 
 
 def number_values(cells: Value, columns: list[NumberColumn], curve: str) -> Value:
@@ -64,10 +72,15 @@ def indicators(column: Column) -> list[tuple[float, float, float, float]]:
 
 def features(preprocessor: Preprocessor) -> Value:
     """The user's columns -> (rows, n_features), rounded to 32 bits as ours are."""
-    columns = [column for column in preprocessor.columns if column.features]
-    spans = [span for span in preprocessor.spans if span.stop > span.start]
+    used = {
+        column: span for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True) if column.features
+    }
+    texts = [column for column in used if isinstance(column, TextColumn)]
+    blocks = [of_text(column) for column in texts]
+    order = [used[column].start for column in texts]  # the feature that each column of the blocks is
+    columns = [column for column in used if not isinstance(column, TextColumn)]
+    spans = [used[column] for column in columns]
     cells = joined([read(column) for column in columns]).named("cell", [column.name for column in columns])
-    blocks, order = [], []  # `order` is the feature that each column of the blocks is
 
     numbers = {place: c for place, c in enumerate(columns) if isinstance(c, NumberColumn) and c.varies}
     for curve in sorted({column.curve for column in numbers.values()}):

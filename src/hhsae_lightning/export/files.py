@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
-from hhsae_lightning.data.text.columns import refuse_text
+from hhsae_lightning.data.text.columns import refuse_vectors
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.export.dialects import DIALECTS
 from hhsae_lightning.export.history import made_columns_note
@@ -25,7 +25,7 @@ def export_model(
     check_choice("form", form, FORMS)
     if ending == ".onnx" or form == "model":
         advice = "; or export its rules, which can, as .sql with form=rules"
-        refuse_text(model.fitted.preprocessor.columns, "An export of the whole model", advice)
+        refuse_vectors(model.fitted.preprocessor.columns, "An export of the whole model", advice)
     if ending == ".sql":
         query, notes = to_sql(model, dialect, table, form)
         content = query.encode()

@@ -12,7 +12,7 @@ class Value:
     """A table of floats (rows, width), or of truths. Operations have ONNX's names where it has them.
 
     An input is a Value or a constant: a number, or one for each column. An input of width 1 stands for every column.
-    The operations with no input are Number, Level and Rule, which each printer reads from the user's columns.
+    The operations with no input are Number, Level, Text and Rule, which a printer reads from the user's columns.
     """
 
     operation: str

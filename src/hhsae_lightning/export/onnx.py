@@ -14,12 +14,14 @@ from onnx import TensorProto, helper, numpy_helper
 from hhsae_lightning import __version__
 from hhsae_lightning.conditions.tree import FALSE, TRUE, UNKNOWN, Call, evaluate
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
+from hhsae_lightning.data.text.columns import TextColumn, WordColumn
 from hhsae_lightning.errors import listing
 from hhsae_lightning.export.graph import Value
 from hhsae_lightning.export.names import beside, renamed
 from hhsae_lightning.export.scoring import outputs
 from hhsae_lightning.export.spellings import FINITE, far_ranges, spellings
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading.cells import GAPS
 
 OPSET, IR_VERSION = 20, 9  # the oldest that have regular expressions
 INPUTS = {
@@ -28,6 +30,7 @@ INPUTS = {
     "time": "float64 days since midnight, with NaN for a gap",
     "duration": "float64 days, with NaN for a gap",
     "category": 'strings, with "" for a gap',
+    "text": 'strings of free text, with "" for a gap',
 }
 SPACE = r"[\s\x0B\x1C-\x1F\x85\pZ]"
 LONGEST_PATTERN = 1000  # characters of words. ONNX Runtime has little memory for one regular expression.
@@ -55,6 +58,7 @@ class Printer:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.printed: dict[Value, str] = {}
+        self.gaps = {column.name: Value("Gap", detail=column.name) for column in columns if column.kind == "text"}
 
     def name(self, given: Any) -> str:
         """Of a Value, or of a constant: int64 if it is of integers, and else float64."""
@@ -84,6 +88,10 @@ class Printer:
                 return op("Sub", given, float(detail.origin)) if detail.origin else given
             case "Level":
                 return self.lookup(*detail)
+            case "Text":
+                return op("Where", self.holds(detail[0]), *detail[1:])
+            case "Gap":
+                return op("RegexFullMatch", op("Unsqueeze", detail, [1]), pattern=next(patterns(GAPS)))
             case "Rule":
                 return op("Greater", self.truth(detail), UNKNOWN)
             case "Named":
@@ -123,12 +131,24 @@ class Printer:
                 found = self.op("BitwiseXor", found, self.op("Where", reduce(partial(self.op, "Or"), matches), bit, 0))
         return self.op("Gather", numbers.astype(float), found)
 
+    def holds(self, column: TextColumn) -> str:
+        """Whether each text holds the term; or, for the text's own column, whether it is a gap."""
+        gap = self.gaps[column.name]
+        if not isinstance(column, WordColumn):
+            return self.name(gap)
+        like = "".join({"%": ".*", "_": "."}.get(mark, f"\\x{{{ord(mark):X}}}") for mark in column.pattern)
+        found = self.op("RegexFullMatch", self.op("Unsqueeze", column.name, [1]), pattern=f"(?is){like}")
+        return self.op("And", found, self.op("Not", gap))
+
     def finite(self, values: str) -> str:
         return self.op("Where", self.between(values, *FINITE), values, np.nan)
 
     def cell(self, place: int) -> str:
         """As `Preprocessor.read`, for a rule."""
-        if not isinstance(column := self.columns[place], NumberColumn):
+        if isinstance(column := self.columns[place], TextColumn):
+            known = self.op("Where", self.holds(column), 1.0, 0.0) if isinstance(column, WordColumn) else 1.0
+            return self.op("Where", self.gaps[column.name], np.nan, known)
+        if not isinstance(column, NumberColumn):
             return self.lookup(column, spellings(column), len(column.levels))
         cells = self.finite(self.name(Value("Number", detail=column)))
         for value, ends in far_ranges(column).items():
@@ -175,7 +195,8 @@ def feeding(columns: list[Column]) -> list[str]:
 def to_onnx(model: Model) -> tuple[bytes, list[str]]:
     """The file's content, and what its caller must know."""
     values, printer = outputs(model), Printer(model.fitted.preprocessor.columns)
-    columns = [column for column in printer.columns if column.features]
+    used = {column.name for column in printer.columns if column.features}
+    columns = [column for column in printer.columns if column.name in used and column.kind != "word"]
     names = {name: beside(name, [column.name for column in columns]) for name in values}
     results = []
     for name, value in values.items():
@@ -185,7 +206,10 @@ def to_onnx(model: Model) -> tuple[bytes, list[str]]:
         results.append(helper.make_tensor_value_info(names[name], kind, ["rows"]))
     inputs = [
         helper.make_tensor_value_info(
-            c.name, TensorProto.STRING if c.kind == "category" else TensorProto.DOUBLE, ["rows"], INPUTS[c.kind]
+            c.name,
+            TensorProto.STRING if c.kind in ("category", "text") else TensorProto.DOUBLE,
+            ["rows"],
+            INPUTS[c.kind],
         )
         for c in columns
     ]

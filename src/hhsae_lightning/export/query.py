@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hhsae_lightning.conditions.tree import TRUE
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.conditions import Conditions
@@ -101,7 +102,7 @@ class Query:
         if not isinstance(value, Value):
             return self.dialect.numeral(value[place % len(value)])
         place %= value.width
-        if value.operation not in ("Named", "Number", "Level", "Rule"):
+        if value.operation not in ("Named", "Number", "Level", "Text", "Rule"):
             return self.formula(value, place)
         if (value, place) not in self.names:
             self.names[value, place] = self.stored(value, place)
@@ -114,6 +115,11 @@ class Query:
                 return self.from_source(self.dialect.cell(value.detail), "cell", value.detail.name)
             case "Level":
                 return self.lookup(*value.detail)
+            case "Text":
+                column, *values = value.detail
+                holds = " AND ".join(Conditions(self.columns, self.dialect).of_text(column, TRUE))
+                formula = OPERATIONS["Where"].format(holds, *map(self.dialect.numeral, values))
+                return self.from_source(formula, "x", column.features[0].name)
             case "Rule":
                 return self.from_source(Conditions(self.columns, self.dialect).where(value.detail), "added rule")
         formula, (step, labels) = self.sql(value.inputs[0], place), value.detail

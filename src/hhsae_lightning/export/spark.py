@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from hhsae_lightning.data.columns import NumberColumn
-from hhsae_lightning.data.text.columns import refuse_text
+from hhsae_lightning.data.text.columns import refuse_vectors
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.history import made_columns_note
 from hhsae_lightning.export.names import beside
@@ -104,7 +104,7 @@ def score_spark(
     preprocessor, theirs = model.fitted.preprocessor, unique_names(frame.columns)
     if model.history and not set(map(fold, model.history.names)) & set(map(fold, theirs)):
         raise UserError(made_columns_note(model.history, "score_spark"))
-    refuse_text(preprocessor.columns, "score_spark", "; or export its rules with dialect=spark")
+    refuse_vectors(preprocessor.columns, "score_spark", "; or export its rules with dialect=spark")
     found = preprocessor.locate(pd.DataFrame(columns=theirs))
     places = {own: theirs.index(name) for own, name in enumerate(found) if preprocessor.columns[own].features}
     example, _ = score_cells(model, preprocessor.usual[None])

@@ -11,7 +11,7 @@ from hhsae_lightning.analysis.subtypes import choose_cohorts, find_subtypes
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.conditions.rules import able_to_read
 from hhsae_lightning.data.dataset import Dataset, Part
-from hhsae_lightning.data.text.columns import refuse_text
+from hhsae_lightning.data.text.columns import refuse_vectors
 from hhsae_lightning.discovery.by_cases import ByCases, own_finder
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.finders.cofiring import ByCofiring
@@ -61,7 +61,7 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
     """Raise now what would otherwise fail after training."""
     choose_accelerator(recipe.trainer)
     if recipe.wants("synthesis"):
-        refuse_text(data.preprocessor.columns, "The synthesis stage")
+        refuse_vectors(data.preprocessor.columns, "The synthesis stage")
     for name in recipe.synthesis.generators if recipe.wants("synthesis") else ():
         generator_class(name, recipe.synthesis)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
@@ -150,14 +150,14 @@ def refit_methods(data: Dataset, recipe: Recipe, earlier: Earlier | None) -> lis
 
 def with_kinds(model: Model, found: Discovery, data: Dataset, recipe: Recipe) -> Model:
     """The model with the kinds that were `found`, and with what it takes to sample them."""
-    fitted, held_out, has_text = found.fitted, found.held_out, data.preprocessor.has_text
+    fitted, held_out, has_vectors = found.fitted, found.held_out, data.preprocessor.has_vectors
     return replace(
         model,
         fitted=fitted,
         risk=fitted.tuned if model.risk and model.risk is model.fitted.tuned else model.risk,
         census=census_of(fitted, data, recipe.seed),
         kinds=with_episodes(found.kinds, fitted, data.table),
-        blueprint=None if has_text else Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
+        blueprint=None if has_vectors else Blueprint.fit(fitted, data, found.kinds, recipe.synthesis, recipe.seed),
         figures=replace(model.figures, cases=int(held_out.cases.sum()), unexplained=held_out.unexplained),
     )
 

@@ -1,13 +1,13 @@
 """Synthetic cases and what-ifs from a fitted model, in the user's own columns."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from hhsae_lightning.data.columns import NumberColumn
-from hhsae_lightning.data.text.columns import refuse_text
+from hhsae_lightning.data.columns import Column, NumberColumn
+from hhsae_lightning.data.text.columns import TextColumn, refuse_vectors
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE
 from hhsae_lightning.errors import UserError
@@ -20,6 +20,7 @@ from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis import values
 from hhsae_lightning.synthesis.carriers import Carriers
 from hhsae_lightning.synthesis.relations.base import differs
+from hhsae_lightning.synthesis.relations.wording import Wording
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.steering import Steering
 
@@ -45,7 +46,7 @@ def steering(
     model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None, y: np.ndarray | None = None
 ) -> Steering:
     """`carriers` (rows, n_columns) are the cells of real rows, and `y` (rows,) is 1 for those that are known cases."""
-    refuse_text(model.fitted.preprocessor.columns, "Sampling")
+    refuse_vectors(model.fitted.preprocessor.columns, "Sampling")
     if model.kinds is None or model.blueprint is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")
     real = None if carriers is None else Carriers(model.fitted.preprocessor, carriers, y)
@@ -59,12 +60,36 @@ def sample_frames(model: Model, source: Steering, rows: int, knobs: Knobs, seed:
         raise UserError(f"rows is {rows}. Ask for at least one.")
     columns, random, start = model.fitted.preprocessor.columns, np.random.default_rng(seed), 0
     for cells, member in source.sample(rows, knobs, seed):
-        filled = (values.with_unused(column, own, random) for column, own in zip(columns, cells.T, strict=True))
-        frame = pd.DataFrame({c.name: values.write(c, own, start) for c, own in zip(columns, filled, strict=True)})
+        made = {}
+        for column, own in zip(columns, cells.T, strict=True):
+            if column.kind == "text":
+                text = Wording.of(column.name, columns)
+                made[column.name] = text.write(cells[:, text.places], text.pick(columns))
+            elif column.kind != "word":
+                made[column.name] = values.write(column, values.with_unused(column, own, random), start)
+        frame = pd.DataFrame(made)
         added = {unclashed(model.label.name, frame.columns): model.label.positive}
         added |= {unclashed("module", frame.columns): module_column(member)}
         yield pd.concat([frame, pd.DataFrame(added)], axis=1)
         start += len(cells)
+
+
+def replaced(given: pd.Series, rows: np.ndarray, made: pd.Series) -> pd.Series:
+    """`given`, with `made` at the places `rows`."""
+    places = np.arange(len(given))
+    places[rows] = len(given) + np.arange(len(rows))
+    return values.joined(given, made).take(places).set_axis(given.index)
+
+
+def edited_text(
+    given: pd.Series, name: str, columns: Sequence[Column], cells: np.ndarray, moved: np.ndarray
+) -> pd.Series:
+    """The texts of the column `name`, with just those terms taken out and added that have `moved`."""
+    text = Wording.of(name, columns)
+    before, after = cells[:, text.places], moved[:, text.places]
+    rows = np.flatnonzero(differs(before, after).any(1))
+    made = text.write(after[rows], text.pick(columns), (given.iloc[rows], before[rows]))
+    return replaced(given, rows, values.cast(made, given.dtype)) if len(rows) else given
 
 
 def what_if(
@@ -82,7 +107,9 @@ def what_if(
     preprocessor, moved = source.fitted.preprocessor, source.what_if(cells, knobs, random)
     out, changed = frame.copy(), differs(moved, cells)
     for place, (column, name) in enumerate(zip(preprocessor.columns, preprocessor.locate(frame), strict=True)):
-        if not column.features:
+        if column.kind == "text" and name is not None:
+            out[name] = edited_text(frame[name], column.name, preprocessor.columns, cells, moved)
+        if not column.features or isinstance(column, TextColumn):
             continue
         given, rows = frame[name], np.flatnonzero(changed[:, place])
         is_number = isinstance(column, NumberColumn)
@@ -91,8 +118,6 @@ def what_if(
         if is_number and given.dtype.kind in "OU" and (typed or made.dtype.kind not in "OU"):
             out[name] = values.write(column, moved[:, place]).set_axis(frame.index)
         elif len(rows):
-            places = np.arange(len(frame))
-            places[rows] = len(frame) + np.arange(len(rows))
-            out[name] = values.joined(given, made).take(places).set_axis(frame.index)
+            out[name] = replaced(given, rows, made)
     member = np.full(len(frame), NONE if knobs.module is None else knobs.module)
     return out.assign(**{unclashed("module", out.columns): module_column(member)})

@@ -53,9 +53,9 @@ class Blueprint:
         return replace(blueprint, spreads=blueprint.fit_spreads(fitted, data.train, kinds, kinds.numbers, seed))
 
     def marginals_of(self, preprocessor: Preprocessor) -> Marginals:
-        """A model of format 1 has none of its own."""
-        columns = preprocessor.columns
-        return self.marginals or [Marginal.of_quantiles(c) if isinstance(c, NumberColumn) else None for c in columns]
+        """A model of format 1 has none of its own, and neither has a term that an analyst's rule added."""
+        lacking = preprocessor.columns[len(self.marginals) :]
+        return self.marginals + [Marginal.of_quantiles(c) if isinstance(c, NumberColumn) else None for c in lacking]
 
     def fit_spreads(self, fitted: Fitted, part: Part, kinds: Kinds, numbers: Iterable[int], seed: int) -> list[Spread]:
         """From each kind's cases or, if they are too few, from all its rows. A kind with too few of those gets none."""

@@ -56,6 +56,7 @@ class Carriers:
 
     def mix(self, parents: np.ndarray, blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Each block of related columns from one of two `parents` (2, rows) -> legal cells (rows, n_columns)."""
+        blocks = np.pad(blocks, (0, len(self.preprocessor.columns) - len(blocks)))  # for terms that a review added
         rows = np.where(random.integers(2, size=(blocks.max() + 1, parents.shape[1]), dtype=bool), *parents)
         cells, sizes = np.empty((parents.shape[1], len(blocks)), order="F"), np.bincount(blocks)
         for place, (block, column) in enumerate(zip(blocks, self.preprocessor.columns, strict=True)):

@@ -34,6 +34,7 @@ def latent(column: Column, cells: np.ndarray, random: np.random.Generator) -> np
     if isinstance(column, CategoryColumn):
         groups = slot_groups(column)
         return groups[column.slots(cells)] == np.arange(groups[-1] + 1)[:, None]
+    cells = np.nan_to_num(cells) if column.kind == "word" else cells  # the text's own cell has the gap
     gap, scores = np.isnan(cells), np.zeros(len(cells))
     seen = random.permutation(np.flatnonzero(~gap))  # ties fall in random order
     scores[seen[np.argsort(cells[seen])]] = special.ndtri((np.arange(len(seen)) + 0.5) / max(len(seen), 1))
@@ -126,5 +127,5 @@ class Density:
                 cells[place] = np.where(gap, np.nan, marginal.at_scores(column, scores))
                 z[start], z[start + 1] = gap - means[0], scores * ~gap
             else:
-                cells[place] = np.nan
+                cells[place] = column.usual
         return cells.T

@@ -87,7 +87,7 @@ class Spread:
         scores = scores_of(cases, numbers, marginals, random)
         chances, size = distance_chances(scores), -1
         with_states = [place for place, c in enumerate(columns) if c.features and (c.kind == "category" or c.gaps)]
-        shares = [Shares.fit(place, columns[place], cases[:, place]) for place in with_states]
+        shares = [Shares.fit(at, columns[at], cases[:, at]) for at in with_states if columns[at].kind != "word"]
         # The chance of taking a column for the kind's own, though its cases are there as in the population.
         for most in (min(0.01, 1 / len(columns)), 0.05, 0.25, 1.0):
             own = np.sort(np.argsort(chances)[: min((chances < most).sum(), MOST_NUMBERS)])

@@ -19,6 +19,7 @@ from hhsae_lightning.synthesis.carriers import Carriers, Families
 from hhsae_lightning.synthesis.marginals import Marginals
 from hhsae_lightning.synthesis.relations import Keeper, in_force
 from hhsae_lightning.synthesis.relations.conditions import parsed, satisfy
+from hhsae_lightning.synthesis.relations.wording import Wording
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 from hhsae_lightning.synthesis.shifting import shift
 
@@ -51,12 +52,13 @@ class Steering:
     def full_keeper(self) -> Keeper:
         preprocessor = self.fitted.preprocessor
         relations = in_force(self.blueprint.relations, preprocessor, self.settings)
-        return Keeper(relations, preprocessor.columns, self.marginals)
+        texts = [Wording.of(c.name, preprocessor.columns) for c in preprocessor.columns if c.kind == "text"]
+        return Keeper([*relations, *texts], preprocessor.columns, self.marginals)
 
     @cached_property
     def keeper(self) -> Keeper:
-        """For sampled rows. The paper knows no relations, so its recipe keeps only the user's own."""
-        own = [relation for relation in self.full_keeper.relations if relation.type == "condition"]
+        """For sampled rows. The paper knows no relations, so its recipe keeps only those that it cannot do without."""
+        own = [relation for relation in self.full_keeper.relations if relation.type in ("condition", "wording")]
         return replace(self.full_keeper, relations=own) if self.settings.recipe == "paper" else self.full_keeper
 
     def choose_kinds(self, rows: int, knobs: Knobs, random: np.random.Generator, everyone: bool) -> np.ndarray:

@@ -54,6 +54,9 @@ class WordColumn(TextColumn):
 
     kind: Any = "word"
     pattern: str
+    high: float = 1.0  # with the next two, sampling takes it for a column of 0 and 1
+    grid: tuple[float, ...] = (0.0, 1.0)
+    scale: float = 1 / FLAG
 
     @property
     def word(self) -> str:
@@ -70,6 +73,9 @@ class WordColumn(TextColumn):
 
     def expand(self, cells: np.ndarray, out: np.ndarray) -> None:
         out[:] = ((cells == 1) - self.mean) * FLAG
+
+    def snap(self, features: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return self.legal(self.from_units(features[0])) if self.varies else np.zeros(features.shape[1])
 
     def show(self, cells: np.ndarray) -> np.ndarray:
         return np.where(cells == 1, f"has {self.word}", f"lacks {self.word}").astype(object)
@@ -150,7 +156,10 @@ def fit_text(
             continue
         texts = texts_of(frame[name])
         gaps, patterns = texts.null_count / len(texts), [f"%{term}%" for term in choose_terms(texts, y, share)]
-        made = found[name] = [TextColumn(name=name, title=title, gaps=gaps, flagged=flags and 0 < gaps < 1)]
+        flagged = flags and 0 < gaps < 1
+        made = found[name] = [
+            TextColumn(name=name, title=title, gaps=gaps, flagged=flagged, low=1.0, high=1.0, grid=(1.0,))
+        ]
         seen = set()
         for pattern, rows in zip(patterns, matching(texts, patterns).T, strict=True):
             # Of terms that always come together, the longest word stands for all.
@@ -193,10 +202,10 @@ def typed_like(column: TextColumn, raw: pd.Series) -> pd.Series:
     return packed(raw) if isinstance(column, VectorColumn) and not column.encoder else as_typed(raw)
 
 
-def refuse_text(columns: Sequence[Column], work: str, advice: str = "") -> None:
-    """Raise if the model uses any text or vector, which the `work` cannot carry."""
-    if names := list(dict.fromkeys(c.name for c in columns if isinstance(c, TextColumn) and c.features)):
+def refuse_vectors(columns: Sequence[Column], work: str, advice: str = "") -> None:
+    """Raise if the model uses a vector, its encoder's or the user's, which the `work` cannot carry."""
+    if names := list(dict.fromkeys(c.name for c in columns if isinstance(c, VectorColumn))):
         raise UserError(
-            f"{work} cannot carry free text or vectors, and this model reads them from {listing(names)}. "
-            f"Train with those columns in data.drop, or the text in data.categorical{advice}."
+            f"{work} cannot carry vectors, and this model has them for {listing(names)}. "
+            f"Train with no data.encoder, and with any vectors of your own in data.drop{advice}."
         )

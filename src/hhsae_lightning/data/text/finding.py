@@ -56,8 +56,8 @@ def typed_text(raw: pd.DataFrame, settings: TableSettings) -> dict[str, Typed]:
         raise UserError("data.encoder needs a column of free text, and none was found. Name it: data.text=[COLUMN].")
     found = {name: Typed(packed(raw[name]), note=f"Column {name!r} holds vectors. {LIMITS}") for name in vectors}
     for name in texts:
-        how = "its words and its meaning" if settings.encoder else "its words"
+        how = f"its words and its meaning. {LIMITS}" if settings.encoder else "its words."
         advice = "" if name in settings.text else " If the column holds codes, list it in data.categorical."
-        note = f"Column {name!r} is read as free text, through {how}. {LIMITS}{advice}"
+        note = f"Column {name!r} is read as free text, through {how}{advice}"
         found[name] = Typed(as_typed(raw[name]), note=note)
     return {name: found[name] for name in raw if name in found}

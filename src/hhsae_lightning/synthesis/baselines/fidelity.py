@@ -8,6 +8,7 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 from hhsae_lightning.analysis.probes import FOLDS, cross_validate
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.dataset import Part
+from hhsae_lightning.data.text.columns import WordColumn
 from hhsae_lightning.synthesis.carriers import row_hashes
 
 COMPARED_ROWS = 2000
@@ -75,9 +76,10 @@ def distributions(train: Part, samples: dict[str, np.ndarray], places: list[int]
             )
             words = column.show(cuts)
             names = [*(words if len(cuts) == len(column.grid) else "≤ " + words), f"> {words[-1]}"]
+        title = f"{column.title}: {column.word}" if isinstance(column, WordColumn) else column.title
         for source, cells in samples.items():
             bins = np.where(np.isnan(cells[:, place]), len(names), np.searchsorted(cuts, cells[:, place]))
             shares = np.bincount(bins, minlength=len(names) + 1) / len(bins)
-            rows += [(column.title, source, *pair) for pair in zip([*names, "missing"], shares, strict=True)]
+            rows += [(title, source, *pair) for pair in zip([*names, "missing"], shares, strict=True)]
     frame = pd.DataFrame(rows, columns=["column", "source", "bin", "share"])
     return frame[frame.groupby(["column", "bin"])["share"].transform("max") > 0]

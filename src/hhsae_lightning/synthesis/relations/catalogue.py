@@ -35,11 +35,13 @@ TYPES: dict[str, type[Relation]] = {
 
 
 def start_search(train: Part, seed: int) -> Search:
-    columns, random = train.preprocessor.columns, np.random.default_rng(seed)
-    part = train.sample(min(SEARCHED_ROWS, SEARCHED_CELLS // len(columns)), seed)
+    """Among the user's own columns, which come before the terms of any text."""
+    width, random = len(train.preprocessor.names), np.random.default_rng(seed)
+    columns = train.preprocessor.columns[:width]
+    part = train.sample(min(SEARCHED_ROWS, SEARCHED_CELLS // len(train.preprocessor.columns)), seed)
     # A repeated row is no new evidence, unless the columns allow so few rows that all of them repeat.
     distinct = np.unique(row_hashes(part.cells), return_index=True)[1]
-    some = part.cells[random.permutation(distinct if len(distinct) >= min(100, len(part)) else len(part))]
+    some = part.cells[random.permutation(distinct if len(distinct) >= min(100, len(part)) else len(part)), :width]
 
     @lru_cache(SEARCHED_CELLS // len(train) + 64)
     def read(place: int) -> np.ndarray:

@@ -72,7 +72,8 @@ def satisfy(
         for index, part in enumerate(node.arguments):
             satisfy(part, own, columns, rows & (chosen == index) if operation == "OR" else rows, random)
     elif operation in COMPARE.keys() - {"<>"} and isinstance(left := node.arguments[0], Variable):
-        bounds = on_cells(node.arguments[1].arguments[0], own)[rows]
+        right = node.arguments[1]  # NEAR some formula, or the plain 1 of an ILIKE
+        bounds = on_cells(right.arguments[0] if isinstance(right, Call) else right, own)[rows]
         own[rows, left.place] = beyond(columns[left.place], operation, bounds, random)
 
 
