@@ -15,8 +15,8 @@ FAST = {"reassoc", "contract", "nsz", "arcp"}
 # Only kernels call these, and a wrapper for Python would take longer to compile than the function itself.
 INNER: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 allocating = njit(**INNER)
-# Counting references to the arrays in every call would take longer than the sums. So these may not allocate.
-serial = njit(fastmath=FAST, _nrt=False, **INNER)  # type: ignore[call-overload]
+# Counting references to the arrays in every call would take longer than the sums. Inlined, most counts cancel.
+serial = njit(fastmath=FAST, forceinline=True, **INNER)  # type: ignore[call-overload]
 LANES = 256
 OCTAVE = 1 << 23  # between the bits of a float32 and those of its double
 
