@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import average_precision_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -117,9 +119,15 @@ def test_the_usual_mix_gives_way_only_to_a_clear_lead(trials, name, lead, mix):
     assert replace(trials, learners={name: learner}).choose([name], mixes_for(True), 500).mix == mix
 
 
+LINEAR = make_pipeline(StandardScaler(), LogisticRegression())
+
+
 @pytest.mark.parametrize(
     ("classifier", "is_linear"),
-    [(make_pipeline(StandardScaler(), LogisticRegression()), True), (DecisionTreeClassifier(), False)],
+    [
+        (CalibratedClassifierCV(GridSearchCV(LINEAR, {"logisticregression__C": [1]}, cv=2), cv=2), True),
+        (DecisionTreeClassifier(), False),
+    ],
 )
 def test_the_sampler_tells_a_linear_classifier(classifier, is_linear, monkeypatch):
     seen, choose = [], Trials.choose

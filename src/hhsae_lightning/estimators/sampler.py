@@ -11,6 +11,7 @@ import pyarrow as pa
 from imblearn.over_sampling.base import BaseOverSampler
 from imblearn.utils import check_target_type
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
@@ -147,8 +148,7 @@ class HHSAESampler(BaseOverSampler):
                 f"The classifier cannot be fitted on rows as X has them: {error}\nPass it in a pipeline with its "
                 "encoding, or name the built-in one that is most like it: logistic or lightgbm."
             ) from error
-        last_step = fitted[-1] if isinstance(fitted, Pipeline) else fitted
-        return [type(self.classifier).__name__] if hasattr(last_step, "coef_") else []
+        return [type(self.classifier).__name__] if is_linear(fitted) else []
 
     def _as_given(self, frame: pd.DataFrame) -> Any:
         return frame.to_numpy() if self._columns is None else frame.set_axis(self._columns, axis=1)
@@ -183,6 +183,15 @@ class HHSAESampler(BaseOverSampler):
         fitted = clone(self.classifier).fit(rows, np.r_[train.y, np.ones(len(added), int)])
         score = next(getattr(fitted, name) for name in SCORING if hasattr(fitted, name))
         return np.asarray(score(self._as_given(X.iloc[held.groups]))).reshape(len(held), -1)[:, -1]
+
+
+def is_linear(fitted: Any) -> bool:
+    """Whether the classifier is, or else the one inside a pipeline, a search or a calibrator."""
+    if isinstance(fitted, Pipeline):
+        return is_linear(fitted[-1])
+    if isinstance(fitted, CalibratedClassifierCV):
+        return is_linear(fitted.calibrated_classifiers_[0].estimator)
+    return is_linear(fitted.best_estimator_) if hasattr(fitted, "best_estimator_") else hasattr(fitted, "coef_")
 
 
 def with_rows(start: pd.DataFrame, mixer: Mixer, X: pd.DataFrame, real: Rows, added: Added) -> pd.DataFrame:
