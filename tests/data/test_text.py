@@ -173,6 +173,18 @@ def test_a_what_if_edits_a_text_only_where_its_terms_move(notes, run):
     assert (elsewhere["note"] == rows["note"]).sum() > 150 > (elsewhere["hour"] == rows["hour"]).sum()
 
 
+def test_a_text_is_recorded_where_another_column_says_so_and_then_gains_its_kinds_terms():
+    frame = noted_claims(2500)
+    channel = np.where((frame.index % 3 == 0) & (frame["kind"] != "text"), "branch", "web")
+    X = frame[["amount"]].assign(channel=channel, note=frame["note"].mask(channel == "branch"))
+    model = quick_classifier(X, frame["kind"] == "text")
+    assert model.relations_["name"].tolist() == ["gap:channel:note"]
+    rows = model.sample(200)
+    assert (rows["note"].isna() == (rows["channel"] == "branch")).all()
+    moved = model.what_if(X[channel == "branch"][:100], module=0)
+    assert moved["note"].str.contains("stolen").sum() > 80
+
+
 def test_a_written_text_holds_the_terms_inside_its_terms_and_a_gap_holds_none():
     words = [WordColumn(name="n", title="n", gaps=0, pattern=f"%{w}%") for w in ("stole", "stolen", "my card", "null")]
     columns = [TextColumn(name="n", title="n", gaps=0), *words]

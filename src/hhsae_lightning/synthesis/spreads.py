@@ -116,6 +116,8 @@ class Spread:
                 own[new > now] = np.nan
                 own[new < now] = fresh_cells(column, marginals[shares.place], int((new < now).sum()), random)
 
+        words = [place for place in self.places if columns[place].kind == "word"]
+        cells[:, words] = np.nan_to_num(cells[:, words])  # a text that was a gap may be one no longer
         scores = np.nan_to_num(scores_of(cells, self.places, marginals, random))  # a gap stays one, whatever its score
         ranks = special.ndtr(scores)
         for index, (place, quantiles) in enumerate(zip(self.places, self.quantiles, strict=True)):

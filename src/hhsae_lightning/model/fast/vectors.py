@@ -16,7 +16,7 @@ FAST = {"reassoc", "contract", "nsz", "arcp"}
 INNER: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 allocating = njit(**INNER)
 # Counting references to the arrays in every call would take longer than the sums. Inlined, most counts cancel.
-serial = njit(fastmath=FAST, forceinline=True, **INNER)  # type: ignore[call-overload]
+serial = njit(fastmath=FAST, forceinline=True, **INNER)
 LANES = 256
 OCTAVE = 1 << 23  # between the bits of a float32 and those of its double
 

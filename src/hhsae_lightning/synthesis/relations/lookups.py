@@ -122,7 +122,8 @@ class Targets:
         self.search, self.names, parts = search, [], []
         self.distinct, self.unlike = [], []
         for place, column in enumerate(search.columns):
-            for type in ("fixes", "gap") if column.features else ():
+            types = ("gap",) if column.kind == "text" else ("fixes", "gap")
+            for type in types if column.features else ():
                 values = view(column, search.some[:, place], "gap" if type == "gap" else "value")
                 _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
                 unlike = 1 - np.square(counts / len(values)).sum()  # the chance that two rows differ
@@ -163,6 +164,8 @@ class Targets:
 def key_parts(column: Column) -> list[str]:
     if not column.features:
         return []
+    if column.kind == "text":  # its cell says only whether it is recorded
+        return ["gap"]
     return ["value", *["gap"] * (column.gaps > 0), *list(CALENDAR) * (column.kind == "date")]
 
 
