@@ -415,7 +415,16 @@ def test_two_processes_train_as_one_does(data, tmp_path):
     assert "DDP" in reason
     assert_close(first, second, rtol=0, atol=0)
     assert_close(first, alone.state_dict(), rtol=0, atol=1e-4)
-    assert history[-1] == pytest.approx(alone.history[-1], rel=5e-3)  # each process takes the variance of its own rows
+    assert history[-1] == pytest.approx(alone.history[-1], rel=1e-3)
+
+
+def test_the_explained_variance_does_not_depend_on_the_batches(data):
+    module, x = small(epoch_steps=5, gated=False), torch.from_numpy(data.setup().val.x[:24]) + 1
+    trainer(max_epochs=1).fit(module, datamodule=data)
+    for size in (1, 24):
+        [found] = trainer().validate(module, DataLoader(x, batch_size=size), verbose=False)
+        expected = 1 - found["val/background_mse"] / x.var(0, correction=0).mean().item()
+        assert found["val/explained_variance"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_modules_settings_shape_the_features_and_batches():

@@ -19,7 +19,7 @@ DENSE = 0.1  # an atom is dense if it fires on more than this share of rows
 TIERS = {"atoms": "atom_l1", "motifs": "motif_l1"}  # and the term that sums each one's activations
 NAMES = {
     *PARTS, "loss", "direction", "magnitude", "logic_loss", "background_mse", "rare_mse", "activation",
-    "l0", "atoms_dense", "variance", "explained_variance",
+    "l0", "atoms_dense", "explained_variance",
     *(f"{tier}_{figure}" for tier in TIERS for figure in ("active", "ever_active", "energy", "dead")),
 }  # fmt: skip
 
@@ -34,7 +34,7 @@ class Diagnostics:
     def __init__(self, shape: Shape, device: torch.device) -> None:
         self.n_features, self.device = shape.n_features, device
         sizes = {"terms": (2, len(TERMS)), "rows": (2,), "atoms": (shape.n_atoms,), "motifs": (shape.n_motifs,)}
-        # Those four are by class or by unit. `add_mean` adds sums named "mean/NAME".
+        # Those four are by class or by unit. `add_mean` and `add_moments` add others.
         self.sums = {name: torch.zeros(size, device=device, dtype=torch.float32) for name, size in sizes.items()}
         self.pending: list[tuple[Outcome, Tensor]] = []
 
@@ -50,6 +50,11 @@ class Diagnostics:
         if f"mean/{name}" not in self.sums:
             self.sums[f"mean/{name}"] = self.sums["rows"].new_zeros(())
         self.sums[f"mean/{name}"].add_(mean.detach(), alpha=rows)
+
+    def add_moments(self, x: Tensor) -> None:
+        """Sum `x` (rows, n_features) and its squares. A batch's own variance would depend on how rows are batched."""
+        x = x.detach().to(torch.float32 if x.is_mps else torch.float64)
+        self.sums["moments"] = self.sums.get("moments", 0) + torch.stack([x.sum(0), x.square().sum(0)])
 
     def add(self, outcome: Outcome, y: Tensor) -> None:
         self.add_terms(outcome.terms, y)
@@ -90,7 +95,8 @@ class Diagnostics:
         values["background_mse"], values["rare_mse"] = errors.tolist()
         values["l0"] = float(sums["atoms"].sum()) / rows
         values["atoms_dense"] = float((sums["atoms"] > DENSE * rows).float().mean())
-        if variance := values.pop("variance", 0):
+        mean, square = sums.get("moments", torch.zeros(2)) / rows
+        if (variance := float((square - mean.square()).sum())) > 0:
             values["explained_variance"] = 1 - term["fidelity"] / variance
         for tier, l1 in TIERS.items():
             fired = sums[tier]

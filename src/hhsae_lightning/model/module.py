@@ -153,7 +153,7 @@ class HHSAEModule(MetricsModule):
         self.recording.add_rows(y, output.atoms.code, output.motifs.code)
         self.recording.add_mean("loss", value, len(y))
         if split != "train":  # the fast steps do not count it
-            self.recording.add_mean("variance", x.var(0, correction=0).sum(), len(y))
+            self.recording.add_moments(x)
         self.recording = None
         return value
 
