@@ -13,6 +13,13 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def pytest_runtest_setup():
+    """An estimator with no `random_state` draws from NumPy's global one. A hook comes before fixtures of any scope."""
+    import numpy as np  # not before OMP_NUM_THREADS is set
+
+    np.random.seed(0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_wandb_folders(tmp_path_factory):
     for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
