@@ -29,9 +29,9 @@ hydra:
 
 # From here on, `make conf` copies the defaults of Config.
 seed: 0
-stages: [probes, discovery, risk, report]
+stages: [discovery, risk, report]
 threads: null  # by default every core, or a parallel job's share
-objective: val/auc  # the metric that a sweeper maximises
+objective: null  # what a sweeper maximises: val/auc if the probes run, and else val/risk_auc
 paper: null  # mimic or ieee: whose published figures the dashboard shows
 probes:
   kinds: [linear]
@@ -70,5 +70,5 @@ risk:
   knots: 96  # of all the columns' curves together; 0 makes every curve a line
   network: true  # false is a control: all atoms start at random, and rebuild nothing
 report:
-  map: true  # the map of single rows
+  map: false  # draw a map of single rows
   rows: true  # False leaves everything that shows single rows out of the report and the run folder

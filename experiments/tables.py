@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 
 DATA = Path(os.environ.get("HHSAE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 SEPSIS = {"path": str(DATA / "physionet2019/stays_first24h.csv.gz"), "label": "sepsis", "id": "patient"}

@@ -109,7 +109,7 @@ def untrained(one_hot=True, activation=None):
     frame = from_arrow(table().drop_columns("row")).astype(dict.fromkeys(LEVELS, "category"))
     preprocessor = Preprocessor.fit(frame, one_hot, logged=["age"], clipped=["module"])
     network = Network(Shape(len(preprocessor.features), 2, 16, 4, 6, 2, activation=activation))
-    autoencoder, cells = Autoencoder(network.eval().requires_grad_(False)), preprocessor.read(frame)
+    autoencoder, cells = Autoencoder.of(network), preprocessor.read(frame)
     return Model(
         preprocessor,
         autoencoder,

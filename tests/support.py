@@ -86,8 +86,6 @@ def quick_classifier(frame, y, **options):
 
 def tuned_network(width, atoms=8, ramps=9, motifs=0, k=None):
     """With random weights."""
-    import torch
-
     from hhsae_lightning.model.autoencoder import Autoencoder
     from hhsae_lightning.model.network import Network, Shape
     from hhsae_lightning.model.tuned import RAMPS, WEIGHTS, TunedNetwork
@@ -96,7 +94,5 @@ def tuned_network(width, atoms=8, ramps=9, motifs=0, k=None):
     weights = [random.integers(width, size=ramps), random.normal(size=ramps) - 1, random.normal(size=ramps) + 4]
     weights += [random.normal(0, 0.15, shape) for shape in ((atoms, inputs), atoms, (atoms, width), 1, inputs, atoms)]
     weights += [random.random((motifs, atoms)) ** 4, np.full(motifs, -0.05)]
-    tensors = dict(zip((*RAMPS, *WEIGHTS), map(torch.tensor, weights), strict=True))
-    return TunedNetwork(
-        Autoencoder(Network(Shape(width, 0, max(atoms, 1), 1, 1, 1)).requires_grad_(False)), k=k, **tensors
-    )
+    tensors = dict(zip((*RAMPS, *WEIGHTS), weights, strict=True))
+    return TunedNetwork(Autoencoder.of(Network(Shape(width, 0, max(atoms, 1), 1, 1, 1))), k=k, **tensors)

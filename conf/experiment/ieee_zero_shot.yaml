@@ -4,4 +4,5 @@ defaults:
   - override /data: ieee
   - override /model: paper
 paper: ieee
+stages: [probes, discovery, risk, report]
 probes: {kinds: [linear, forest], fit_on: [train, test_cv]}

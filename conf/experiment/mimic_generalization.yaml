@@ -5,4 +5,5 @@ defaults:
   - override /model: paper
 paper: mimic
 data: {val_share: 0.1, test_share: 0.5}
+stages: [probes, discovery, risk, report]
 probes: {kinds: [linear, forest], fit_on: [train, test_cv]}

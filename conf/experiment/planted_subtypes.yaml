@@ -2,4 +2,5 @@
 # SIMULATED: are the planted subtypes found as modules?
 defaults:
   - override /data: planted
+stages: [probes, discovery, risk, report]
 subtypes: {truth: subtype, clusters: "${data.subtypes}"}

@@ -3,4 +3,5 @@
 defaults:
   - override /data: sepsis
 data: {source: A, target: B}
+stages: [probes, discovery, risk, report]
 probes: {kinds: [linear, forest], fit_on: [train, test_cv]}

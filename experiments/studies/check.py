@@ -17,7 +17,8 @@ from experiments.common import gather, keep, show
 from experiments.tables import KNOWN, TABLES
 from hhsae_lightning.analysis.run import run as fit_and_analyse
 from hhsae_lightning.analysis.settings import RunSettings
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.estimators.notebook import check_frame
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.pipeline.model import Model

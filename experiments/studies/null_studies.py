@@ -19,7 +19,8 @@ import pandas as pd
 from experiments.common import OUTPUTS, gather, keep, show
 from hhsae_lightning.analysis.run import run as fit_and_analyse
 from hhsae_lightning.analysis.settings import ReportSettings, RunSettings
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.report import dashboard, findings, kinds
 from hhsae_lightning.risk.settings import RiskSettings

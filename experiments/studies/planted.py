@@ -17,9 +17,9 @@ from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.domains.planted import Planted, PlantedSettings, simulate
 from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.model.tuned import AnyNetwork
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.prototypes import unit
 from hhsae_lightning.synthesis.sample import steering
 from hhsae_lightning.synthesis.settings import Knobs, SynthesisSettings
 

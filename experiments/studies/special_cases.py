@@ -73,7 +73,10 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     (train, val), test = (data.train.arrays(), data.val.arrays()), data.test
     truth = pd.factorize(data.table.hidden["kind"].iloc[test.rows[test.y == 1]])[0]
     autoencoders = {
-        epochs: frozen(train_autoencoder(data, ModelSettings(epochs=epochs), QUIET, seed)) for epochs in (20, 2)
+        epochs: frozen(
+            train_autoencoder(data, Recipe(seed, model=ModelSettings(epochs=epochs, epoch_steps=100), trainer=QUIET))
+        )
+        for epochs in (20, 2)
     }
     run = remembering(Tuner.run, inputs_of)
     members = remembering(teacher.fit_members, lambda rows, val, seed: (rows.x, val is None))

@@ -48,7 +48,7 @@ def measure(columns: int, seed: int = 0) -> dict[str, float]:
         with clock.timing("read"):
             data = TableDataModule(frame=frame.assign(y=y), label="y", seed=seed).prepare()
         with clock.timing("train"):
-            module = train_autoencoder(data, recipe.model, recipe.trainer, seed)
+            module = train_autoencoder(data, recipe)
         model = fit(data, recipe, module, clock).model
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 

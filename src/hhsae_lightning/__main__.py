@@ -59,8 +59,9 @@ def usage() -> str:
 
 
 def head_start(arguments: list[str]) -> AbstractContextManager[None]:
-    """A first training compiles its kernels in a second process, while this one imports the libraries."""
-    if any(word.startswith(("task=", "--cfg", "--hydra-help", "--info")) and word != "task=run" for word in arguments):
+    """One of the paper's studies compiles its kernels in a second process, while this one imports the libraries."""
+    is_study = any(word.startswith("+experiment=") and word != "+experiment=demo" for word in arguments)
+    if not is_study or any(word.startswith(("task=", "--cfg", "--hydra-help", "--info")) for word in arguments):
         return nullcontext()
     from hhsae_lightning.model.fast.compiling import compiling_ahead
 

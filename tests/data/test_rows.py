@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import claims
 
 from hhsae_lightning.data.dataset import Part
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import cells, sampling
 from hhsae_lightning.reading.files import read_batches, read_parts

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from support import claims
 
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 
 FRAME = claims(2000)

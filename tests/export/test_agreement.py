@@ -163,7 +163,7 @@ def of_scripts(caseless):
     ]
     preprocessor = able_to_read(rules, Preprocessor.from_json(stored))
     network, cells = tuned_network(len(preprocessor.features)), preprocessor.read(train)
-    autoencoder = Autoencoder(Network(Shape(len(preprocessor.features), 2, 16, 4, 6, 2)).eval())
+    autoencoder = Autoencoder.of(Network(Shape(len(preprocessor.features), 2, 16, 4, 6, 2)).eval())
     reference = Histograms.of(preprocessor, cells, autoencoder.encode(preprocessor.expand(cells)).atoms)
     model = with_rules(Model(preprocessor, autoencoder, untrained().label, reference, risk_network=network), rules)
     added = [replace(kind, added_rules=[kind.rule]) for kind in model.kinds]

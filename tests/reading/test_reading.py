@@ -20,7 +20,8 @@ import pyreadstat
 import pytest
 from support import claims
 
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import cells, formats
 from hhsae_lightning.reading.delimited import connect

@@ -11,7 +11,7 @@ from hhsae_lightning.report import findings, kinds, pages, tables, words
 from hhsae_lightning.report.figures import column_curves
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage.runs import Run
-from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks import summary, terminal
 
 GONE = {"status": "gone"} | dict.fromkeys(
     ["lift", "share", "test_rows", "test_positives", "precision", "confirmed"], np.nan
@@ -96,7 +96,7 @@ def test_the_header_has_the_counts_of_the_file_and_says_why_rows_were_left_out()
 def test_a_made_column_is_defined_where_it_is_shown_and_its_gap_is_put_in_words(capsys):
     run = kinds_run({"name": "share_7d missing", "rule": '"share_7d" IS NULL'})
     run.results["data"]["made"] = {"share_7d": {"sentence": "From 14 to 7 days before.", "gap": "no known case"}}
-    terminal.show_kinds(run)
+    summary.show_kinds(run)
     for text in (body(run).split("</article>")[0], capsys.readouterr().out):
         assert ("share_7d: no known case" in text, "From 14 to 7 days before." in text) == (True, True)
     assert "<code>task=export</code> writes makes them" in body(run)
@@ -184,7 +184,7 @@ def test_with_a_known_truth_each_kinds_whole_rule_stands_beside_it():
 
 def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
     run = kinds_run(*[{"name": "long " * 40}] * 30, cases=1000)
-    terminal.show_kinds(run)
+    summary.show_kinds(run)
     terminal.show_findings(run)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 30

@@ -86,7 +86,7 @@ def test_encoding_memory_does_not_follow_the_number_of_atoms(model, monkeypatch)
     x = model.model_.preprocessor.transform(claims(3000))
 
     def peak(n_atoms):
-        wider = Autoencoder(Network(replace(model.model_.network.autoencoder.shape, n_atoms=n_atoms)))
+        wider = Autoencoder.of(Network(replace(model.model_.network.autoencoder.shape, n_atoms=n_atoms)))
         tracemalloc.start()
         with LargestTensor() as largest:
             wider.encode(x)

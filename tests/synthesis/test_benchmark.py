@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 import torch
 
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis import baselines
 from hhsae_lightning.synthesis.baselines.benchmark import generator_class

@@ -9,8 +9,9 @@ from support import claims, cli
 
 from experiments.studies.planted import steering_accuracy
 from hhsae_lightning.data.columns import FLAG
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.preprocessor import Preprocessor
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.synthesis.baselines.benchmark import measure_fidelity

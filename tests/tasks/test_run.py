@@ -11,7 +11,8 @@ from support import COMMAND, QUICK, claims, cli, results, shell, table_arguments
 
 from experiments.tables import overrides
 from hhsae_lightning import HHSAE
-from hhsae_lightning.data.domains.table import TableDataModule, TableSettings
+from hhsae_lightning.data.domains.table import TableDataModule
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.tasks import CONF
 

@@ -12,10 +12,10 @@ from hhsae_lightning.data.people import FEWEST_PEOPLE
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.words import cell_words, join_words, leading_features, phrase
 from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.model.metrics import DENSE
 from hhsae_lightning.model.tuned import AnyNetwork
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.prototypes import unit
 from hhsae_lightning.text.columns import TextColumn, WordColumn
 
 NAME_FEATURES = 4
@@ -103,7 +103,7 @@ def describe_atoms(model: Model, data: Dataset, seed: int) -> Atoms:
     """Names and rows come from training rows. Shares, lifts and metrics come from held-out rows, if there are any."""
     preprocessor, network = data.preprocessor, model.network
     train, held = data.train.sample(MOST_ROWS, seed), (data.test or data.val or data.train).keep_cases(MOST_ROWS, seed)
-    active, atoms = network.encode(train.x).atoms.tocoo(), network.encode(held.x).atoms
+    active, atoms = network.atom_codes(train.x).tocoo(), network.atom_codes(held.x)
     lines = pd.DataFrame({"atom": active.col, "activation": active.data, "row": active.row})
     by_atom = lines.sort_values(["atom", "activation"], ascending=[True, False]).groupby("atom")
     top = by_atom.cumcount().sort_index() < (STRONG_SHARE * by_atom["row"].transform("size").sort_index()).clip(
@@ -124,7 +124,7 @@ def describe_atoms(model: Model, data: Dataset, seed: int) -> Atoms:
 
     untuned = network.autoencoder
     figures = {
-        "autoencoder": dictionary_figures(untuned, held, untuned.encode(held.x).atoms),
+        "autoencoder": dictionary_figures(untuned, held, untuned.atom_codes(held.x)),
         "atoms": dictionary_figures(network, held, atoms),
     }
     metrics = {f"{part}/{name}": value for part, own in figures.items() for name, value in own.items()}

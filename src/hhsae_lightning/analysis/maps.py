@@ -8,9 +8,9 @@ from sklearn.neighbors import NearestNeighbors
 from hhsae_lightning.analysis.kinds import row_lines
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.discovery.communities import umap_layout
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.paper.maps import FEWEST_POINTS
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.prototypes import unit
 
 POINTS = 1000  # at most half of them cases; igraph lays them out in under a second
 NEIGHBOURS = 12

@@ -10,7 +10,7 @@ from hhsae_lightning.synthesis.settings import SynthesisSettings
 
 @dataclass(frozen=True)
 class ReportSettings:
-    map: bool = True  # the map of single rows
+    map: bool = False  # draw a map of single rows
     rows: bool = True  # False leaves everything that shows single rows out of the report and the run folder
 
 

@@ -70,7 +70,7 @@ class Check:
 def score_part(model: Model, kinds: Kinds, part: Part) -> tuple[Scored, Histograms]:
     network, logits, counts, unusual = model.network, [], [], []
     for batch in part.batches():
-        counts.append(Histograms.of(model.preprocessor, batch.cells, network.encode(batch.x).atoms))
+        counts.append(Histograms.of(model.preprocessor, batch.cells, network.atom_codes(batch.x)))
         unusual.append(np.full(len(batch), np.nan) if model.unusual is None else model.unusual(batch.x))
         if model.risk is not None:
             logits.append(model.risk.logit(batch.x))

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, special, stats
+import scipy
+from scipy import special
 
 from hhsae_lightning.data.people import FEWEST_PEOPLE, count_people, fewest_people, personal_levels, shared_range
 from hhsae_lightning.errors import UserError
@@ -351,7 +352,7 @@ class NumberColumn(Scale):
         """To a power of ten of steps that is well below their spacing. The first two are the ends, and move inwards."""
         is_inside = (knots[0] <= knots) & (knots <= knots[1])  # the others are far values
         if len(distinct := np.unique(knots[is_inside])) > 1:
-            gaps = ndimage.median_filter(np.gradient(distinct), 5).clip(max=np.ptp(distinct) / 30)
+            gaps = scipy.ndimage.median_filter(np.gradient(distinct), 5).clip(max=np.ptp(distinct) / 30)
         else:
             gaps = np.abs(distinct) / 10 + 1e-300
         steps, start = round(1 / self.step) if self.step else 1, knots[0] % 1 if self.zone else 0.0
@@ -369,7 +370,7 @@ class NumberColumn(Scale):
         sample = (away[:: len(away) // 50_000 + 1] / spread).clip(-1e9, 1e9)
         if logged and rest[0] >= 0:
             fitted = replace(self, curve="log1p")
-        elif np.abs(away).max() > 100 * spread or (np.ptp(sample) > 0 and abs(stats.skew(sample)) > 2):
+        elif np.abs(away).max() > 100 * spread or abs(np.mean((sample - sample.mean()) ** 3)) > 2 * sample.std() ** 3:
             fitted = replace(self, curve="asinh", spread=spread)
         curved = fitted.bend(rest)
         mean = float(fitted.bend(self.filled(cells)).mean())

@@ -1,7 +1,7 @@
 """An episode is one entity's run of cases: a pump's failure, or the use of a stolen card. It counts once."""
 
 import numpy as np
-from scipy import ndimage, signal, stats
+import scipy
 
 MOST_BETWEEN = 3  # ordinary rows that do not yet end a run
 ALIKE = 0.2  # a correlation between the labels of two rows, from which one gives the other away
@@ -14,7 +14,7 @@ def are_alike(first: np.ndarray, second: np.ndarray, rate: float | None = None) 
     By chance, a case's partner is one at `rate`, or else as often as any row.
     """
     cases, both, rate = first.sum(), (first * second).sum(), second.mean() if rate is None else rate
-    return bool(both > cases * (rate + ALIKE * (1 - rate)) and stats.binom.sf(both - 1, cases, rate) < CHANCE)
+    return bool(both > cases * (rate + ALIKE * (1 - rate)) and scipy.stats.binom.sf(both - 1, cases, rate) < CHANCE)
 
 
 def autocorrelation(values: np.ndarray) -> np.ndarray:
@@ -34,10 +34,10 @@ def come_in_runs(y: np.ndarray, entity: np.ndarray) -> bool:
 def stretches(y: np.ndarray, entity: np.ndarray) -> np.ndarray:
     """A number (rows,) for each row, shared by a run of cases, or by as many ordinary rows. The rows are in order."""
     centred = y - y.mean()
-    by_lag = signal.correlate(centred, centred)[len(y) :]
+    by_lag = scipy.signal.correlate(centred, centred)[len(y) :]
     length = int(np.argmax(by_lag < 0.1 * by_lag[0])) + 1  # of a run, with its pauses
     pause = max(MOST_BETWEEN, min(length // 4, int(1 / y.mean())))  # with a longer one, scattered cases would chain up
-    in_run = ndimage.grey_closing(y, pause + 1) > 0
+    in_run = scipy.ndimage.grey_closing(y, pause + 1) > 0
     begins = (np.diff(in_run, prepend=True) != 0) | (np.diff(entity, prepend=-2) != 0)
     since = np.arange(len(y)) - np.flatnonzero(begins)[np.cumsum(begins) - 1]
     return np.cumsum(begins | (~in_run & (since % length == 0)))

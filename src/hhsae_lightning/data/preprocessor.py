@@ -123,13 +123,11 @@ class Preprocessor:
     def has_vectors(self) -> bool:
         return any(isinstance(column, VectorColumn) for column in self.columns)
 
-    def by_column(self, values: np.ndarray) -> np.ndarray:
-        """Sum (rows, n_features) over each column's features -> (rows, n_columns)."""
-        places = np.arange(len(self.owners))
-        members = sparse.csr_matrix(
-            (np.ones(len(places), values.dtype), (self.owners, places)), (len(self.columns), len(places))
-        )
-        return (members @ values.T).T
+    def by_column(self, values: np.ndarray, features: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Sum `values` (rows, n) over each column -> (rows, n_columns). They belong to these `features` (n,)."""
+        owners = self.owners[features]
+        entries = np.ones(len(owners), values.dtype), (owners, np.arange(len(owners)))
+        return (sparse.csr_matrix(entries, (len(self.columns), len(owners))) @ values.T).T
 
     def locate(self, frame: pd.DataFrame) -> list[Any]:
         """The frame's name for each column, in any letter case; None for an unused one that it lacks."""

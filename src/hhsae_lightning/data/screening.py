@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from hhsae_lightning.data.episodes import come_in_runs, stretches
 from hhsae_lightning.data.ids import LARGEST_SHARE, SAMPLED_ROWS, as_numbers, numbers_rows, repeating_ids
@@ -186,7 +185,7 @@ def lone_auc(column: pd.Series, y: np.ndarray) -> float:
     """How well one column ranks the label: by its value, or by its bin's rate in the other half of the rows."""
 
     def auc(scores: np.ndarray) -> float:
-        return float((rankdata(scores)[y == 1].mean() - (y.sum() + 1) / 2) / (y == 0).sum())
+        return float((pd.Series(scores).rank().to_numpy()[y == 1].mean() - (y.sum() + 1) / 2) / (y == 0).sum())
 
     if column.dtype == "category":
         bins, ordered = column.cat.codes.to_numpy().astype(int) + 1, 0.5

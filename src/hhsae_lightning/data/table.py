@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from hhsae_lightning.data.episodes import come_in_runs, episodes
 from hhsae_lightning.data.people import FEWEST_IDS, PERSON_ID, people_of, snake_case
@@ -23,6 +22,7 @@ from hhsae_lightning.reading.scales import Scale, Spelling
 from hhsae_lightning.reading.settings import ReadSettings
 
 TRAIN, VAL, TEST = 0, 1, 2
+SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
 Record = TypeVar("Record", "Provenance", "Holdout", "Table")
 
 
@@ -78,7 +78,7 @@ def joined(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
     rows, start = np.flatnonzero(codes >= 0), groups.max() + 1
     size = start + codes.max() + 1
     links = sparse.coo_matrix((np.ones(len(rows), bool), (groups[rows], start + codes[rows])), (size, size))
-    return pd.factorize(csgraph.connected_components(links, directed=False)[1][groups])[0]
+    return pd.factorize(sparse.csgraph.connected_components(links, directed=False)[1][groups])[0]
 
 
 @dataclass(frozen=True)

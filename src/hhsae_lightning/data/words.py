@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import torch
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -47,8 +46,11 @@ def top_places(weights: np.ndarray, most: int, minor: float = 0.0) -> tuple[np.n
 
     The place is -1 where the weight is not positive, or not above `minor` times the row's largest.
     """
-    padded = np.pad(weights, ((0, 0), (0, max(most - weights.shape[1], 0))))
-    values, places = (part.numpy() for part in torch.from_numpy(padded).topk(most))
+    left, rows = np.array(weights, order="C"), np.arange(len(weights))
+    places, values = np.empty((len(left), most), np.int64), np.empty((len(left), most), left.dtype)
+    for rank in range(most):  # far faster than sorting
+        places[:, rank] = best = left.argmax(1)
+        values[:, rank], left[rows, best] = left[rows, best], 0
     return np.where(values > np.maximum(minor * values[:, :1], 1e-6), places, -1), values
 
 

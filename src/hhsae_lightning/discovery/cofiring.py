@@ -21,8 +21,7 @@ from hhsae_lightning.discovery.membership import (
 )
 from hhsae_lightning.discovery.method import Clustering, Resample, cohort_rows, column_means, lifted_rate
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.model.autoencoder import Autoencoder
-from hhsae_lightning.risk.prototypes import unit
+from hhsae_lightning.model.autoencoder import Autoencoder, unit
 
 MIN_LIFT = 2.0  # the default of `discovery.min_lift`
 FEWEST_ROWS = 3  # of the cohort, in a module

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.conditions.rules import parse_rule
@@ -94,7 +94,7 @@ def confirm(assignment: Assignment) -> pd.DataFrame:
     in_kind, cases, weights = assignment.in_kind, assignment.cases, assignment.weights
     tested = assignment.select(one_per_group(assignment.groups))
     drawn, hits = tested.in_kind.sum(0), tested.in_kind[tested.cases].sum(0)
-    p = holm(stats.hypergeom.sf(hits - 1, len(tested.cases), tested.cases.sum(), drawn))
+    p = holm(scipy.stats.hypergeom.sf(hits - 1, len(tested.cases), tested.cases.sum(), drawn))
 
     case_weights = weights * cases
     all_cases = case_weights.sum()

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -49,11 +48,11 @@ def computed_links(attribution: Attribution, membership: ByMotif, x: np.ndarray,
     off has its lines too, so that parts and weights both add up.
     """
     network = attribution.network
-    out = network(network.inputs(torch.tensor(x)))
-    motifs = deciding_motifs(membership, out.motifs.numpy(), member)
-    weights = network.motif_weights[motifs] * torch.tensor(motifs != NONE)[:, None]
+    out = network(network.inputs(x))
+    motifs = deciding_motifs(membership, out.motifs, member)
+    weights = network.motif_weights[motifs] * (motifs != NONE)[:, None]
     away, scaled = out.inputs - attribution.average.inputs, attribution.slopes(out) * weights
-    row, atom = ((out.atoms + attribution.average.atoms) * weights).numpy().nonzero()
+    row, atom = ((out.atoms + attribution.average.atoms) * weights).nonzero()
     parts = attribution.by_column(away[row] * network.encoder[atom] * scaled[row, atom, None])  # (links, n_columns)
 
     shown = np.zeros((len(x), parts.shape[1] + 1), bool)  # the last column takes the place -1
@@ -67,10 +66,10 @@ def computed_links(attribution: Attribution, membership: ByMotif, x: np.ndarray,
         "place": place,
         "weight": parts[link, place],
         "motif": motifs[row],
-        "motif_bias": network.motif_bias.numpy()[motifs[row]],
-        "motif_activation": out.motifs.numpy()[row, motifs[row]],
-        "atom_activation": out.atoms.numpy()[row, atom],
-        "atom_part": (out.atoms * weights).numpy()[row, atom],
+        "motif_bias": network.motif_bias[motifs[row]],
+        "motif_activation": out.motifs[row, motifs[row]],
+        "atom_activation": out.atoms[row, atom],
+        "atom_part": (out.atoms * weights)[row, atom],
     }
     return pd.DataFrame(lines).sort_values(["row", "atom_part", "atom", "weight"], ascending=[True, False, True, False])
 

@@ -9,7 +9,7 @@ from hhsae_lightning.discovery.cases import Cases
 from hhsae_lightning.discovery.communities import graph_communities
 from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.discovery.method import FEWEST_CASES
-from hhsae_lightning.risk.prototypes import unit
+from hhsae_lightning.model.autoencoder import unit
 
 NEIGHBOURS = 15
 # With many cases, each has this share of them as neighbours. Uncertain cases are more alike by chance, so get more.

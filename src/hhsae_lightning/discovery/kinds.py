@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.cluster import hierarchy
+import scipy
 
 from hhsae_lightning.conditions.rules import holds
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.membership import DROPPED, NONE, ByDirection, Membership
 from hhsae_lightning.discovery.profiles import composition
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.model.tuned import AnyNetwork
-from hhsae_lightning.risk.prototypes import unit
 
 RELATED = 0.6  # the mean cosine between the kinds of one family
 # The types of the figures in a table. Those of `KindFigures` that are not listed are floats.
@@ -182,6 +182,7 @@ def families(kinds: list[Kind]) -> np.ndarray:
     if len(kinds) < 2 or not all(kind.push for kind in kinds):
         return numbers
     pushes = unit(np.array([kind.push for kind in kinds]))
+    hierarchy = scipy.cluster.hierarchy
     tree = hierarchy.linkage((1 - pushes @ pushes.T)[np.triu_indices(len(kinds), 1)].clip(0), "average")
     return pd.Series(numbers).groupby(hierarchy.fcluster(tree, 1 - RELATED, "distance")).transform("min").to_numpy()
 

@@ -1,6 +1,7 @@
 """Teach the network a motif for each cluster of cases. Its risk does not change at all."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,16 +11,17 @@ from torch.nn import functional as F
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.cases import cluster_chances
 from hhsae_lightning.discovery.membership import NONE
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.prototypes import Whitening
 from hhsae_lightning.risk.rows import TuningRows
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.start import restarted, spare_atoms
-from hhsae_lightning.risk.tuning import MIXED_BATCH, PRUNING_ROWS, REAL_BATCH, Phase, Tuner
+from hhsae_lightning.risk.tuning import MIXED_BATCH, PRUNING_ROWS, REAL_BATCH, Phase, Tunable, Tuner, as_tensor, shifted
 
-MIXED_ROWS = 30_000
+MIXED_ROWS = 20_000
 CASE_SHARE = 0.6  # of the rows that are mixed, so that many of them pass the cut
-STEPS = 800
+STEPS = 500
 SPARE_ATOMS, FEWEST_SPARE = 3, 8  # for each motif, and in all
 ORDINARY_WEIGHT = 0.2  # to miss a row of a kind costs more than to fire on an ordinary one
 MARGIN = 2.0  # the activation at which a motif's kind is as likely as an ordinary row
@@ -48,35 +50,32 @@ class MotifPhase(Phase):
     ) -> None:
         """`chances` (mixed rows, n_clusters) are all 0 for an ordinary row. The real `cases` are in `clusters`."""
         super().__init__(network, rows, random, device)
-        whole, count = self.network, chances.shape[1]
+        whole, count = Tunable(shifted(network, self.centre), (), device).eval().requires_grad_(False), chances.shape[1]
         shuffled = random.permutation(np.resize(np.arange(len(cases)), max(len(cases), 4 * REAL_BATCH)))
-        self.cases = whole.inputs(torch.tensor(cases[shuffled], device=device)) - self.centre
+        self.cases = self.centred(network, cases[shuffled], device)
         # The first class is "an ordinary row".
-        self.mixed_targets = self.mixed.new_tensor(np.c_[ORDINARY_WEIGHT * ~chances.any(1), chances])
-        self.case_targets = F.one_hot(torch.tensor(clusters[shuffled], device=device) + 1, count + 1).float()
+        self.mixed_targets = as_tensor(np.c_[ORDINARY_WEIGHT * ~chances.any(1), chances], device)
+        self.case_targets = as_tensor(np.eye(count + 1)[clusters[shuffled] + 1], device)
 
+        is_fixed = as_tensor(~np.isin(np.arange(len(network.bias)), spare), device)
         of_mixed, of_cases, of_real = (
-            torch.cat([whole(batch).atoms for batch in inputs.split(4096)]).index_fill_(
-                1, torch.tensor(spare, device=device), 0
-            )
+            torch.cat([whole.fire(whole.gates(batch)) * is_fixed for batch in inputs.split(4096)])
             for inputs in (self.mixed, self.cases, self.real)
         )
         self.alive = (of_mixed.any(0) | of_cases.any(0)).nonzero()[:, 0]
         self.mixed_atoms, self.case_atoms = of_mixed[:, self.alive], of_cases[:, self.alive]
-        self.residual -= of_real @ whole.decoder
+        self.residual = self.residual - of_real @ whole.decoder
 
-        served = torch.arange(len(spare), device=device) % count  # each spare atom starts towards one cluster's mean
-        means = F.normalize(self.case_targets[:, 1:].T @ self.cases)
-        weights = {
-            "encoder": (whole.encoder[spare] + means[served]) / 2,
-            "bias": torch.zeros_like(whole.bias[spare]),
-            "decoder": whole.decoder[spare],
-            "motif_weights": torch.cat([means.new_zeros(count, len(self.alive)), F.one_hot(served, count).T / 2], 1),
-            "motif_bias": means.new_zeros(count),
+        served = np.arange(len(spare)) % count  # each spare atom starts towards one cluster's mean
+        means = unit((self.case_targets[:, 1:].T @ self.cases).cpu().numpy())
+        weights: dict[str, Any] = {
+            "encoder": (network.encoder[spare] + means[served]) / 2,
+            "bias": np.zeros(len(spare)),
+            "decoder": network.decoder[spare],
+            "motif_weights": np.c_[np.zeros((count, len(self.alive))), np.eye(count)[served].T / 2],
+            "motif_bias": np.zeros(count),
         }
-        self.network = whole.replaced(**weights, k=None, activation=None)
-        for name in weights:
-            self.network.get_parameter(name).requires_grad_()
+        self.network = Tunable(replace(network, **weights, k=None, activation=None), weights, device)
         self.loss_weights = {
             "clusters": 4.0,
             "ordinary": 0.05,
@@ -143,6 +142,6 @@ def teach_motifs(
     phase = MotifPhase(network, spare, drawn, chances, rows.x[known], clusters[known], settings, random, tuner.device)
     fresh = tuner.run(phase)
     network.encoder[spare], network.bias[spare], network.decoder[spare] = fresh.encoder, fresh.bias, fresh.decoder
-    links = torch.zeros(count, len(network.bias), dtype=torch.float64)
+    links = np.zeros((count, len(network.bias)))
     links[:, np.r_[phase.alive.cpu().numpy(), spare]] = fresh.motif_weights
-    return network.replaced(motif_weights=links, motif_bias=fresh.motif_bias)
+    return replace(network, motif_weights=links, motif_bias=fresh.motif_bias)

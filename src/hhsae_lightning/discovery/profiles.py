@@ -29,7 +29,7 @@ def some(chosen: np.ndarray) -> np.ndarray:
 def atom_parts(network: AnyNetwork, x: np.ndarray, motifs: list[int]) -> np.ndarray:
     """Each atom's part in each of the `motifs`, over the rows of `x` where that fires -> (motifs, n_atoms)."""
     fires = (network.motif_codes(x)[:, motifs] > 0).astype(float)
-    return (fires.T @ network.encode(x).atoms).toarray() * network.motif_atoms[motifs].clip(0)
+    return (fires.T @ network.atom_codes(x)).toarray() * network.motif_atoms[motifs].clip(0)
 
 
 def composition(parts: np.ndarray) -> tuple[float, float]:
@@ -65,7 +65,7 @@ def profiles(
         inside, outside = (rows.select(some((member == number) == side)) for side in (True, False))
         if not (own and len(inside) and len(outside)):
             continue
-        fires = [network.encode(side.x).atoms > 0 for side in (inside, outside)]
+        fires = [network.atom_codes(side.x) > 0 for side in (inside, outside)]
         within, elsewhere = (
             side.weights @ f / side.weights.sum() for side, f in zip((inside, outside), fires, strict=True)
         )

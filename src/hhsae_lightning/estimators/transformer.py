@@ -8,7 +8,6 @@ from sklearn.utils import ClassifierTags, Tags
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.base import Base
-from hhsae_lightning.model.network import Network
 from hhsae_lightning.text.columns import VectorColumn
 
 
@@ -43,13 +42,11 @@ class HHSAE(TransformerMixin, Base):
         """The rows that the context and the atoms in `transform`'s output rebuild, in your own columns and units."""
         network, codes = self._model().network, np.asarray(X, np.float32)
         preprocessor, rank, decoder = self.model_.preprocessor, network.shape.context_rank, network.atom_decoder
-        if type(network.autoencoder.module) is not Network or any(
-            column.kind == "text" for column in preprocessor.columns
-        ):
+        if network.autoencoder.spec is not None or any(column.kind == "text" for column in preprocessor.columns):
             raise UserError("inverse_transform cannot write free text, or decode a network of your own.")
         if codes.ndim != 2 or codes.shape[1] != len(self.get_feature_names_out()):
             raise UserError(f"inverse_transform takes what transform gives, and not an array of shape {codes.shape}.")
-        x = codes[:, :rank] @ network.autoencoder.module.context_decoder.detach().numpy()
+        x = codes[:, :rank] @ network.autoencoder.weights["context_decoder"]
         x += codes[:, rank : rank + len(decoder)] @ decoder
         random, rows = np.random.default_rng(0), {}
         for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):

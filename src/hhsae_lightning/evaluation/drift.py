@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -51,7 +51,7 @@ def shifts(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarra
     statistic = 2 * sum(
         special.xlogy(c, c / (n * pooled + 1e-300)).sum(1) for c, n in zip((before, after), rows, strict=True)
     )
-    p = stats.chi2.sf(statistic, np.maximum((pooled > 0).sum(1) - 1, 1))
+    p = special.chdtrc(np.maximum((pooled > 0).sum(1) - 1, 1), statistic.clip(0))
     return index, (index > LARGE) & (p < CHANCE / len(index))
 
 

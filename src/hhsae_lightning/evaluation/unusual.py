@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -48,6 +47,8 @@ class Ordinary:
             variances, axes = np.linalg.eigh((away.T @ away).astype(float))
             rest = 0.0
         else:
+            from sklearn.utils.extmath import randomized_svd  # slow to import
+
             _, spreads, turned = randomized_svd(away, min(MOST_AXES, len(x)), n_iter=1, random_state=0)
             variances, axes = spreads**2, turned.T
             rest = 1 / (max(total - variances.sum(), 0) / max(width - len(variances), 1) + floor)

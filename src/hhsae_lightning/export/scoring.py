@@ -42,29 +42,29 @@ class Tuned(NamedTuple):
 
 
 def through(network: TunedNetwork, x: Value) -> Tuned:
-    for own in (network.activation, network.context):
+    for own in (network.activation, network.autoencoder.module if network.context else None):
         if own is not None:
             raise python_code(own)
     network, inputs = network.only((network.head != 0) | network.motif_weights.any(0)), x
     if len(network.ramp_features):
-        starts, ends = array(network.ramp_starts), array(network.ramp_ends)
-        rising = (x.take(array(network.ramp_features)) - starts) * (1 / (ends - starts))
+        starts, ends = network.ramp_starts, network.ramp_ends
+        rising = (x.take(network.ramp_features) - starts) * (1 / (ends - starts))
         inputs = joined([x, rising.clip(0, 1).named("ramp")])
-    logit, motif_bias = inputs @ array(network.curves) + array(network.baseline), array(network.motif_bias)
+    logit, motif_bias = inputs @ network.curves + network.baseline, network.motif_bias
     if not len(network.head):
         return Tuned(logit.named("logit"), lambda _: x @ np.zeros((x.width, len(motif_bias))) + motif_bias)
-    firing = (inputs @ array(network.encoder).T + array(network.bias)).relu()
+    firing = (inputs @ network.encoder.T + network.bias).relu()
     atoms = firing.named("atom")
     if network.k is not None:
         atoms *= among_top(atoms, network.k)
 
     def motifs(wanted: Value) -> Value:
         """A database works out an atom that has no part in the risk only for the few rows that pass the cut."""
-        is_late = (array(network.head) == 0) & (network.k is None)
+        is_late = (network.head == 0) & (network.k is None)
         both = joined([atoms, wanted.pick(firing, 0).named("atom")])
-        return both.take(np.arange(atoms.width) + atoms.width * is_late) @ array(network.motif_weights).T + motif_bias
+        return both.take(np.arange(atoms.width) + atoms.width * is_late) @ network.motif_weights.T + motif_bias
 
-    return Tuned((logit + atoms @ array(network.head)).named("logit"), motifs)
+    return Tuned((logit + atoms @ network.head).named("logit"), motifs)
 
 
 def assign(model: Model, x: Value, risk: Tuned | None) -> Value:

@@ -133,3 +133,15 @@ class BatchTopK(Activation):
             share = self.batches.add_(1).reciprocal().clamp(min=self.momentum)
             self.threshold.lerp_(cut.to(share.dtype), share)
         return values * (values >= cut)
+
+
+def activate(gates: Tensor, k: int | None, activation: Activation | None) -> Tensor:
+    """A tuned network's atoms from its gates, both (rows, n_atoms). At most `k` fire, by `activation` or by relu."""
+
+    def apply(some: Tensor) -> Tensor:
+        return some.relu() if activation is None else activation(some.float()).to(some.dtype)
+
+    if k is None or not (activation is None or isinstance(activation, TopK)):
+        return apply(gates)
+    highest, chosen = gates.topk(k)
+    return torch.zeros_like(gates).scatter(1, chosen, apply(highest))

@@ -1,20 +1,22 @@
-"""The trained autoencoder as the later stages use it: NumPy rows in, codes out."""
+"""The trained autoencoder as the later stages use it: NumPy rows in, codes out.
+
+torch takes seconds to import, and scoring with a tuned network has no use for it. So it is imported where it is used.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.network import Network, Shape
-from hhsae_lightning.model.sparse import SparseCode
+from hhsae_lightning.model.settings import Shape
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+    from hhsae_lightning.model.network import Network, Pass
 
 BATCH_FLOATS = 1 << 20  # the size of the widest array in a batch, whatever the number of atoms
 
@@ -25,11 +27,11 @@ class Codes(NamedTuple):
     motifs: "csr_matrix"  # (rows, n_motifs)
 
 
-def to_sparse(batches: list[SparseCode], width: int) -> "csr_matrix":
-    """Values and indices (rows, k) -> (rows, width)."""
+def to_sparse(batches: list[Any], width: int) -> "csr_matrix":
+    """Pairs of values and indices (rows, k) -> (rows, width)."""
     from scipy.sparse import csr_matrix  # training needs only torch and lightning
 
-    values, indices = (torch.cat(parts).numpy() for parts in zip(*batches, strict=True))
+    values, indices = (np.concatenate(parts) for parts in zip(*batches, strict=True))
     starts = np.arange(len(values) + 1) * values.shape[1]
     matrix = csr_matrix((values.ravel(), indices.ravel(), starts), (len(values), width))
     matrix.eliminate_zeros()
@@ -37,45 +39,70 @@ def to_sparse(batches: list[SparseCode], width: int) -> "csr_matrix":
     return matrix.copy()  # lets go of the zeros
 
 
-@dataclass(frozen=True)
+def highest(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` highest of each row of `values` (rows, n), cut off at 0, and their places."""
+    places = np.argsort(-values, axis=1)[:, :k]
+    return np.take_along_axis(values, places, 1).clip(0), places
+
+
+@dataclass(frozen=True, eq=False)
 class Autoencoder:
     """The paper's recipe answers with this. The default one tunes it into a `TunedNetwork`, which has its methods."""
 
-    module: Network  # on the CPU, and frozen
+    shape: Shape
+    weights: dict[str, np.ndarray]  # the network's state dict
+    spec: dict[str, Any] | None = None  # names a user's subclass of Network
+
+    @classmethod
+    def of(cls, module: "Network") -> "Autoencoder":
+        """`module` is on the CPU, and is frozen here."""
+        from hhsae_lightning.model.network import spec_of
+
+        own = cls(module.shape, {name: w.numpy() for name, w in module.state_dict().items()}, spec_of(module))
+        vars(own)["module"] = module.eval().requires_grad_(False)
+        return own
+
+    @cached_property
+    def module(self) -> "Network":
+        from hhsae_lightning.model.network import build_network, with_weights
+
+        return with_weights(build_network(self.shape, self.spec, allow_import=True), self.weights)
 
     @property
     def autoencoder(self) -> "Autoencoder":
         return self
 
     @property
-    def shape(self) -> Shape:
-        return self.module.shape
-
-    @property
     def atom_directions(self) -> np.ndarray:
         """(n_atoms, n_features), unit rows."""
-        return self.module.atoms.decoder.detach().numpy()
+        return self.weights["atoms.decoder"]
 
     atom_decoder = atom_steps = atom_directions  # tuning sets these apart
 
     @property
     def motif_atoms(self) -> np.ndarray:
         """(n_motifs, n_atoms), unit rows."""
-        return self.module.motifs.decoder.detach().numpy()
+        return self.weights["motifs.decoder"]
 
-    def batches(self, x: np.ndarray) -> Iterator[Tensor]:
+    def passes(self, x: np.ndarray) -> Iterator["Pass"]:
+        """The network's outputs for the features `x` (rows, n_features), in at least one batch."""
+        import torch
+
         size = max(BATCH_FLOATS // max(self.shape.n_atoms, self.shape.k_atoms * self.shape.n_features), 32)
-        return (torch.tensor(x[start : start + size], dtype=torch.float32) for start in range(0, max(len(x), 1), size))
+        for start in range(0, max(len(x), 1), size):
+            with torch.no_grad():
+                out = self.module(torch.tensor(x[start : start + size], dtype=torch.float32))
+            yield out
 
-    @torch.no_grad()
     def encode(self, x: np.ndarray) -> Codes:
         """Features (rows, n_features) -> the three tiers."""
-        passes = map(self.module, self.batches(x))
-        context, atoms, motifs = map(
-            list, zip(*((p.context, p.atoms.code, p.motifs.code) for p in passes), strict=True)
-        )
+        tiers = ((out.context, out.atoms.code, out.motifs.code) for out in self.passes(x))
+        context, atoms, motifs = map(list, zip(*tiers, strict=True))
         shape = self.shape
-        return Codes(torch.cat(context).numpy(), to_sparse(atoms, shape.n_atoms), to_sparse(motifs, shape.n_motifs))
+        return Codes(np.concatenate(context), to_sparse(atoms, shape.n_atoms), to_sparse(motifs, shape.n_motifs))
+
+    def atom_codes(self, x: np.ndarray) -> "csr_matrix":
+        return self.encode(x).atoms
 
     def motif_codes(self, x: np.ndarray) -> "csr_matrix":
         return self.encode(x).motifs
@@ -84,18 +111,17 @@ class Autoencoder:
         """The mean over the rows `x` of what each feature adds to each atom -> (n_atoms, n_features)."""
         return self.atom_directions * x.mean(0)
 
-    @torch.no_grad()
-    def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The context and the residual of a batch. A subclass may have worked them out anywhere in its `forward`."""
-        if type(self.module) is Network:
-            context, background = self.module.context_and_background(x)
-            return context, x - background
-        out = self.module(x)
-        return out.context, out.residual
+    def context(self, x: np.ndarray) -> np.ndarray:
+        """-> (rows, context_rank). A subclass may work it out anywhere in its `forward`."""
+        if self.spec is None:
+            return x.astype(np.float32, copy=False) @ self.weights["context_encoder"].T
+        return np.concatenate([out.context for out in self.passes(x)])
 
     def residual(self, x: np.ndarray) -> np.ndarray:
         """What the context leaves of `x` (rows, n_features)."""
-        return torch.cat([self.split(batch)[1] for batch in self.batches(x)]).numpy()
+        if self.spec is None:
+            return x.astype(np.float32, copy=False) - self.context(x) @ self.weights["context_decoder"]
+        return np.concatenate([out.residual for out in self.passes(x)])
 
     def through_residual(self, weights: np.ndarray) -> np.ndarray:
         """Weights (n, n_features) on the residual -> the same maps, as weights on the features."""
@@ -115,8 +141,10 @@ class Autoencoder:
 
     def denoised_atoms(self, motifs: "csr_matrix") -> "csr_matrix":
         """The k strongest of the atoms that `motifs` decode to -> (rows, n_atoms)."""
-        size, parts = max(BATCH_FLOATS // self.shape.n_atoms, 32), []
-        for start in range(0, max(motifs.shape[0], 1), size):
-            values, indices = torch.from_numpy(motifs[start : start + size] @ self.motif_atoms).topk(self.shape.k_atoms)
-            parts.append(SparseCode(values.relu(), indices))
-        return to_sparse(parts, self.shape.n_atoms)
+        size = max(BATCH_FLOATS // self.shape.n_atoms, 32)
+        batches = (motifs[start : start + size] for start in range(0, max(motifs.shape[0], 1), size))
+        return to_sparse([highest(own @ self.motif_atoms, self.shape.k_atoms) for own in batches], self.shape.n_atoms)
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

@@ -1,38 +1,21 @@
 """The HH-SAE: a linear context, atoms on what it leaves, and motifs on the atoms."""
 
 import inspect
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.activations import Firing
-from hhsae_lightning.model.parts import ACTIVATIONS, bind, bind_subclass, is_storable, name_of, plain, refuse_imports
+from hhsae_lightning.model.parts import bind, bind_subclass, is_storable, name_of, plain, refuse_imports
+from hhsae_lightning.model.settings import Shape
 from hhsae_lightning.model.sparse import SparseCode, combine
 from hhsae_lightning.model.tiers import AtomTier, MotifTier
 
-
-@dataclass(frozen=True)
-class Shape:
-    """All that is needed to rebuild a network. A rank of 0 means no context; 0 motifs, no motif tier."""
-
-    n_features: int
-    context_rank: int
-    n_atoms: int
-    k_atoms: int
-    n_motifs: int
-    k_motifs: int
-    gated: bool = True  # False turns the gated top-k into the plain one
-    activation: Any = None  # a dict with a `_target_`; None for the gated top-k
-
-    def __post_init__(self) -> None:
-        gated, ungated = ({"_target_": ACTIVATIONS[name]} for name in ("gated_top_k", "top_k"))
-        if self.activation in (None, gated):
-            object.__setattr__(self, "activation", gated if self.gated else ungated)
-        object.__setattr__(self, "gated", self.activation == gated)
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Pass(NamedTuple):
@@ -138,6 +121,12 @@ def build_network(shape: Shape, spec: Any = None, seed: int = 0, allow_import: b
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
     offered = {"seed": seed, "allow_import": allow_import}
     return factory(shape, **{name: value for name, value in offered.items() if takes_any or name in accepted})
+
+
+def with_weights(module: Module, weights: Mapping[str, Any]) -> Module:
+    """`module`, frozen, with the arrays of a state dict."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return module.eval().requires_grad_(False)
 
 
 def spec_of(network: Network) -> dict[str, Any] | None:

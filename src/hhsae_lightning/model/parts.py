@@ -105,13 +105,15 @@ def takes_network(term: Callable) -> bool:
 
 def is_built_in(name: str) -> bool:
     """Whether `name` is one of our activations, or one of torch's optimisers or schedulers."""
-    from torch import optim  # `--help` reads the settings, and must not wait for torch
+    if name in ACTIVATIONS.values():
+        return True
+    from torch import optim  # `--help` and scoring must not wait for torch
 
     home, _, title = name.rpartition(".")
     if home == "torch.optim.lr_scheduler":
         return title in optim.lr_scheduler.__all__
     found = getattr(optim, title, None) if home in ("torch.optim", f"torch.optim.{title.lower()}") else None
-    return name in ACTIVATIONS.values() or (inspect.isclass(found) and issubclass(found, optim.Optimizer))
+    return inspect.isclass(found) and issubclass(found, optim.Optimizer)
 
 
 def refuse_imports(*specs: Any) -> None:

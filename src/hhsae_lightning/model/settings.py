@@ -5,10 +5,30 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
-from hhsae_lightning.model.parts import as_spec, bind, plain
+from hhsae_lightning.model.parts import ACTIVATIONS, as_spec, bind, plain
 
 PARTS = ("network", "activation", "optimizer", "scheduler")
 PRECISIONS = ["32-true", "bf16-mixed", "16-mixed", "bf16-true", "64-true", "32", "64", "16", "bf16"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that is needed to rebuild a network. A rank of 0 means no context; 0 motifs, no motif tier."""
+
+    n_features: int
+    context_rank: int
+    n_atoms: int
+    k_atoms: int
+    n_motifs: int
+    k_motifs: int
+    gated: bool = True  # False turns the gated top-k into the plain one
+    activation: Any = None  # a dict with a `_target_`; None for the gated top-k
+
+    def __post_init__(self) -> None:
+        gated, ungated = ({"_target_": ACTIVATIONS[name]} for name in ("gated_top_k", "top_k"))
+        if self.activation in (None, gated):
+            object.__setattr__(self, "activation", gated if self.gated else ungated)
+        object.__setattr__(self, "gated", self.activation == gated)
 
 
 @dataclass(frozen=True)

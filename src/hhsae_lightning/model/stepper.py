@@ -21,6 +21,8 @@ from hhsae_lightning.model.optimizers import planned_epochs
 from hhsae_lightning.model.tiers import AtomTier, MotifTier
 
 WORTH_COMPILING = 2e8  # steps x weights, from which the kernels save more time than compiling them takes
+WORTH_THREADS = 2e10  # the same, for the kernels that run on several threads and take twice as long to compile
+UNFUSED = "fused is false"
 FEWEST_WEIGHTS = 100_000  # a step of a smaller network takes no less time, for the calls around the sums
 
 STEP_HOOKS = (
@@ -150,7 +152,7 @@ class Stepper:
 
     def start(self, module: MetricsModule) -> None:
         began, self.addresses = time.perf_counter(), addresses(module)
-        reason = "fused is false" if self.fused is False else next(reasons_for_plain_step(module, self.built_in), "")
+        reason = UNFUSED if self.fused is False else next(reasons_for_plain_step(module, self.built_in), "")
         if reason:
             self.take_plain_step(reason)
         elif module.device.type == "cuda" and self.fused is None:
@@ -169,15 +171,16 @@ class Stepper:
         trainer, size = module.trainer, sum(weight.numel() for weight in module.network.parameters())
         steps = planned_epochs(trainer) * trainer.num_training_batches
         steps = min(steps, trainer.max_steps if trainer.max_steps >= 0 else math.inf)
-        threads, is_short = fused.share_threads(), steps * max(size, FEWEST_WEIGHTS) < WORTH_COMPILING
-        if self.fused is None and is_short and not compiling.is_compiled(threads):
+        threads, work = fused.share_threads(), steps * max(size, FEWEST_WEIGHTS)
+        threads = threads if work >= WORTH_THREADS or compiling.is_compiled(threads) else 1
+        if self.fused is None and work < WORTH_COMPILING and not compiling.is_compiled(threads):
             self.take_plain_step(
                 "compiling the fused step would take longer than it saves (trainer.fused=true compiles it)"
             )
             return
         compiling.compile_kernels(threads)
-        if fused.agrees_with_plain_step(module):
-            self.take("fused", fused.FusedStep(module))
+        if fused.agrees_with_plain_step(module, threads):
+            self.take("fused", fused.FusedStep(module, threads))
         else:
             self.take_plain_step("the loss is no longer the one that the fused step computes")
 

@@ -39,7 +39,7 @@ def frozen(module: HHSAEModule) -> Autoencoder:
     """A copy of its network for the later stages, so that `module` can go on training."""
     if type(module).forward is not HHSAEModule.forward:
         warnings.warn(f"The later stages use the network alone, not {type(module).__name__}.forward.", stacklevel=3)
-    return Autoencoder(deepcopy(module.network).to("cpu", torch.float32).eval().requires_grad_(False))
+    return Autoencoder.of(deepcopy(module.network).to("cpu", torch.float32))
 
 
 class KeepSigtermHandler(Callback):

@@ -71,9 +71,7 @@ def feature_sets(network: AnyNetwork, x: np.ndarray, axes: np.ndarray, guided: n
         "context+atoms": join(context, atoms) if has_context else None,
         "atoms+motifs": join(atoms, motifs) if has_motifs else None,
         "denoised_atoms": network.autoencoder.denoised_atoms(motifs) if has_motifs else None,
-        "guided_atoms": join(context, network.encode(x).atoms[:, guided])
-        if guided is not None and len(guided)
-        else None,
+        "guided_atoms": join(context, network.atom_codes(x)[:, guided]) if guided is not None and len(guided) else None,
         "all": join(context, atoms, motifs),
         "raw": x,
         "pca": x @ axes.T,

@@ -117,7 +117,7 @@ def refits(data: Dataset, recipe: Recipe, earlier: Earlier | None) -> Iterator[C
     """The same method on each of the networks that `discovery.refits` asks for."""
     options = replace(recipe.trainer, devices=1, nodes=1)
     for seed in range(recipe.seed + 1, recipe.seed + 1 + recipe.discovery.refits):
-        autoencoder = frozen(train_autoencoder(data, recipe.model, options, seed))
+        autoencoder = frozen(train_autoencoder(data, replace(recipe, trainer=options, seed=seed)))
         yield cluster(autoencoder, data, replace(recipe, seed=seed), earlier, Tuner(options))
 
 
@@ -135,7 +135,7 @@ def fit(
     watcher, seed = watcher or Watcher(), recipe.seed
     if earlier and earlier.kinds:  # an analyst's rules are kept, and may look for words that this model would not
         data = data.read_by(able_to_read((rule for rule, _ in earlier.kinds.overriding_rules), data.preprocessor))
-    module = module or train_autoencoder(data, recipe.model, recipe.trainer, seed)
+    module = module or train_autoencoder(data, recipe)
     tuner = Tuner(recipe.trainer, watcher.logger, [{"phase": "autoencoder", **epoch} for epoch in module.history])
     network: AnyNetwork = (autoencoder := frozen(module))
     teacher = risk_network = found = None
@@ -160,7 +160,7 @@ def fit(
         data.preprocessor,
         network,
         table.label,
-        Histograms.of(data.preprocessor, usual.cells, network.encode(usual.x).atoms),
+        Histograms.of(data.preprocessor, usual.cells, network.atom_codes(usual.x)),
         gives_risk=recipe.wants("risk") and recipe.is_one_network,
         risk_network=risk_network,
         kinds=found.kinds if found else None,

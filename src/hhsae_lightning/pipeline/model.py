@@ -72,4 +72,4 @@ class Model:
         return np.concatenate([self.assign(batch.cells) for batch in part.batches()])
 
     def histograms(self, cells: np.ndarray) -> Histograms:
-        return Histograms.of(self.preprocessor, cells, self.network.encode(self.preprocessor.expand(cells)).atoms)
+        return Histograms.of(self.preprocessor, cells, self.network.atom_codes(self.preprocessor.expand(cells)))

@@ -13,7 +13,7 @@ STAGES = ["probes", "discovery", "risk", "synthesis", "report"]
 @dataclass(frozen=True)
 class Recipe:
     seed: int = 0
-    stages: list[str] = field(default_factory=lambda: ["probes", "discovery", "risk", "report"])
+    stages: list[str] = field(default_factory=lambda: ["discovery", "risk", "report"])
     model: ModelSettings = field(default_factory=ModelSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
@@ -31,3 +31,8 @@ class Recipe:
     def is_one_network(self) -> bool:
         """Whether the network that is tuned on the label gives the kinds too. A cohort or the paper needs another."""
         return not self.discovery.is_cofiring and not (self.wants("discovery") and self.discovery.cohort)
+
+    @property
+    def is_for_risk(self) -> bool:
+        """Whether the autoencoder is only the start of the tuned network, and nothing looks at it for itself."""
+        return self.is_one_network and self.wants("risk") and not self.wants("probes")

@@ -41,7 +41,7 @@ def by_one_network(model: Model, kinds: Kinds, membership: ByMotif, cells: np.nd
     by_rule, start, batches = kinds.with_added_rules(np.full(len(x), NONE), preprocessor, cells), 0, []
     for out in network.batches(x):
         rows, start = slice(start, start + len(out.logit)), start + len(out.logit)
-        logit, motifs = out.logit.numpy(), out.motifs.numpy()
+        logit, motifs = out.logit, out.motifs
         member = np.where(by_rule[rows] == NONE, membership.decide(logit, motifs), by_rule[rows])
         motif, evidence = (
             deciding_motifs(membership, motifs, member),
@@ -51,9 +51,7 @@ def by_one_network(model: Model, kinds: Kinds, membership: ByMotif, cells: np.nd
         evidence[own] = attribution.parts(Output(*(part[own] for part in out)), network.motif_weights[motif[own]])
         chance = (special.softmax(motifs, axis=1) * (member[:, None] == membership.numbers)).sum(1)
         confidence = np.select([member == NONE, by_rule[rows] != NONE], [np.nan, 1], chance)
-        batches.append(
-            (member, evidence, confidence, logit, attribution.effects(out), sparse.csr_matrix(out.atoms.numpy()))
-        )
+        batches.append((member, evidence, confidence, logit, attribution.effects(out), sparse.csr_matrix(out.atoms)))
     *arrays, atoms = zip(*batches, strict=True)
     member, evidence, confidence, logit, effects = map(np.concatenate, arrays)
     return Answers(member, evidence, confidence, sparse.vstack(atoms, format="csr"), logit, effects)
@@ -69,7 +67,7 @@ def answers_for(model: Model, cells: np.ndarray, x: np.ndarray) -> Answers:
     else:
         member, unknown = model.assign(cells, x), np.full(len(x), np.nan)
         evidence = likeness_to_kind(kinds, model.preprocessor, x, member)
-        answers = Answers(member, evidence, unknown, model.network.encode(x).atoms, None, None)
+        answers = Answers(member, evidence, unknown, model.network.atom_codes(x), None, None)
     if risk is None:
         return answers._replace(logit=None, effects=None)
     return answers._replace(logit=risk.logit(x), effects=column_effects(risk, model.preprocessor, x))

@@ -2,49 +2,50 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from lightning import Callback, LightningDataModule
 
 from hhsae_lightning.data.batches import epoch_length
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.module import DataModule, rows_of
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
-from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
 from hhsae_lightning.model.sizing import choose_shape
 from hhsae_lightning.model.training import Loggers, train
+from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.threads import torch_on_one_thread
 
-VALIDATION_ROWS = 2048  # for the training curves, and for callbacks that monitor them
-LIGHT_WORK = 5e11  # rows seen x weights
-
-
-def is_light(data: Dataset, settings: ModelSettings, options: TrainerSettings) -> bool:
-    """Such a training takes one core, for which the kernels compile sooner."""
-    shape, rows = choose_shape(settings, len(data.preprocessor.features), n_rows=len(data.train)), len(data.train)
-    epoch = epoch_length(settings.epoch_steps, rows, shape.n_features, settings.batch_size)
-    steps = options.max_steps or settings.epochs * epoch
-    work = steps * settings.batch_size * 2 * shape.n_atoms * (shape.n_features + shape.n_motifs)
-    return options.processes == 1 and (work < LIGHT_WORK or choose_accelerator(options) != "cpu")
+VALIDATION_ROWS = (512, 2048)  # for the curves, and for callbacks: between these, an eighth of an epoch's rows
+# On plain columns, more steps in an epoch or more atoms before the tuning add nothing to the risk or the kinds.
+BRIEF_STEPS, BRIEF_ATOMS = 10, 64
+LIGHT_WORK = 1e11  # rows seen x weights, below which a second thread does not help
 
 
 def train_autoencoder(
     data: Dataset,
-    settings: ModelSettings,
-    options: TrainerSettings,
-    seed: int,
+    recipe: Recipe,
     logger: Loggers = None,
     checkpoint: Path | None = None,
     callbacks: Sequence[Callback] = (),
     datamodule: LightningDataModule | None = None,
 ) -> HHSAEModule:
     """`datamodule` is where `data` came from. If it is a subclass of ours, it may draw the training batches itself."""
+    settings, options, seed = recipe.model, recipe.trainer, recipe.seed
+    shape = choose_shape(settings, len(data.preprocessor.features), n_rows=len(data.train))
+    if settings.epoch_steps == "auto" and recipe.is_for_risk and not data.preprocessor.has_vectors:
+        n_atoms = settings.n_atoms or min(shape.n_atoms, max(BRIEF_ATOMS, shape.n_features // 2, shape.k_atoms))
+        settings = replace(settings, epoch_steps=BRIEF_STEPS, n_atoms=n_atoms)
+        options = replace(options, fused=bool(options.fused))  # compiling would take longer than the training
     draws = isinstance(datamodule, DataModule) and type(datamodule).train_dataloader is not DataModule.train_dataloader
     batches = datamodule.train_dataloader() if datamodule is not None and draws else rows_of(data.train)
-    val = rows_of(data.val.sample(VALIDATION_ROWS, seed))
-    with torch_on_one_thread() if is_light(data, settings, options) else nullcontext():
+    epoch = epoch_length(settings.epoch_steps, len(data.train), shape.n_features, settings.batch_size)
+    val = rows_of(data.val.sample(int(np.clip(epoch * settings.batch_size // 8, *VALIDATION_ROWS)), seed))
+    seen = (options.max_steps or settings.epochs * epoch) * settings.batch_size
+    is_light = seen * 2 * shape.n_atoms * (shape.n_features + shape.n_motifs) < LIGHT_WORK
+    with torch_on_one_thread() if is_light and options.processes == 1 else nullcontext():
         return train(settings, options, batches, val, seed, logger, checkpoint, callbacks)
 
 

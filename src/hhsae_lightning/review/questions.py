@@ -17,8 +17,9 @@ from hhsae_lightning.discovery.cases import Cases, explainable_cases, is_explain
 from hhsae_lightning.discovery.graph import neighbour_graph, spectrum
 from hhsae_lightning.discovery.membership import NONE
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.model.tuned import TunedNetwork
-from hhsae_lightning.risk.prototypes import Whitening, unit
+from hhsae_lightning.risk.prototypes import Whitening
 
 FEWEST_ASKED = 10
 FEWEST_AXES = 20

@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.evaluation.classifiers import Scorer, linear_weights
-from hhsae_lightning.model.autoencoder import Autoencoder
+from hhsae_lightning.model.autoencoder import Autoencoder, unit
 
 WHITENING_ROWS = 10_000
 PROTOTYPES = 12
@@ -26,10 +26,6 @@ LIKENESS_UNIT = 10.0
 MOST_ROWS = 8000  # the kernel holds the square of this
 PENALTY = 5.0
 BATCH_ROWS = 4096
-
-
-def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
 
 
 def whitener(rows: np.ndarray, floor: float) -> np.ndarray:

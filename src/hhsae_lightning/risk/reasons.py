@@ -9,9 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import special
-from torch import Tensor
 
 from hhsae_lightning.data.columns import DIRECTIONS, SCORES, NumberColumn
 from hhsae_lightning.data.preprocessor import Preprocessor
@@ -65,20 +63,20 @@ class Attribution:
     @cached_property
     def average(self) -> Output:
         """That of the average row, in which a level's flag stands at its share."""
-        inputs = self.network.inputs(torch.tensor(spread_features(self.preprocessor))).mean(0, keepdim=True)
+        inputs = self.network.inputs(spread_features(self.preprocessor)).mean(0, keepdims=True)
         inputs[:, : len(self.preprocessor.features)] = 0  # features are centred
         return self.network(inputs)
 
-    def by_column(self, parts: Tensor) -> np.ndarray:
+    def by_column(self, parts: np.ndarray) -> np.ndarray:
         """Sum (rows, n_inputs) over each column's inputs -> (rows, n_columns)."""
-        owners = torch.tensor(self.preprocessor.owners[self.network.input_features])
-        return parts.new_zeros(len(parts), len(self.preprocessor.columns)).index_add_(1, owners, parts).numpy()
+        return self.preprocessor.by_column(parts, self.network.input_features)
 
-    def slopes(self, out: Output) -> Tensor:
+    def slopes(self, out: Output) -> np.ndarray:
         """The change of each atom over the change of its gate, from the average row -> (rows, n_atoms)."""
-        return torch.nan_to_num((out.atoms - self.average.atoms) / (out.gates - self.average.gates), 0, 0, 0)
+        moved = out.gates - self.average.gates
+        return (out.atoms - self.average.atoms) / np.where(moved == 0, np.inf, moved)
 
-    def parts(self, out: Output, weights: Tensor, curves: Tensor | float = 0.0) -> np.ndarray:
+    def parts(self, out: Output, weights: np.ndarray, curves: np.ndarray | float = 0.0) -> np.ndarray:
         """Each column's part (rows, n_columns) in `inputs @ curves + atoms @ weights`. Rows may differ in `weights`."""
         gradients = curves + (self.slopes(out) * weights) @ self.network.encoder
         return self.by_column((out.inputs - self.average.inputs) * gradients)
@@ -120,22 +118,22 @@ def contributions(network: TunedNetwork, preprocessor: Preprocessor, cells: np.n
     """A line per row and term. A row's `contribution`s sum to its logit."""
     attribution, out = (
         Attribution(network, preprocessor),
-        network(network.inputs(torch.tensor(preprocessor.expand(cells)))),
+        network(network.inputs(preprocessor.expand(cells))),
     )
     away, context = out.inputs - attribution.average.inputs, out.inputs @ network.curves
 
-    def lines(term: str, values: Tensor, rows: np.ndarray, pushes: Tensor) -> pd.DataFrame:
+    def lines(term: str, values: np.ndarray, rows: np.ndarray, pushes: np.ndarray) -> pd.DataFrame:
         """`pushes` (rows, n_inputs) is how far each input drives the term."""
         places, _ = top_places(attribution.by_column(pushes), REASONS, minor=0.25)
         features = join_words(reason_words(preprocessor, cells[rows], places), "typical values")
-        return pd.DataFrame({"row": rows, "term": term, "contribution": values[rows].numpy(), "features": features})
+        return pd.DataFrame({"row": rows, "term": term, "contribution": values[rows], "features": features})
 
     everyone = np.arange(len(cells))
     parts = [
         pd.DataFrame({"row": everyone, "term": "baseline", "contribution": network.baseline.item(), "features": ""}),
-        lines("context", context, everyone, context.sign()[:, None] * away * network.curves),
+        lines("context", context, everyone, np.sign(context)[:, None] * away * network.curves),
     ]
     for atom, values in enumerate((out.atoms * network.head).T):
-        if len(rows := np.flatnonzero(values.numpy())):
+        if len(rows := np.flatnonzero(values)):
             parts.append(lines(f"risk atom {atom}", values, rows, away[rows] * network.encoder[atom]))
     return pd.concat(parts).sort_values("row", kind="stable", ignore_index=True)

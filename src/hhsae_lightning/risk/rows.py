@@ -9,7 +9,7 @@ from hhsae_lightning.model.autoencoder import Autoencoder
 from hhsae_lightning.risk.settings import RiskSettings
 
 CASE_SHARE = 0.2  # of the draws go to the rarer class, which matters most
-USUAL_ROWS = 60_000  # mixed ones
+USUAL_ROWS = 40_000  # mixed ones
 MOST_FLOATS = 60_000_000  # of the mixed rows' inputs
 
 

@@ -36,7 +36,7 @@ def calibrate(network: TunedNetwork, val: Rows) -> TunedNetwork:
     log_slope, shift = optimize.minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-3, 3), (-20, 20)]).x
     slope = float(np.exp(log_slope))
     baseline = slope * (network.baseline - centre) + centre + shift
-    return network.replaced(baseline=baseline, curves=slope * network.curves, head=slope * network.head)
+    return replace(network, baseline=baseline, curves=slope * network.curves, head=slope * network.head)
 
 
 def sampling_noise(case_risks: np.ndarray, held: Rows) -> float:
@@ -59,7 +59,7 @@ def recalibrate_intercept(network: TunedNetwork, held: Rows) -> TunedNetwork:
     reach = np.abs(logit).max() + 50  # far enough to take every risk to 0, or to 1
     move = optimize.brentq(lambda by: held.weights @ (special.expit(logit + by) - held.y), -reach, reach)
     variance = sampling_noise(risks, held) / max((1 - risks).sum(), 1e-12)
-    return network.replaced(baseline=network.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))
+    return replace(network, baseline=network.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))
 
 
 def risk_parts(data: Dataset, settings: RiskSettings, seed: int) -> tuple[Part, Part]:
@@ -118,5 +118,5 @@ def fit_risk(
     )
     # As sampled: at its full weight, one risky row of a thinned background would sway the slope.
     network = calibrate(network, val_sample) if len(val) else network
-    network = network.replaced(baseline=network.baseline + shift)
+    network = replace(network, baseline=network.baseline + shift)
     return recalibrate_intercept(network, calibration or val) if shift and val.rare_count else network

@@ -1,14 +1,13 @@
 """The trained autoencoder in the form that is tuned: each atom gets a threshold, and fresh atoms join them."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.model.activations import BatchTopK, GatedTopK, JumpReLU, TopK
-from hhsae_lightning.model.autoencoder import Autoencoder
-from hhsae_lightning.model.network import Network
+from hhsae_lightning.model.autoencoder import Autoencoder, unit
 from hhsae_lightning.model.settings import ModelSettings
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.risk.settings import RiskSettings
@@ -23,8 +22,8 @@ STEP = 0.004  # half the width of the steepest ramp, in a feature's units: far a
 
 def thresholds(autoencoder: Autoencoder, x: np.ndarray) -> np.ndarray:
     """An atom fires by beating the others. This is the fixed threshold (n_atoms,) that it passes as often in `x`."""
-    shares = np.maximum(autoencoder.encode(x).atoms.getnnz(0) / len(x), FEWEST_FIRINGS)
-    drives = np.sort(autoencoder.residual(x) @ autoencoder.module.atoms.encoder.detach().numpy().T, axis=0)
+    shares = np.maximum(autoencoder.atom_codes(x).getnnz(0) / len(x), FEWEST_FIRINGS)
+    drives = np.sort(autoencoder.residual(x) @ autoencoder.weights["atoms.encoder"].T, axis=0)
     return drives[((1 - shares) * (len(x) - 1)).astype(int), np.arange(len(shares))]
 
 
@@ -32,34 +31,32 @@ def with_thresholds(
     autoencoder: Autoencoder, x: np.ndarray, ramps: np.ndarray, keep_activation: bool = False
 ) -> TunedNetwork:
     """The autoencoder's atoms, which do not yet read the `ramps` (n_ramps, 3), and give no risk and no motif."""
-    network, tier = autoencoder.module, autoencoder.module.atoms
-    encoder, is_linear = tier.encoder.detach().numpy(), type(network) is Network
-    unread = np.zeros((len(encoder), len(ramps)))
+    tier, encoder = autoencoder.module.atoms, autoencoder.weights["atoms.encoder"]
+    unread, is_linear = np.zeros((len(encoder), len(ramps))), autoencoder.spec is None
     weights = np.c_[autoencoder.through_residual(encoder), unread] if is_linear else np.c_[encoder, unread, -encoder]
     is_own = keep_activation and type(tier.activation) not in (GatedTopK, TopK, JumpReLU, BatchTopK)
-    features, starts, ends = torch.tensor(ramps).T
     return TunedNetwork(
         autoencoder,
-        ramp_features=features.long(),
-        ramp_starts=starts,
-        ramp_ends=ends,
-        encoder=torch.tensor(weights),
-        bias=tier.gate_bias if is_own else -torch.tensor(thresholds(autoencoder, x[:: len(x) // SEEN_ROWS + 1])),
-        decoder=tier.decoder,
-        baseline=torch.zeros(1),
-        curves=torch.zeros(weights.shape[1]),
-        head=torch.zeros(len(weights)),
-        motif_weights=torch.zeros(0, len(weights)),
-        motif_bias=torch.zeros(0),
+        ramps[:, 0].astype(np.int64),
+        ramps[:, 1],
+        ramps[:, 2],
+        encoder=weights,
+        bias=tier.gate_bias.numpy() if is_own else -thresholds(autoencoder, x[:: len(x) // SEEN_ROWS + 1]),
+        decoder=autoencoder.atom_decoder,
+        baseline=np.zeros(1),
+        curves=np.zeros(weights.shape[1]),
+        head=np.zeros(len(weights)),
+        motif_weights=np.zeros((0, len(weights))),
+        motif_bias=np.zeros(0),
         k=tier.k if is_own and isinstance(tier.activation, TopK) else None,
         activation=tier.activation if is_own else None,
-        context=None if is_linear else network,
-    ).copied("cpu", torch.float64)
+        context=not is_linear,
+    )
 
 
 def dense_atoms(network: TunedNetwork, x: np.ndarray) -> np.ndarray:
     """(rows, n_atoms), for a few rows."""
-    return torch.cat([out.atoms for out in network.batches(x)]).numpy()
+    return np.concatenate([out.atoms for out in network.batches(x)])
 
 
 def by_signal(network: TunedNetwork, train: Rows) -> np.ndarray:
@@ -70,8 +67,8 @@ def by_signal(network: TunedNetwork, train: Rows) -> np.ndarray:
 
 def spare_atoms(network: TunedNetwork, x: np.ndarray) -> np.ndarray:
     """The atoms that can change without moving the risk, from the one that rebuilds least of `x` to the most."""
-    energy = np.square(dense_atoms(network, x)).sum(0) * network.decoder.square().sum(1).numpy()
-    spare = np.flatnonzero((network.head == 0).numpy() & network.atoms_are_independent)
+    energy = np.square(dense_atoms(network, x)).sum(0) * np.square(network.decoder).sum(1)
+    spare = np.flatnonzero((network.head == 0) & network.atoms_are_independent)
     return spare[np.argsort(energy[spare], kind="stable")]
 
 
@@ -79,13 +76,13 @@ def restarted(network: TunedNetwork, atoms: np.ndarray, random: np.random.Genera
     """With the `atoms` pointing in random directions. A number past the last atom's adds one to the dictionary."""
     n_features, added = network.decoder.shape[1], max(atoms.max(initial=0) + 1 - len(network.bias), 0)
     encoder, bias, decoder, head, motifs = (
-        torch.cat([weights, weights.new_zeros(added, *weights.shape[1:])])
+        np.r_[weights, np.zeros((added, *weights.shape[1:]))]
         for weights in (network.encoder, network.bias, network.decoder, network.head, network.motif_weights.T)
     )
-    directions = torch.nn.functional.normalize(torch.tensor(random.normal(size=(len(atoms), n_features))))
+    directions = unit(random.normal(size=(len(atoms), n_features)))
     encoder[atoms], bias[atoms], decoder[atoms] = 0, 0, 0
     encoder[atoms, :n_features] = FRESH_LENGTH * directions
-    return network.replaced(encoder=encoder, bias=bias, decoder=decoder, head=head, motif_weights=motifs.T)
+    return replace(network, encoder=encoder, bias=bias, decoder=decoder, head=head, motif_weights=motifs.T)
 
 
 def starting_network(
@@ -99,7 +96,7 @@ def starting_network(
     """The whole autoencoder, within the sizes that `model` gives. With None, a small copy that only gives the risk."""
     network, k = with_thresholds(autoencoder, train.x, ramps, keep_activation=model is not None), settings.k_atoms
     if model is None:
-        network = network.only(torch.tensor(by_signal(network, train)[: settings.n_atoms]))
+        network = network.only(by_signal(network, train)[: settings.n_atoms])
     else:
         k = k or model.k_atoms
     width, fresh = len(network.bias), round(FRESH_SHARE * settings.n_atoms)
@@ -108,7 +105,7 @@ def starting_network(
     else:
         atoms, width = width + np.arange(fresh), width + fresh
     network = restarted(network, atoms if settings.network else np.arange(width), random)
-    return network.replaced(k=k and min(k, width), n_motifs=model and model.n_motifs)
+    return replace(network, k=k and min(k, width), n_motifs=model and model.n_motifs)
 
 
 def knots_of(cuts: np.ndarray, gains: np.ndarray, count: int) -> np.ndarray:

@@ -26,6 +26,7 @@ SMOOTH: dict[str, Any] = {
     "bagging_freq": 1, "lambda_l2": 10.0, "max_bin": 63, "min_data_in_leaf": 10,
 }  # fmt: skip
 SHARP: dict[str, Any] = {"learning_rate": 0.15, "num_leaves": 12, "lambda_l2": 1.0, "min_data_in_leaf": 5}
+FOLD_OTHERS, OTHERS_PER_CASE = 6000, 6  # a fold is fitted on a sample of the other rows: the larger of these
 USUAL_VOTES = np.array([0.5, 0.25, 0.25])  # of the smooth booster, the sharp one and the linear model
 PRIOR = 3.0  # how firmly the votes are held there; a few dozen cases outweigh it
 
@@ -99,7 +100,9 @@ def out_of_fold(train: Rows, seed: int) -> np.ndarray:
     for fold in progress("Folds", np.unique(folds)):
         held = folds == fold
         if (rest := train.select(~held)).rare_count:
-            logits[held] = logits_of(fit_members(rest, None, seed), train.x[held])
+            share = min(max(FOLD_OTHERS, OTHERS_PER_CASE * rest.cases.sum()) / (~rest.cases).sum(), 1)
+            rest = rest.select(rest.cases | (np.random.default_rng(seed).random(len(rest)) < share))
+            logits[held] = logits_of(fit_members(rest, None, seed), train.x[held]) + np.log(share)
     return logits
 
 

@@ -3,20 +3,22 @@
 Both keep the autoencoder's own task, which is to rebuild the residual from a few atoms.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hhsae_lightning.model import training
+from hhsae_lightning.model.activations import activate
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.metrics import ShortStepModule
 from hhsae_lightning.model.settings import TrainerSettings
-from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.model.tuned import WEIGHTS, TunedNetwork
 from hhsae_lightning.risk.rows import TuningRows
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.threads import torch_on_one_thread
@@ -32,6 +34,49 @@ RISK_SHARE = 2 / 3  # the most of the dictionary that the risk may take, so that
 PRUNING_ROWS = 2048
 
 
+class Tunable(nn.Module):
+    """A `TunedNetwork` in torch and float32, in which the weights named in `trained` learn."""
+
+    encoder: Tensor
+    bias: Tensor
+    decoder: Tensor
+    baseline: Tensor
+    curves: Tensor
+    head: Tensor
+    motif_weights: Tensor
+    motif_bias: Tensor
+
+    def __init__(self, start: TunedNetwork, trained: Collection[str], device: str) -> None:
+        super().__init__()
+        self.start, self.activation = start, deepcopy(start.activation)
+        for name in WEIGHTS:
+            self.register_parameter(name, nn.Parameter(as_tensor(getattr(start, name), "cpu"), name in trained))
+        if self.activation is not None:
+            self.activation.requires_grad_()
+        self.to(device).train()
+
+    def gates(self, inputs: Tensor) -> Tensor:
+        """(rows, n_inputs) -> (rows, n_atoms)"""
+        return F.linear(inputs, self.encoder, self.bias)
+
+    def fire(self, gates: Tensor) -> Tensor:
+        return activate(gates, self.start.k, self.activation)
+
+    def frozen(self) -> TunedNetwork:
+        self.cpu().eval().requires_grad_(False)
+        weights: dict[str, Any] = {name: getattr(self, name).numpy() for name in WEIGHTS}
+        return replace(self.start, **weights, activation=self.activation)
+
+
+def as_tensor(values: np.ndarray, device: str) -> Tensor:
+    return torch.as_tensor(values, dtype=torch.float32, device=device)
+
+
+def shifted(network: TunedNetwork, by: np.ndarray) -> TunedNetwork:
+    """The same network, for inputs from which `by` (n_inputs,) was taken off."""
+    return replace(network, bias=network.bias + network.encoder @ by, baseline=network.baseline + network.curves @ by)
+
+
 class Phase(ShortStepModule):
     """Adam on named loss terms, at a rate that falls to zero over the second half. The network is pruned halfway.
 
@@ -39,27 +84,26 @@ class Phase(ShortStepModule):
     """
 
     name: ClassVar[str]
-    network: TunedNetwork
+    network: Tunable
     loss_weights: dict[str, float]
     steps: int
     lr: float
 
     def __init__(self, network: TunedNetwork, rows: TuningRows, random: np.random.Generator, device: str) -> None:
         super().__init__()
-        network = network.copied(device, torch.float32)
-        self.mixed, self.real = (
-            torch.cat([network.inputs(batch.to(device)) for batch in torch.from_numpy(x).split(4096)])
-            for x in (rows.mixed, rows.real.x)
-        )
-        self.centre = self.mixed.mean(0)
-        self.mixed -= self.centre
-        self.real -= self.centre
-        self.network, self.owners, self.random = shifted(network, self.centre), rows.owners, random
-        self.residual = torch.tensor(rows.residual, dtype=torch.float32, device=device)
+        self.centre = network.inputs(rows.mixed[:PRUNING_ROWS]).mean(0)
+        self.mixed, self.real = (self.centred(network, x, device) for x in (rows.mixed, rows.real.x))
+        self.owners, self.random = rows.owners[network.input_features], random
+        self.residual = as_tensor(rows.residual, device)
         self.variance = float(self.residual.square().sum(1).mean()) + 1e-6
         self.masks: dict[str, Tensor] = {}  # what pruning has left of each weight
         self.epoch_terms: list[Tensor] = []
         self.history: list[dict[str, Any]] = []
+
+    def centred(self, network: TunedNetwork, x: np.ndarray, device: str) -> Tensor:
+        """Features (rows, n_features) -> the inputs less their mean."""
+        batches, centre = np.array_split(x, len(x) // 1024 + 1), self.centre.astype(np.float32)
+        return as_tensor(np.concatenate([network.inputs(batch, np.float32) - centre for batch in batches]), device)
 
     def loss_terms(self) -> dict[str, Tensor]:
         """The parts of the loss on a fresh batch, before they are weighted."""
@@ -89,7 +133,7 @@ class Phase(ShortStepModule):
         """Which inputs each atom keeps (n_atoms, n_inputs): it gives up columns that hardly move it where it fires."""
         network, inputs = self.network, self.mixed[:PRUNING_ROWS]
         fires = network.fire(network.gates(inputs)) > 0
-        columns, owners = np.unique(self.owners[network.input_features], return_inverse=True)
+        columns, owners = np.unique(self.owners, return_inverse=True)
         power = inputs.new_empty(len(network.bias), len(columns))
         power[:, owners] = network.encoder.square() * (fires.T.float() @ inputs.square())
         for column in np.flatnonzero(np.bincount(owners) > 1):  # a column's inputs can cancel
@@ -150,14 +194,8 @@ class Tuner:
         with torch_on_one_thread(), torch.enable_grad():  # more threads only slow down products this small
             training.fit(phase, options, None, logger=self.logger)
         self.history.extend(phase.history)
-        network = phase.network.copied(phase.centre.device, torch.float32)
         del phase.mixed, phase.real, phase.residual  # Lightning's objects refer to each other, and would keep them
-        return shifted(network, -phase.centre).copied("cpu", torch.float64)
-
-
-def shifted(network: TunedNetwork, by: Tensor) -> TunedNetwork:
-    """The same network, for inputs from which `by` (n_inputs,) was taken off."""
-    return network.replaced(bias=network.bias + network.encoder @ by, baseline=network.baseline + network.curves @ by)
+        return shifted(phase.network.frozen(), -phase.centre)
 
 
 class RiskPhase(Phase):
@@ -177,14 +215,14 @@ class RiskPhase(Phase):
         device: str,
     ) -> None:
         super().__init__(network, rows, np.random.default_rng(seed), device)
-        self.labels, logits = (
-            torch.tensor(a, dtype=torch.float32, device=device) for a in (rows.real.y, teacher_logits)
-        )
-        self.network = network = self.network.replaced(baseline=logits.mean(0, keepdim=True))
+        self.labels, logits = as_tensor(rows.real.y, device), as_tensor(teacher_logits, device)
+        start = replace(shifted(network, self.centre), baseline=teacher_logits.mean(keepdims=True))
+        self.network = Tunable(start, ("encoder", "bias", "decoder", "baseline", "curves", "head"), device)
         self.midpoint = base_logit / 2  # agreement counts most halfway between the base rate and an even chance
         self.targets = torch.sigmoid((logits - self.midpoint) / TEMPERATURE)
         self.oversampling = float(self.labels.mean().logit(1e-4)) - base_logit
-        self.is_trained, self.directions = network.decoder.any(1, keepdim=True), network.decoder.clone()
+        self.directions = as_tensor(network.decoder, device)
+        self.is_trained = self.directions.any(1, keepdim=True)
         scale = (1 + label_weight) / 2  # the patterns of a noisy table are faint, so all else pulls less there
         self.loss_weights = {
             "teacher": RISK_WEIGHT * TEMPERATURE**2,
@@ -195,10 +233,6 @@ class RiskPhase(Phase):
         }
         self.steps, self.lr = min(settings.steps, max(len(self.mixed) // 40, 300)), scale * settings.lr
         self.most_atoms = max(min(settings.n_atoms, int(RISK_SHARE * len(network.bias))), 1)
-        for name in ("encoder", "bias", "decoder", "baseline", "curves", "head"):
-            network.get_parameter(name).requires_grad_()
-        if network.activation is not None:
-            network.activation.train().requires_grad_()
 
     def loss_terms(self) -> dict[str, Tensor]:
         network, mixed, real = (
@@ -206,15 +240,17 @@ class RiskPhase(Phase):
             self.batch_of(self.mixed, MIXED_BATCH),
             self.batch_of(self.real, REAL_BATCH),
         )
-        targets, out = self.targets[mixed], network(torch.cat([self.mixed[mixed], self.real[real]]))
-        of_mixed, of_real = out.logit.tensor_split([len(targets)])
+        targets, inputs = self.targets[mixed], torch.cat([self.mixed[mixed], self.real[real]])
+        atoms = network.fire(gates := network.gates(inputs))
+        logit = network.baseline + inputs @ network.curves + atoms @ network.head
+        of_mixed, of_real = logit.tensor_split([len(targets)])
         terms = {
             "teacher": F.binary_cross_entropy_with_logits((of_mixed - self.midpoint) / TEMPERATURE, targets),
             "labels": F.binary_cross_entropy_with_logits(of_real + self.oversampling, self.labels[real]),
             "l1": network.encoder.abs().sum(),
-            "reconstruction": self.reconstruction(out.atoms[len(targets) :], self.residual[real]),
+            "reconstruction": self.reconstruction(atoms[len(targets) :], self.residual[real]),
         }
-        penalty = None if network.activation is None else network.activation.penalty(out.gates)
+        penalty = None if network.activation is None else network.activation.penalty(gates)
         return terms if penalty is None else terms | {"activation": penalty}
 
     def constrain(self) -> None:
@@ -223,6 +259,7 @@ class RiskPhase(Phase):
 
     def prune(self) -> dict[str, Tensor]:
         """Weak atoms leave the risk, and every atom gives up its weak columns."""
-        strength = self.network(self.mixed[:PRUNING_ROWS]).atoms.std(0) * self.network.head.abs()
+        network = self.network
+        strength = network.fire(network.gates(self.mixed[:PRUNING_ROWS])).std(0) * network.head.abs()
         in_risk = (strength > WEAK_ATOM * strength.max()) & (strength >= strength.topk(self.most_atoms).values[-1])
         return {"encoder": self.needed_inputs(), "head": in_risk}

@@ -8,7 +8,6 @@ import numpy as np
 
 from hhsae_lightning.discovery.membership import DROPPED, NONE, Membership
 from hhsae_lightning.model.tuned import TunedNetwork
-from hhsae_lightning.risk.prototypes import likeness
 
 Record = dict[str, Any]
 
@@ -124,6 +123,8 @@ class BySorter(Membership):
     def strongest(self, network: Any, x: np.ndarray) -> np.ndarray:
         logit = self.network.logit(x)
         if len(self.prototypes):
+            from hhsae_lightning.risk.prototypes import likeness  # it brings scikit-learn
+
             alike = likeness(x, self.prototypes, self.prototype_offsets)
             logit = self.blend[0] * logit + self.blend[1] * alike + self.blend[2]
         return np.where(logit > self.cut, (x @ self.weights.T + self.offsets).argmax(1), NONE)

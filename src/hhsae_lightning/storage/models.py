@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
@@ -23,7 +22,8 @@ from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.logs.recipe import History, absolute_path, relative_path, with_table_paths
 from hhsae_lightning.model.autoencoder import Autoencoder
-from hhsae_lightning.model.network import Shape, build_network, check_subclass, spec_of
+from hhsae_lightning.model.parts import ACTIVATIONS, refuse_imports
+from hhsae_lightning.model.settings import Shape
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.model import Model, ModelFigures
 from hhsae_lightning.reading.labels import Label
@@ -41,7 +41,7 @@ PARTS = ("reference", "risk_network", "kinds", "sampler", "unusual")
 
 def to_record(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. An array moves to `arrays` and leaves its name."""
-    if isinstance(value, np.ndarray | torch.Tensor):
+    if isinstance(value, np.ndarray):
         arrays[name] = np.asarray(value)
         return {"$array": name}
     if isinstance(value, TunedNetwork):
@@ -56,18 +56,20 @@ def to_record(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def tuned_record(network: TunedNetwork) -> dict[str, Any]:
-    """A user's context is the autoencoder's own, and so is the class of their activation."""
-    activation = None if network.activation is None else network.activation.state_dict()
-    return network.parts() | {"activation": activation, "context": network.context is not None}
+    """The class of a user's activation is the autoencoder's own."""
+    record = {field.name: getattr(network, field.name) for field in fields(network)[1:]}
+    if network.activation is not None:
+        record["activation"] = {name: weight.numpy() for name, weight in network.activation.state_dict().items()}
+    return record
 
 
 def tuned_from(record: dict[str, Any], autoencoder: Autoencoder) -> TunedNetwork:
-    parts: dict[str, Any] = {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in record.items()}
+    activation = None
     if record["activation"] is not None:
-        parts["activation"] = deepcopy(autoencoder.module.atoms.activation)
-        parts["activation"].load_state_dict({name: torch.tensor(a) for name, a in record["activation"].items()})
-    parts["context"] = autoencoder.module if record["context"] else None
-    return TunedNetwork(autoencoder, **parts).copied("cpu", torch.float64)
+        from hhsae_lightning.model.network import with_weights
+
+        activation = with_weights(deepcopy(autoencoder.module.atoms.activation), record["activation"])
+    return TunedNetwork(autoencoder, **record | {"activation": activation, "context": bool(record["context"])})
 
 
 def restore_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -83,8 +85,10 @@ def save(model: Model, folder: Path) -> None:
 
     So a save that is killed leaves the earlier model whole.
     """
-    check_subclass(autoencoder := model.network.autoencoder.module)
-    arrays = {f"network.{name}": weight.numpy() for name, weight in autoencoder.state_dict().items()}
+    from hhsae_lightning.model.network import check_subclass  # it brings torch, which scoring does without
+
+    check_subclass((autoencoder := model.network.autoencoder).module)
+    arrays = {f"network.{name}": weight for name, weight in autoencoder.weights.items()}
     parts = {name: getattr(model, name) for name in PARTS}
     parts["tuned"] = model.network if isinstance(model.network, TunedNetwork) else None
     parts["columns"] = model.preprocessor.to_json()
@@ -99,7 +103,7 @@ def save(model: Model, folder: Path) -> None:
         "label": asdict(model.label),
         "history": model.history and asdict(model.history),
         "shape": asdict(autoencoder.shape),
-        "network": spec_of(autoencoder),
+        "network": autoencoder.spec,
         "figures": asdict(model.figures),
         **records,
     }
@@ -179,9 +183,11 @@ def kinds_from(record: dict[str, Any], autoencoder: Autoencoder) -> Kinds:
 
 def assemble(index: dict[str, Any], arrays: dict[str, np.ndarray], allow_import: bool) -> Model:
     index = upgraded(restore_arrays(index, arrays), arrays)
-    module = build_network(Shape(**index["shape"]), index.get("network"), allow_import=allow_import)
-    module.load_state_dict({name: torch.tensor(array) for name, array in section(arrays, "network").items()})
-    autoencoder = Autoencoder(module.eval().requires_grad_(False))
+    autoencoder = Autoencoder(Shape(**index["shape"]), section(arrays, "network"), index.get("network"))
+    if not allow_import:
+        refuse_imports(autoencoder.spec, autoencoder.shape.activation)
+    if autoencoder.spec or autoencoder.shape.activation["_target_"] not in ACTIVATIONS.values():
+        _ = autoencoder.module  # a user's class may have gone or changed, which is to be said now
     readers: dict[str, Callable] = {
         "risk_network": lambda record: tuned_from(record, autoencoder),
         "kinds": lambda record: kinds_from(record, autoencoder),

@@ -8,7 +8,7 @@ from hhsae_lightning import __version__
 from hhsae_lightning.analysis.settings import RunSettings
 from hhsae_lightning.check.stage import Check
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.table import SIMULATED, Table
 from hhsae_lightning.logs.definitions import define
 from hhsae_lightning.logs.recipe import History
 from hhsae_lightning.pipeline.model import Model
@@ -17,7 +17,6 @@ from hhsae_lightning.reading.notices import without_cells
 if TYPE_CHECKING:  # it imports Lightning, for which a check has no use
     from hhsae_lightning.pipeline.fit import Results
 
-SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
 NOT_NEW = "Many of these cases equal ones that the model was trained on, which flatters it. Check it on new rows."
 
 

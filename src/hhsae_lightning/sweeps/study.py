@@ -11,7 +11,7 @@ import pandas as pd
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.metrics import holm
-from hhsae_lightning.risk.prototypes import unit
+from hhsae_lightning.model.autoencoder import unit
 from hhsae_lightning.storage import models
 from hhsae_lightning.storage.runs import MODEL, Run
 from hhsae_lightning.sweeps.measures import Key

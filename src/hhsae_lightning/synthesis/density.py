@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg, sparse, special
+import scipy
+from scipy import sparse, special
 
 from hhsae_lightning.data.columns import SCORES, CategoryColumn, Column, NumberColumn
 from hhsae_lightning.data.people import FEWEST_PEOPLE, count_people
@@ -143,11 +144,11 @@ def draw(chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 def regressions(covariance: np.ndarray, owners: np.ndarray, ridge: float) -> np.ndarray:
     """The slopes (latent, latent) of each entry on those of all earlier columns. `owners` (latent,) are the columns."""
-    root = linalg.cholesky(covariance + np.diag(ridge * covariance.diagonal().astype(float) + 1e-6), lower=True)
+    root = scipy.linalg.cholesky(covariance + np.diag(ridge * covariance.diagonal().astype(float) + 1e-6), lower=True)
     rows, others = np.nonzero(owners[:, None] == owners)
     within = sparse.csr_matrix((root[rows, others], (rows, others)), root.shape)
     # The inverse root turns a row into independent shocks. A column's guess is itself, less what its own shocks add.
-    slopes = -(within @ linalg.lapack.dtrtri(root, lower=1)[0]).astype(np.float32)
+    slopes = -(within @ scipy.linalg.lapack.dtrtri(root, lower=1)[0]).astype(np.float32)
     slopes[rows, others] = 0
     return slopes
 

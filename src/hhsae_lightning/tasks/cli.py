@@ -30,6 +30,7 @@ from hhsae_lightning.storage import runs
 from hhsae_lightning.tasks import CONF, terminal
 from hhsae_lightning.tasks.arguments import as_typed
 from hhsae_lightning.tasks.config import TASKS, Config, ignored_settings, register, to_config
+from hhsae_lightning.tasks.fingerprints import files_fingerprint
 from hhsae_lightning.tasks.job import Job, check_overwrites
 from hhsae_lightning.text.encoder import use_accelerator
 from hhsae_lightning.threads import set_threads
@@ -165,13 +166,17 @@ def read_job(tree: DictConfig) -> Job:
     records = {"config": tree, "hydra": {"hydra": settings}, "overrides": overrides}
     files = {f".hydra/{name}.yaml": OmegaConf.to_yaml(record) for name, record in records.items()}
     folder = Path(settings.runtime.output_dir)
-    return Job(to_config(tree), folder, overrides, dict(settings.runtime.choices), sweep, files)
+    config = to_config(tree)
+    stamp = files_fingerprint(config) if sweep and config.task == "run" else None
+    return Job(config, folder, overrides, dict(settings.runtime.choices), sweep, files, stamp)
 
 
 def run_job(tree: DictConfig) -> float | None:
     """One job. A training run returns its objective, and any other task its exit status."""
     job = read_job(tree)
     task = job.config.task
+    if job.files_fingerprint and job.files_fingerprint == runs.earlier_results(job.folder).get("files_fingerprint"):
+        return job.objective(job.skip())
     set_threads(job.config.threads)
     use_accelerator(job.config.trainer.accelerator)
     try:

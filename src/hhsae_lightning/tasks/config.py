@@ -45,7 +45,7 @@ class Task:
 
 TASKS = {
     "run": Task("run:main", (), (*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper")),
-    "inspect": Task("run:inspect_table", (), ("data", "model", "seed", "discovery.examples", "subtypes.truth")),
+    "inspect": Task("inspect:main", (), ("data", "model", "seed", "discovery.examples", "subtypes.truth")),
     "score": Task("score:main", FILES, (*ROWS, *LABEL, "data.id", "budget", "value", "once_per", "force")),
     "sample": Task("outputs:sample", ("model_dir", "output"), (*ROWS, *LABEL, "synthesis", "seed", "input", *KNOBS)),
     "review": Task("review:main", FILES, (*LABELLED, "edits", "answers", "force")),
@@ -97,7 +97,7 @@ class LoggerSettings:
 class Config(RunSettings):
     task: str = "run"
     threads: int | None = None  # by default every core, or a parallel job's share
-    objective: str = "val/auc"  # the metric that a sweeper maximises
+    objective: str | None = None  # what a sweeper maximises: val/auc if the probes run, and else val/risk_auc
     paper: str | None = None  # mimic or ieee: whose published figures the dashboard shows
     ablation: str = "full"  # set by its config group
     swept: list[str] = field(default_factory=list)  # set by a multirun: the keys that differ between its jobs
@@ -154,8 +154,17 @@ class Config(RunSettings):
             )
         if self.task == "review" and self.edits is None and self.answers is None:
             raise UserError("task=review needs edits=... or answers=.... See --help.")
-        if not self.objective.startswith("val/"):
+        if self.objective and not self.objective.startswith("val/"):
             raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
+
+    @property
+    def preparation(self) -> tuple[bool, bool, dict[str, str]]:
+        """The arguments of `Source.prepare`."""
+        unseen = {"discovery.examples": self.discovery.examples, "subtypes.truth": self.subtypes.truth}
+        return self.model.one_hot, self.model.missing_flags, {key: name for key, name in unseen.items() if name}
+
+    def wants(self, stage: str) -> bool:
+        return super().wants(stage) or (stage == "probes" and self.objective == "val/auc")
 
     def record(self) -> dict[str, Any]:
         """As plain values, in the shape in which they were given."""

@@ -1,5 +1,6 @@
 """One job of a command, and what it may overwrite: never its own input, or a file that the user did not name."""
 
+import math
 import re
 import time
 import uuid
@@ -7,16 +8,18 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.data.table import SIMULATED
+from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.cells import as_text, fold
 from hhsae_lightning.reading.files import read_parts
 from hhsae_lightning.reading.paths import find_files
 from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.storage import models, runs
-from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config, reads
+from hhsae_lightning.writing import write_text
 
 INPUTS = ("input", "carriers", "history", "edits", "answers")  # settings that name a file, a folder or a pattern
 DATA_INPUTS = ("path", "vectors")
@@ -127,6 +130,7 @@ class Job:
     choices: dict[str, str]  # the option taken in each config group
     sweep: Path | None = None
     hydra_files: dict[str, str] = field(default_factory=dict)  # Hydra's record of the job, by path in its folder
+    files_fingerprint: str | None = None  # taken before the files are read
     started: float = field(default_factory=time.perf_counter)
 
     @property
@@ -143,6 +147,20 @@ class Job:
     def model(self) -> Model:
         return load_model(self.config)
 
+    def objective(self, metrics: dict[str, Any]) -> float | None:
+        """None makes a search count the trial as failed."""
+        name = self.config.objective or ("val/auc" if self.config.wants("probes") else "val/risk_auc")
+        if self.sweep is not None and self.choices.get("hydra/sweeper") != "basic":
+            check_choice("objective", name, [own for own in metrics if own.startswith("val/")])
+        value = metrics.get(name)
+        return value if value is not None and math.isfinite(value) else None
+
+    def skip(self) -> dict[str, Any]:
+        """Count the finished run in its folder as this attempt, and return its metrics."""
+        print(f"Job {self.name} is already finished: skipped.")
+        write_text(self.folder / runs.JOB, self.trace())
+        return runs.earlier_results(self.folder)["metrics"]
+
     def trace(self, **facts: str) -> str:
         """The text of `job.json`. `attempt` lets a sweep tell its own jobs from those of an earlier one."""
         own = {"name": self.name, "overrides": self.overrides, "in_sweep": self.sweep is not None}
@@ -156,5 +174,5 @@ def load_model(config: Config) -> Model:
         tables = {f"data.tables.{table.name}": table.source.get("path") for table in model.history.related}
         spare_inputs(tables, output_of(config))
     if model.simulated:
-        print(terminal.SIMULATED)
+        print(SIMULATED)
     return model

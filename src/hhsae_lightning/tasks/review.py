@@ -23,7 +23,7 @@ from hhsae_lightning.review.edits import Edits
 from hhsae_lightning.review.stage import edited_kinds, review
 from hhsae_lightning.storage import models
 from hhsae_lightning.storage.runs import REPORT
-from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks import summary
 from hhsae_lightning.tasks.commands import free, next_steps, using
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job
@@ -79,7 +79,7 @@ def main(job: Job) -> None:
     write_text(output / REPORT, render_model(run))
     for note in part.table.notes:
         print(note)
-    terminal.show_kinds(run)
+    summary.show_kinds(run)
     print(f"Report: {output / REPORT}\nModel: {output}")
 
 

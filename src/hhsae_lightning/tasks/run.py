@@ -1,7 +1,6 @@
-"""`task=run`, the main job: load, train, run the stages and write the run folder. `task=inspect` only loads."""
+"""`task=run`, the main job: load, train, run the stages and write the run folder."""
 
 import gc
-import math
 import os
 import platform
 import re
@@ -24,21 +23,22 @@ from omegaconf import read_write
 from hhsae_lightning.analysis.run import Analysis, check_run
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.settings import TableSettings
-from hhsae_lightning.data.words import describe_columns
-from hhsae_lightning.errors import UserError, check_choice
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.module import HHSAEModule
+from hhsae_lightning.model.stepper import UNFUSED
 from hhsae_lightning.pipeline.fit import Results, Watcher, fit
 from hhsae_lightning.pipeline.training import train_autoencoder
 from hhsae_lightning.reading.cells import fold, id_text
 from hhsae_lightning.report.pages import draw_run, render_report
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.storage.records import describe_fit
-from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks import summary, terminal
 from hhsae_lightning.tasks.commands import next_steps
 from hhsae_lightning.tasks.config import Config
+from hhsae_lightning.tasks.fingerprints import run_fingerprint, training_fingerprint, versions
 from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.loggers import log_results, open_logger
-from hhsae_lightning.tasks.parts import Parts, load_data, run_fingerprint, training_fingerprint, versions
+from hhsae_lightning.tasks.parts import Parts
 from hhsae_lightning.tasks.review import questions_about
 from hhsae_lightning.writing import write_text
 
@@ -79,6 +79,7 @@ def describe_run(job: Job, found: Results, seconds: dict[str, float]) -> dict[st
         "dashboard": job.sweep and os.path.relpath(job.sweep / runs.DASHBOARD, job.folder).replace(os.sep, "/"),
         "versions": {"python": platform.python_version(), **versions()},
         "fingerprint": run_fingerprint(job.config, data),
+        "files_fingerprint": job.files_fingerprint,
         "choices": {group: option for group, option in job.choices.items() if not group.startswith("hydra/")},
         "overrides": job.overrides,
         "commands": next_steps(job, found.model, model_dir, file_of(job.config), "questions" in found.tables),
@@ -91,9 +92,7 @@ def train(job: Job, parts: Parts, logger: Logger | None) -> HHSAEModule:
     checkpoint = job.folder / f"checkpoint-{training_fingerprint(config, data)}.ckpt"
     try:
         with as_single_run(job):
-            return train_autoencoder(
-                data, config.model, config.trainer, config.seed, logger, checkpoint, parts.callbacks, parts.data_module
-            )
+            return train_autoencoder(data, config, logger, checkpoint, parts.callbacks, parts.data_module)
     except MisconfigurationException as error:
         raise UserError(f"Lightning refuses these settings: {error}") from error
 
@@ -107,7 +106,7 @@ def analyse(job: Job, parts: Parts, module: HHSAEModule, logger: Logger | None, 
         analysis = Analysis(found, config, watcher)
         analysis.measure()
         if found.discovery and job.sweep is None:  # a sweep ends with one table of all its jobs
-            terminal.show_kinds(runs.Run(job.folder, describe_run(job, found, {}), found.tables))
+            summary.show_kinds(runs.Run(job.folder, describe_run(job, found, {}), found.tables))
         analysis.analyse()
         analysis.draw_maps()
         if config.wants("report") and config.report.rows and file_of(config):
@@ -127,8 +126,8 @@ def analyse(job: Job, parts: Parts, module: HHSAEModule, logger: Logger | None, 
     for checkpoint in job.folder.glob(CHECKPOINTS):
         checkpoint.unlink()
     if job.sweep is None:
-        terminal.show_findings(run)
-    terminal.show_paths(run)
+        summary.show_findings(run)
+    summary.show_paths(run)
     log_results(logger, run, drawn, config.logger)
     return run
 
@@ -141,9 +140,7 @@ def attempt(job: Job) -> dict[str, Any]:
         data = parts.data
         check_run(data, config, parts.earlier)
     if is_done(job, data):
-        print(f"Job {job.name} is already finished: skipped.")
-        write_text(job.folder / runs.JOB, job.trace())
-        return runs.earlier_results(job.folder)["metrics"]
+        return job.skip()
     if job.sweep is not None or not (job.folder / runs.RESULTS).exists():
         write_text(job.folder / runs.JOB, job.trace(error=runs.STOPPED))  # so that a dashboard can list it
     terminal.show_data(data, run_warnings(job, data))
@@ -153,7 +150,7 @@ def attempt(job: Job) -> dict[str, Any]:
             logger = watcher.logger = stack.enter_context(open_logger(job, data))
         with watcher.timing("train"):
             module = train(job, parts, logger)
-        if module.step_reason:
+        if module.step_reason not in ("", UNFUSED):
             print(f"Training took the plain step, because {module.step_reason}.")
         watcher.seconds["compile"] = module.stepper.compile_seconds
         watcher.seconds["train"] -= module.stepper.compile_seconds
@@ -164,14 +161,6 @@ def is_done(job: Job, data: Dataset) -> bool:
     """Only a sweep skips. A single run is done again when it is asked for again."""
     earlier = runs.earlier_results(job.folder) if job.sweep is not None else {}
     return bool(earlier) and earlier.get("fingerprint") == run_fingerprint(job.config, data)
-
-
-def objective(job: Job, metrics: dict[str, Any]) -> float | None:
-    """None makes a search count the trial as failed."""
-    if job.sweep is not None and job.choices.get("hydra/sweeper") != "basic":
-        check_choice("objective", job.config.objective, [name for name in metrics if name.startswith("val/")])
-    value = metrics.get(job.config.objective)
-    return value if value is not None and math.isfinite(value) else None
 
 
 def help_to_train(job: Job) -> None:
@@ -189,7 +178,7 @@ def main(job: Job) -> float | None:
         return None
     with runs.claim(job.folder):
         try:
-            return objective(job, attempt(job))
+            return job.objective(attempt(job))
         except Exception as error:
             if job.sweep is None:
                 raise
@@ -224,10 +213,3 @@ def as_single_run(job: Job) -> Iterator[None]:
         yield
     finally:
         sys.argv = arguments
-
-
-def inspect_table(job: Job) -> None:
-    data = load_data(job.config)[1]
-    terminal.show("Columns, as found on training rows", describe_columns(data.preprocessor))
-    print()
-    terminal.show_data(data, data.warnings, most=None)

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import special
-from sklearn.utils.extmath import randomized_svd
 
 from hhsae_lightning.data.columns import FLAG, REACH, SCORES, Column, Feature, NumberColumn, gap_feature
 from hhsae_lightning.errors import UserError, listing
@@ -95,6 +94,8 @@ class VectorColumn(TextColumn):
     @classmethod
     def of_vectors(cls, name: str, title: str, vectors: np.ndarray, flags: bool, **encoder: Any) -> "VectorColumn":
         """`vectors` (rows, width) are those of training rows."""
+        from sklearn.utils.extmath import randomized_svd  # slow to import
+
         seen, width = vectors[~np.isnan(vectors[:, 0])].astype(float), vectors.shape[1]
         gaps, centre, axes, quantiles = 1 - len(seen) / len(vectors), np.zeros(width), np.zeros((width, 0)), []
         # With nearly as many axes as rows, a row could be read back from them.

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse, stats
-from sklearn.feature_extraction.text import CountVectorizer
+import scipy
+from scipy import sparse
 
 from hhsae_lightning.data.people import FEWEST_PEOPLE
 from hhsae_lightning.reading.cells import as_text, exact_text, level_key
@@ -115,6 +115,8 @@ def choose_terms(texts: pa.Array, y: np.ndarray, people: np.ndarray, share: floa
     counted = pc.utf8_slice_codeunits(texts.take(rows), 0, COUNTED_CHARACTERS)
     for address in ADDRESSES:
         counted = pc.replace_substring_regex(counted, address, "\n")
+    from sklearn.feature_extraction.text import CountVectorizer  # slow to import
+
     counter = CountVectorizer(analyzer=terms_in, binary=True, min_df=FEWEST_ROWS)
     try:
         held = counter.fit_transform(fold_case(counted).to_pylist())
@@ -124,7 +126,7 @@ def choose_terms(texts: pa.Array, y: np.ndarray, people: np.ndarray, share: floa
     by_person = sparse.csr_matrix((np.ones(len(rows)), (people[rows], np.arange(len(rows))))) @ held
     kept = (by_person.getnnz(0) >= FEWEST_PEOPLE) & ~mostly_inside_others(terms, counts)
     terms, counts, hits = terms[kept], counts[kept], hits[kept]
-    null = stats.binom(counts, y[rows].mean())
+    null = scipy.stats.binom(counts, y[rows].mean())
     chances = 2 * np.minimum(null.sf(hits - 1), null.cdf(hits))
     # Pairs, punctuation and single characters would crowd out the words. An emoji counts as a word.
     by_count = terms[np.argsort(-counts, kind="stable")]

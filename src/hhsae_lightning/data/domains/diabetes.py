@@ -7,6 +7,7 @@ import pandas as pd
 
 from hhsae_lightning.data.domains import table
 from hhsae_lightning.data.module import existing_folder
+from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading.files import find_column
@@ -17,7 +18,7 @@ WANTED = "the folder that holds diabetic_data.csv, from the UCI repository's Dia
 
 
 @dataclass(frozen=True)
-class DiabetesSettings(table.TableSettings):
+class DiabetesSettings(TableSettings):
     name: str | None = "diabetes130"
     root: str | None = None  # the folder; or give the file as `path`
     label: str | None = "readmitted"

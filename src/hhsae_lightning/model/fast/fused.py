@@ -31,8 +31,8 @@ def share_threads() -> int:
 class FusedGradients:
     """Adds the loss's gradient to `grads`, as `total(evaluate(...)).backward()` would add it to each `.grad`."""
 
-    def __init__(self, network: Network, weights: Tensor) -> None:
-        self.network, self.weights, self.threads = network, weights.numpy(), share_threads()
+    def __init__(self, network: Network, weights: Tensor, threads: int = 1) -> None:
+        self.network, self.weights, self.threads = network, weights.numpy(), threads
         self.grads = {weight: torch.zeros_like(weight) for weight in network.parameters()}
         self.atoms, self.motifs = self.views(network.atoms), self.views(network.motifs)
         self.drives, self.error = torch.empty(0), torch.empty(0)  # kept, since fresh memory is slow to touch
@@ -73,10 +73,15 @@ class FusedAdam:
     """Steps a torch Adam on its own state. In the same sweep it clears `grads` and rescales the decoders' rows."""
 
     def __init__(
-        self, optimizer: torch.optim.Optimizer, network: Network, grads: dict, nonnegative: bool = False
+        self,
+        optimizer: torch.optim.Optimizer,
+        network: Network,
+        grads: dict,
+        nonnegative: bool = False,
+        threads: int = 1,
     ) -> None:
         """`nonnegative` is `model.nonnegative_motifs`."""
-        self.optimizer, self.threads = optimizer, share_threads()
+        self.optimizer, self.threads = optimizer, threads
         self.arrays: list[tuple] = []
         decoders, weights = set(network.decoders()), optimizer.param_groups[0]["params"]
         for weight in weights:
@@ -105,10 +110,10 @@ class FusedAdam:
 
 
 class FusedStep:
-    def __init__(self, module: MetricsModule) -> None:
+    def __init__(self, module: MetricsModule, threads: int = 1) -> None:
         network, optimizer = module.network, module.trainer.optimizers[0]
-        self.diagnostics, self.gradients = module.diagnostics["train"], FusedGradients(network, module.weights)
-        self.adam = FusedAdam(optimizer, network, self.gradients.grads, module.settings.nonnegative_motifs)
+        self.diagnostics, self.gradients = module.diagnostics["train"], FusedGradients(network, module.weights, threads)
+        self.adam = FusedAdam(optimizer, network, self.gradients.grads, module.settings.nonnegative_motifs, threads)
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         """Train on a batch, and return its loss."""
@@ -121,13 +126,13 @@ class FusedStep:
         return value
 
 
-def agrees_with_plain_step(module: MetricsModule) -> bool:
+def agrees_with_plain_step(module: MetricsModule, threads: int = 1) -> bool:
     """Compares the loss and its gradients on random rows, so that an edit to the plain code is never ignored."""
     network = module.network
     x = torch.randn(TRIAL_ROWS, network.shape.n_features, generator=torch.Generator().manual_seed(0))
     y = torch.arange(TRIAL_ROWS) % 2
     # Rounding may swap two nearly equal gates. Such a row says nothing about the code.
-    fast, plain = FusedGradients(network, module.weights)(x, y), module(x)
+    fast, plain = FusedGradients(network, module.weights, threads)(x, y), module(x)
     same = torch.ones(TRIAL_ROWS, dtype=torch.bool)
     for ours, theirs in ((fast.atoms, plain.atoms), (fast.motifs, plain.motifs)):
         if ours.indices.shape != theirs.indices.shape:
@@ -137,7 +142,7 @@ def agrees_with_plain_step(module: MetricsModule) -> bool:
     if same.sum() < TRIAL_ROWS / 2:
         return False
 
-    x, y, gradients = x[same], y[same], FusedGradients(network, module.weights)
+    x, y, gradients = x[same], y[same], FusedGradients(network, module.weights, threads)
     weights, value = [weight for weight in network.parameters() if weight.requires_grad], module.loss(x, y, module(x))
     expected = [value.detach(), *torch.autograd.grad(value, weights, materialize_grads=True)]
     found = [loss.total(gradients(x, y).terms, y, module.weights), *(gradients.grads[weight] for weight in weights)]
