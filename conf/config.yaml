@@ -69,6 +69,12 @@ risk:
   max_rows: 150000  # of each split; cases are kept first
   knots: 96  # of all the columns' curves together; 0 makes every curve a line
   network: true  # false is a control: all atoms start at random, and rebuild nothing
+  increasing: []  # columns in which a higher value never lowers the risk
+  decreasing: []  # and those in which it never raises it
 report:
   map: false  # draw a map of single rows
   rows: true  # False leaves everything that shows single rows out of the report and the run folder
+costs:
+  miss: null  # what a case costs that is not flagged: a number, or a column of amounts
+  alarm: null  # and what it costs to flag any other row
+threshold: null  # the risk from which a row is flagged; by default the costs choose it

@@ -12,7 +12,7 @@ PACKAGE = Path(hhsae_lightning.__file__).parent
 ORDER = [
     ("errors", "progress", "threads"), ("reading",), ("writing",), ("data", "logs", "text"), ("conditions",),
     ("model",), ("evaluation",), ("risk",), ("discovery",), ("pipeline",),
-    ("decisions",), ("paper",), ("synthesis",), ("review",), ("analysis",), ("check",), ("storage",), ("export",),
+    ("paper",), ("synthesis",), ("decisions",), ("review",), ("analysis",), ("check",), ("storage",), ("export",),
     ("sweeps",), ("report",), ("estimators",), ("tasks",), ("__main__",),
 ]  # fmt: skip
 RANKS = {name: rank for rank, names in enumerate(ORDER) for name in names} | {"__version__": 0}

@@ -17,7 +17,20 @@ from hhsae_lightning.tasks import CONF
 from hhsae_lightning.tasks.config import TASKS, Config, domain
 
 MARKER = "# From here on, `make conf` copies the defaults of "
-SHARED = ["seed", "stages", "threads", "objective", "paper", "probes", "discovery", "subtypes", "risk", "report"]
+SHARED = [
+    "seed",
+    "stages",
+    "threads",
+    "objective",
+    "paper",
+    "probes",
+    "discovery",
+    "subtypes",
+    "risk",
+    "report",
+    "costs",
+    "threshold",
+]
 
 
 def comments(cls):

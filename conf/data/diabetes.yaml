@@ -44,5 +44,6 @@ text: []  # columns of free text, besides those that are found to be
 encoder: null  # adds the meaning of the text: a model of sentence-transformers, by name or folder
 vectors: null  # a .npy file with a row for each row of the table
 trust: []  # columns that nearly give the label away, and are known in time
+protected: []  # never a feature; errors are reported for each of their groups
 time_zone: null  # of times that state none, such as Europe/Paris
 root: null  # the folder; or give the file as `path`

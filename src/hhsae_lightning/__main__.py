@@ -20,6 +20,7 @@ python -m hhsae_lightning ...
       [stages=[probes,discovery,risk,synthesis,report]] [seed=N] [hydra.run.dir=DIR]
       [discovery.keep=MODEL_DIR] [discovery.examples=COLUMN]    keep earlier kinds; name some cases
       [discovery.n_modules=N]                               if you know how many kinds there are
+      [risk.increasing=[A]] [risk.decreasing=[B]] [data.protected=[C]] [costs.miss=COLUMN costs.alarm=25]
   -m ... ablation=full,no_l0 seed=0,1,2 [hydra.sweep.dir=DIR]   a sweep, and its dashboard
 
   task=inspect data=table data.path=FILE data.label=COLUMN  how the file is read; no training
@@ -27,7 +28,9 @@ python -m hhsae_lightning ...
       [budget=200] or [budget=1%]                           mark the rows to look at first
       [value=COLUMN] [once_per=COLUMN]                      by expected loss; one alert for each entity
       [history=FILE]                                        for a log: the rows before the input
+      [threshold=RISK]                                      flag the rows from this risk on
       [force=true]                                          also rows that the model cannot judge
+  task=recourse model_dir=DIR input=FILE output=FILE change=[A,B]   the least change that unflags each row
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead

@@ -13,7 +13,6 @@ from support import claims
 
 from hhsae_lightning.check.advice import Commands
 from hhsae_lightning.check.figures import expected_cases
-from hhsae_lightning.check.groups import by_value, period_rows
 from hhsae_lightning.check.stage import check
 from hhsae_lightning.check.verdicts import compare
 from hhsae_lightning.data.settings import TableSettings
@@ -21,6 +20,7 @@ from hhsae_lightning.discovery.confirm import Assignment
 from hhsae_lightning.discovery.kinds import KindFigures, Kinds
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.notebook import check_frame
+from hhsae_lightning.evaluation.groups import by_value, period_rows
 from hhsae_lightning.pipeline.labelled import frame_part, labelled_part
 from hhsae_lightning.pipeline.model import ModelFigures
 

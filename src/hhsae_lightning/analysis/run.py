@@ -13,17 +13,23 @@ from hhsae_lightning.analysis.risk import measure_risk, risk_figures
 from hhsae_lightning.analysis.settings import RunSettings
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.words import describe_columns
+from hhsae_lightning.decisions.audit import gap_effects, group_errors, protected_groups, proxies
+from hhsae_lightning.decisions.costs import choose_threshold, cost_tables, mistake_costs
 from hhsae_lightning.discovery.kinds import summarize
 from hhsae_lightning.discovery.membership import ByMotif
 from hhsae_lightning.discovery.stage import Discovery
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.classifiers import Scorer
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
+from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.paper.probes import invisible_cohort, probe_metrics, run_probes, score_name
 from hhsae_lightning.paper.subtypes import Subtypes, choose_cohorts, find_subtypes
 from hhsae_lightning.pipeline.fit import Results, Watcher, check_recipe, fit
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.progress import showing_progress
+from hhsae_lightning.risk.constraints import feature_signs
+from hhsae_lightning.risk.stage import risk_parts
 from hhsae_lightning.synthesis.baselines.benchmark import compare_generators, generator_class
 from hhsae_lightning.synthesis.relations import check_settings
 from hhsae_lightning.synthesis.sample import steering
@@ -41,6 +47,11 @@ def check_run(data: Dataset, settings: RunSettings, earlier: Model | None = None
         for name in settings.synthesis.generators:
             generator_class(name, settings.synthesis)
     check_settings(data.preprocessor, settings.synthesis, data.train)
+    protected_groups(data.table)
+    if settings.costs.given:
+        if not data.val.arrays().rare_count:
+            raise UserError("Costs choose a threshold on validation rows of both classes. Set threshold= instead.")
+        mistake_costs(data.table, settings.costs)
     if settings.subtypes.wanted:
         choose_cohorts(data, settings.subtypes, settings.seed)
 
@@ -75,6 +86,27 @@ class Analysis:
             self.add(column_curves=risk.column_curves)
         if results.discovery:
             self.measure_kinds(results.discovery)
+        if results.model.risk:
+            self.decide(results.model.risk)
+
+    def decide(self, network: TunedNetwork) -> None:
+        """The model's threshold, and what a reviewer asks of it on held-out rows."""
+        results, data, settings, threshold = self.results, self.data, self.settings, self.settings.threshold
+        if not (settings.costs.given or threshold or settings.risk.ordered or data.table.protected):
+            return
+        held = (data.test or data.val or data.train).keep_cases(settings.risk.max_rows, self.seed)
+        risk = special.expit(network.logit(held.x))
+        if settings.costs.given:
+            costs, val = mistake_costs(data.table, settings.costs), risk_parts(data, settings.risk, self.seed)[1]
+            threshold = threshold or choose_threshold(special.expit(network.logit(val.x)), val, costs[val.rows])
+            curve, by_kind = cost_tables(risk, results.model.assign_part(held), held, costs[held.rows], threshold)
+            self.add(costs=curve, module_costs=by_kind)
+            if len(data.test):
+                results.metrics["test/cost"] = curve["cost"][curve["threshold"] == threshold].item()
+        results.model = results.model.at(threshold)
+        self.add(gaps=gap_effects(network, held, feature_signs(data.preprocessor, settings.risk)))
+        if cuts := protected_groups(data.table, pooled=not settings.report.rows):
+            self.add(protected=group_errors(cuts, held, risk, threshold, True), proxies=proxies(cuts, data.train))
 
     def measure_kinds(self, found: Discovery) -> None:
         results, data, held_out, rows = self.results, self.data, found.held_out, found.rows

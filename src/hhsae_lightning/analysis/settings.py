@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from hhsae_lightning.decisions.costs import CostSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.paper.settings import ProbeSettings, SubtypeSettings
+from hhsae_lightning.pipeline.model import check_threshold
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 
@@ -20,9 +22,14 @@ class RunSettings(Recipe):
     subtypes: SubtypeSettings = field(default_factory=SubtypeSettings)
     synthesis: SynthesisSettings = field(default_factory=SynthesisSettings)
     report: ReportSettings = field(default_factory=ReportSettings)
+    costs: CostSettings = field(default_factory=CostSettings)
+    threshold: float | None = None  # the risk from which a row is flagged; by default the costs choose it
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_threshold(self.threshold)
+        if (self.costs.given or self.threshold or self.risk.ordered) and not self.wants("risk"):
+            raise UserError("Costs, a threshold and constraints need a risk score. Add risk to stages.")
         if "screened" in self.synthesis.generators and self.wants("synthesis") and not self.wants("risk"):
             raise UserError("The generator 'screened' needs the risk stage. Add risk to stages.")
 

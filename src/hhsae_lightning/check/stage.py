@@ -16,17 +16,24 @@ from hhsae_lightning.check import figures, verdicts
 from hhsae_lightning.check.advice import Commands, with_advice
 from hhsae_lightning.check.candidates import find_candidates
 from hhsae_lightning.check.figures import Scored
-from hhsae_lightning.check.groups import POOLED, can_group, group_rows, period_rows, points_at_someone, renamed
 from hhsae_lightning.check.verdicts import FAILS, INPUT, Verdict, unproven
 from hhsae_lightning.conditions.rules import parse_rule
 from hhsae_lightning.conditions.tree import places_in
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.people import FEWEST_PEOPLE
 from hhsae_lightning.data.settings import TableSettings
+from hhsae_lightning.decisions.audit import group_errors, protected_groups, proxies
 from hhsae_lightning.discovery.confirm import FEWEST_COMPARED, Assignment, are_unseen, short_hashes
 from hhsae_lightning.discovery.kinds import Kinds, figure_table
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Histograms, measure_drift
+from hhsae_lightning.evaluation.groups import (
+    can_group,
+    group_rows,
+    period_rows,
+    points_at_someone,
+    without_small,
+)
 from hhsae_lightning.evaluation.metrics import calibration_bins
 from hhsae_lightning.pipeline.labelled import NO_LABEL, PLAIN
 from hhsae_lightning.pipeline.model import Model
@@ -56,6 +63,8 @@ class Check:
     members: pd.DataFrame  # a line per row that is a case or is in a kind
     candidates: pd.DataFrame  # a line per group of unusual rows that may be a new kind
     candidate_rows: pd.DataFrame
+    protected: pd.DataFrame  # the errors in each group of the model's protected columns
+    proxies: pd.DataFrame  # the features that stand in for those
 
     @property
     def failed(self) -> list[str]:
@@ -214,7 +223,7 @@ def check(
     cases = int(table.y.sum() if is_labelled else len(part) * (model.figures.rate or 0))
     periods = {} if table.time is None else {table.time: period_rows(table.hidden[table.time], cases)}
     if not rows:
-        groups = {name: renamed(cut, points_at_someone(cut, table.people), POOLED) for name, cut in groups.items()}
+        groups = {name: without_small(cut, table.people) for name, cut in groups.items()}
         for name, cut in periods.items():
             periods[name] = cut.remove_categories(set(cut[points_at_someone(cut, table.people)].dropna()))
 
@@ -241,6 +250,9 @@ def check(
     if is_labelled and scored.logit is not None and len(part) >= 100:
         calibration = calibration_bins(scored.y, special.expit(scored.logit), weights=part.weights)
     members = members_of(model, part).reset_index(drop=True) if rows else pd.DataFrame()
+    audit = pd.DataFrame(), pd.DataFrame()
+    if scored.logit is not None and (cuts := protected_groups(table, pooled=not rows)):
+        audit = group_errors(cuts, part, special.expit(scored.logit), model.threshold, is_labelled), proxies(cuts, part)
     lines = verdicts.verdict_table(overall, kinds.numbers, found.of_kinds)
     return Check(
         with_advice(lines, commands or Commands(model, table), column),
@@ -253,4 +265,5 @@ def check(
         members.drop(columns=[] if is_labelled else ["label"], errors="ignore"),
         candidates if is_labelled else candidates.drop(columns="cases"),
         candidate_rows if rows else pd.DataFrame(),
+        *audit,
     )

@@ -291,8 +291,9 @@ class NumberColumn(Scale):
         clipped: bool,
         spelling: Spelling,
         people: np.ndarray | None = None,
+        ordered: bool = False,
     ) -> "NumberColumn":
-        """`people` (rows,) says whose each row is; by default each is another person's."""
+        """`people` (rows,) says whose each row is. An `ordered` column takes no value for a code."""
         start = cls(**asdict(Scale.of(column, title)) | asdict(spelling), gaps=1.0)
         cells = start.read(column)
         seen = np.sort(cells[~np.isnan(cells)])
@@ -304,7 +305,7 @@ class NumberColumn(Scale):
         firsts = np.flatnonzero(np.r_[True, seen[1:] != seen[:-1]])
         distinct, counts = seen[firsts], np.diff(firsts, append=len(seen))
         holders = count_people(np.arange(len(distinct)).repeat(counts), people, len(distinct))
-        far = far_values(distinct, np.where(holders < FEWEST_PEOPLE, holders, counts)) & (not clipped)
+        far = far_values(distinct, np.where(holders < FEWEST_PEOPLE, holders, counts)) & (not clipped and not ordered)
         is_rest, fewest = ~far.repeat(counts), fewest_people(len(cells))
         rest, is_count = seen[is_rest], (start.kind == "number") & (distinct % 1 == 0) & (abs(distinct) <= SMALL_COUNT)
         is_shared = (holders >= fewest) | is_count

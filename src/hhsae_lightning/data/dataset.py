@@ -1,6 +1,6 @@
 """A table that is split, with a preprocessor fitted on its training rows: what every stage takes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -133,11 +133,13 @@ class Dataset:
     test: Part
 
     @classmethod
-    def prepare(cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True) -> "Dataset":
+    def prepare(
+        cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True, ordered: Collection[str] = ()
+    ) -> "Dataset":
         train, people, how = table.features.iloc[split.train], table.people[split.train], table.encoding
         text = fit_text(train, table.y[split.train], table.titles, missing_flags, how.encoder, people)
         fitted = Preprocessor.fit(
-            train, one_hot, missing_flags, table.titles, how.logged, how.clipped, how.spellings, text, people
+            train, one_hot, missing_flags, table.titles, how.logged, how.clipped, how.spellings, text, people, ordered
         )
         return cls(table, fitted, *(Part(table, rows, fitted) for rows in split))
 

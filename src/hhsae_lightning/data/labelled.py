@@ -36,7 +36,15 @@ from hhsae_lightning.reading.scales import Spelling
 from hhsae_lightning.text.finding import typed_text
 
 ROLES = ("id", "group", "time", "domain", "split", "weight")
-LISTS = ("drop", "categorical", "numeric", "as_written", "text", "trust")  # settings that name several columns
+LISTS = (
+    "drop",
+    "categorical",
+    "numeric",
+    "as_written",
+    "text",
+    "trust",
+    "protected",
+)  # settings that name several columns
 WRITTEN_VECTOR = r"\[[-+\d.e,\s]{40,}\]"
 
 
@@ -49,16 +57,25 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
     for role in (*LISTS, "entities", "tracked"):
         changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
     changes["entities"] = list(dict.fromkeys(changes["entities"]))
-    for role in (*ROLES, "entities", "tracked"):
+    for role in (*ROLES, "entities", "tracked", "protected"):
         if changes["label"] in listed(changes.get(role)):
             raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
+    for role in ("entities", "tracked"):
+        if both := [name for name in changes[role] if name in changes["protected"]]:
+            raise UserError(f"{both[0]!r} is protected, and data.{role} would make features of it. Keep it in one.")
     return replace(settings, **changes)
 
 
 def set_aside(settings: TableSettings, history: History | None) -> set[str | None]:
     """The columns that are no features: those with a role, the dropped ones, and the ids of entities and keys."""
     keys = [table.to.name for table in history.related] if history else []
-    return {*(getattr(settings, role) for role in ROLES), *settings.drop, *settings.entities, *keys}
+    return {
+        *(getattr(settings, role) for role in ROLES),
+        *settings.drop,
+        *settings.protected,
+        *settings.entities,
+        *keys,
+    }
 
 
 def read_times(column: pd.Series, settings: TableSettings) -> Typed:
@@ -227,4 +244,5 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
         table, group=settings.group or (settings.entities[0] if table.own_clock else None),
         features=typed.features, hidden=hidden, encoding=replace(typed.encoding, encoder=settings.encoder),
         notes=(*notes, *typed.notes, *(str(text.note) for text in texts.values())), warnings=tuple(warnings),
+        protected=settings.protected,
     )  # fmt: skip

@@ -1,6 +1,6 @@
 """The base of every data set: a `Source` whose rows come in batches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +57,15 @@ class DataModule(Source, LightningDataModule):
 
 
 def dataset_of(
-    data: LightningDataModule, one_hot: bool = True, missing_flags: bool = True, hide: Mapping[str, str] | None = None
+    data: LightningDataModule,
+    one_hot: bool = True,
+    missing_flags: bool = True,
+    hide: Mapping[str, str] | None = None,
+    ordered: Collection[str] = (),
 ) -> Dataset:
     """The rows of one of our DataModules, or of any other whose batches are `(x, y)`, split as its loaders are."""
     if isinstance(data, DataModule):
-        return data.prepare(one_hot, missing_flags, hide)
+        return data.prepare(one_hot, missing_flags, hide, ordered)
     name = type(data).__name__
     if not isinstance(data, LightningDataModule):
         raise UserError(f"{name} is not a LightningDataModule.")
@@ -86,7 +90,7 @@ def dataset_of(
     for title, rows in zip(Split._fields, split, strict=True):
         if len(rows) and len(set(table.y[rows])) < 2:
             raise UserError(f"The {title}_dataloader of {name} needs rows of both classes, with y of 0 and of 1.")
-    return Dataset.prepare(table, split, one_hot, missing_flags)
+    return Dataset.prepare(table, split, one_hot, missing_flags, ordered)
 
 
 def existing_folder(root: str, wanted: str) -> Path:

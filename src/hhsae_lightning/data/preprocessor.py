@@ -47,10 +47,12 @@ class Preprocessor:
         spellings: Mapping[str, Spelling] | None = None,
         text: Mapping[str, list[Column]] | None = None,
         people: np.ndarray | None = None,
+        ordered: Collection[str] = (),
     ) -> "Preprocessor":
         """`frame` holds typed training rows: numbers, dates, times, durations and categories.
 
-        `text` is what `fit_text` made of its other columns. `people` (rows,) says whose each row is.
+        `text` is what `fit_text` made of its other columns. `people` (rows,) says whose each row is. The
+        risk is to be monotone in the `ordered` columns.
         """
         people = None if people is None or len(np.unique(people)) == len(people) else people
         columns: list[Column] = []
@@ -63,10 +65,8 @@ class Preprocessor:
             elif isinstance(column.dtype, types.CategoricalDtype):
                 columns.append(CategoryColumn.fit(column, title, one_hot, people))
             else:
-                spelling = (spellings or {}).get(name, Spelling())
-                columns.append(
-                    NumberColumn.fit(column, title, missing_flags, name in logged, name in clipped, spelling, people)
-                )
+                how = missing_flags, name in logged, name in clipped, (spellings or {}).get(name, Spelling())
+                columns.append(NumberColumn.fit(column, title, *how, people, fold(name) in map(fold, ordered)))
             if (width := width + len(columns[-1].features)) > MAX_FEATURES:
                 raise UserError(
                     f"The first {len(columns):,} of the {frame.shape[1]:,} columns and their levels make {width:,} "

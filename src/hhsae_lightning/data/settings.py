@@ -56,6 +56,7 @@ class TableSettings(TransferSettings):
     encoder: str | None = None  # adds the meaning of the text: a model of sentence-transformers, by name or folder
     vectors: str | None = None  # a .npy file with a row for each row of the table
     trust: list[str] = field(default_factory=list)  # columns that nearly give the label away, and are known in time
+    protected: list[str] = field(default_factory=list)  # never a feature; errors are reported for each of their groups
     time_zone: str | None = None  # of times that state none, such as Europe/Paris
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """Read a table, split it and fit its preprocessor. `DataModule` adds the batches, and so needs Lightning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from os import PathLike, fspath
 from typing import Any, ClassVar
@@ -49,10 +49,17 @@ class Source(ABC):
         return table
 
     def prepare(
-        self, one_hot: bool = True, missing_flags: bool = True, hide: Mapping[str, str] | None = None
+        self,
+        one_hot: bool = True,
+        missing_flags: bool = True,
+        hide: Mapping[str, str] | None = None,
+        ordered: Collection[str] = (),
     ) -> Dataset:
-        """Read, split and fit the preprocessor, once. `hide` maps settings to the columns that they keep unseen."""
-        asked = (one_hot, missing_flags, dict(hide or {}), self.settings, self.seed)
+        """Read, split and fit the preprocessor, once. `hide` maps settings to the columns that they keep unseen.
+
+        The risk is to be monotone in the `ordered` columns.
+        """
+        asked = (one_hot, missing_flags, dict(hide or {}), list(ordered), self.settings, self.seed)
         if self._prepared is None or self._prepared[0] != asked:
             random = np.random.default_rng(self.seed)
             table = thin(self.read().with_digest(), self.settings, random)
@@ -69,12 +76,12 @@ class Source(ABC):
             table = self.after_split(table, split)
             for setting, column in asked[2].items():
                 table = table.hiding(column, setting)
-            self._prepared = asked, Dataset.prepare(table, split, one_hot, missing_flags)
+            self._prepared = asked, Dataset.prepare(table, split, one_hot, missing_flags, ordered)
         return self._prepared[1]
 
     def encoded(self, one_hot: bool, missing_flags: bool) -> Dataset:
         """`prepare`, with the same columns hidden as before."""
-        return self.prepare(one_hot, missing_flags, self._prepared[0][2] if self._prepared else None)
+        return self.prepare(one_hot, missing_flags, *(self._prepared[0][2:4] if self._prepared else ()))
 
     @property
     def dataset(self) -> Dataset:

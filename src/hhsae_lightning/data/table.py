@@ -101,6 +101,7 @@ class Table:
     flow: pd.DataFrame | None = None  # how a cohort was selected
     history: History | None = None  # how its joined and made columns came about
     provenance: Provenance | None = None  # None while each row is at its place in the source
+    protected: list[str] = field(default_factory=list)  # hidden columns, for whose groups errors are reported
     holdout: Holdout = Holdout()
     encoding: Encoding = Encoding()
 

@@ -18,6 +18,7 @@ from hhsae_lightning.data.screening import with_copies_together, with_runs_toget
 from hhsae_lightning.data.settings import DataSettings, TableSettings
 from hhsae_lightning.data.splits import Split, listed, places_of
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.decisions.costs import CostSettings
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored
@@ -68,6 +69,12 @@ class Base(Uses):
     history : dict, optional
         For a log: its ``time``, and any of ``entities``, ``windows``, ``label_delay``, ``tracked``, ``tables`` and
         ``time_zone``, as in the command line's ``data``. The latest rows are then the ones held out.
+    protected : list of str, optional
+        Columns that are never a feature. The report gives the errors in each of their groups.
+    costs : dict, optional
+        ``miss`` and ``alarm``, each a number or a column. They choose the threshold on validation rows.
+    threshold : float, optional
+        The risk from which a row is flagged, if you set it yourself.
     positive : optional
         The rare class. By default 1, true or yes; or else the rarer of the two.
     val_share : float
@@ -93,6 +100,9 @@ class Base(Uses):
         text: Sequence[str] | None = None,
         encoder: str | PathLike[str] | None = None,
         history: dict[str, Any] | None = None,
+        protected: Sequence[str] | None = None,
+        costs: dict[str, Any] | None = None,
+        threshold: float | None = None,
         positive: Any = None,
         val_share: float = DataSettings.val_share,
         accelerator: str = TrainerSettings.accelerator,
@@ -103,6 +113,7 @@ class Base(Uses):
         self.categorical, self.positive, self.val_share = categorical, positive, val_share
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
         self.text, self.encoder, self.history = text, encoder, history
+        self.protected, self.costs, self.threshold = protected, costs, threshold
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -119,6 +130,8 @@ class Base(Uses):
             risk=as_settings(RiskSettings, "risk", self.risk),
             synthesis=as_settings(SynthesisSettings, "synthesis", self.synthesis),
             report=ReportSettings(rows=False),
+            costs=as_settings(CostSettings, "costs", self.costs),
+            threshold=self.threshold,
         )
 
     def _skips(self, y: Any) -> bool:
@@ -138,7 +151,7 @@ class Base(Uses):
             if set(labels[sample_weight > 0]) != set(labels):
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
         named: dict[str, Any] = {"encoder": self.encoder and str(self.encoder)}
-        for key in ("categorical", "text"):
+        for key in ("categorical", "text", "protected"):
             named[key] = [find_column(frame.columns, name, key) for name in listed(getattr(self, key))]
         own = {} if groups is None else {GROUPS: np.asarray(groups)}
         own |= {} if kinds is None else {KINDS: np.asarray(kinds, dtype=object)}
@@ -152,7 +165,8 @@ class Base(Uses):
         [batch] = started.batches
         settings = with_exact_names(settings, list(batch.rows.columns))
         table = label_rows(batch.rows, settings, NO_LABEL if label is NO_LABEL else None)
-        columns = [name for name in table.features if name not in (*set_aside(settings, started.history), *own)]
+        aside = set_aside(replace(settings, protected=[]), started.history)
+        columns = [name for name in table.features if name not in (*aside, *own)]
         table = without_ids(with_types(started.noted_in(table), settings, own), settings.categorical)
         table = with_runs_together(with_copies_together(table))
         return replace(with_stand_ins(table, columns), label=label)
@@ -166,7 +180,7 @@ class Base(Uses):
         held = places_of(table, rows, np.random.default_rng(recipe.seed)) >= 1 - self.val_share
         held &= set(table.y[~held]) == set(table.y)  # or else training would lose a class
         split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
-        return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags)
+        return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags, recipe.risk.ordered)
 
     def _run(self, data: Dataset, recipe: RunSettings, module: "HHSAEModule | None" = None) -> Model:
         from hhsae_lightning.analysis.run import run  # Lightning is slow to import, and scoring has no use for it

@@ -32,20 +32,31 @@ class HHSAEClassifier(ClassifierMixin, Base):
         self._model()
         return self._classes
 
+    @property
+    def _rare_is_first(self) -> bool:
+        return "classes" in self.model_.estimator and bool(self.classes_[0] == self.model_.label.positive)
+
     def decision_function(self, X: Any, *, history: Any = None, force: bool = False) -> np.ndarray:
         """The logit (rows,) of `classes_[1]` for each row of `X`. `explain` always speaks of the rare class."""
         logit = self._risk().logit(self._features(X, history, force))
-        rare_is_first = "classes" in self.model_.estimator and self.classes_[0] == self.model_.label.positive
-        return -logit if rare_is_first else logit
+        return -logit if self._rare_is_first else logit
 
     def predict_proba(self, X: Any, *, history: Any = None, force: bool = False) -> np.ndarray:
         """The calibrated chance (rows, 2) of each of `classes_`, for each row of `X`."""
         return special.expit(np.outer(self.decision_function(X, history=history, force=force), [-1, 1]))
 
-    def predict(self, X: Any, *, history: Any = None, force: bool = False) -> np.ndarray:
-        """The likelier of `classes_` for each row of `X`. A rare event seldom is, so prefer `predict_proba`."""
-        second = self.decision_function(X, history=history, force=force) > 0
-        return self.classes_[second.astype(int)]
+    def predict(
+        self, X: Any, *, threshold: float | None = None, history: Any = None, force: bool = False
+    ) -> np.ndarray:
+        """The rare class for each row of `X` whose risk reaches the `threshold`, which is by default the model's.
+
+        A model with none gives the likelier class. A rare event seldom is, so prefer `predict_proba` there.
+        """
+        logit, cut = self.decision_function(X, history=history, force=force), self.model_.at(threshold).threshold
+        if cut is None:
+            return self.classes_[(logit > 0).astype(int)]
+        flagged = special.expit(-logit if self._rare_is_first else logit) >= cut
+        return self.classes_[(flagged != self._rare_is_first).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, history: Any = None, force: bool = False) -> float:
         """The accuracy of `predict` on `X` and `y`."""

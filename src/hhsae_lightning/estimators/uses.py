@@ -17,6 +17,7 @@ from hhsae_lightning.data.labelled import with_arguments
 from hhsae_lightning.data.mismatch import RowSample
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.decisions.budget import mark_budget, needs_budget, read_stakes
+from hhsae_lightning.decisions.recourse import Recourse
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
 from hhsae_lightning.errors import UserError
@@ -120,6 +121,11 @@ class Uses(BaseEstimator):
         return summarize(self._model().network, self.model_.kinds or Kinds())
 
     @property
+    def threshold_(self) -> float | None:
+        """The risk from which a row is flagged, or None if the model has neither costs nor a threshold."""
+        return self._model().threshold
+
+    @property
     def relations_(self) -> pd.DataFrame:
         """What holds in every training row, and so is kept in every sampled one."""
         if (sampler := self._model().sampler) is None:
@@ -137,6 +143,7 @@ class Uses(BaseEstimator):
         *,
         value: str | None = None,
         once_per: str | None = None,
+        threshold: float | None = None,
         history: Any = None,
         force: bool = False,
     ) -> pd.DataFrame:
@@ -144,17 +151,28 @@ class Uses(BaseEstimator):
 
         `budget`, such as 200 or "1%", marks the rows to look at first. Their risks sum to the cases to expect.
         `value` names a column of amounts, to rank by risk times amount. `once_per` names one of entities, such as
-        customers, each of which gets at most one alert.
+        customers, each of which gets at most one alert. `threshold` replaces the model's own, for `flagged`.
         Like every method that scores, it refuses rows that the model cannot judge, unless you give `force`.
         """
         needs_budget(budget, value, once_per)
         frame, cells = self._read(X, history, force)
         stakes = read_stakes(frame, self.model_.preprocessor.columns, cells, value, once_per)
-        lines = by_batch(cells, lambda some: score_cells(self.model_, some)[0].assign(row=0)).drop(columns="row")
+        model = self.model_.at(threshold)
+        lines = by_batch(cells, lambda some: score_cells(model, some)[0].assign(row=0)).drop(columns="row")
         if budget is not None:
             self._risk()
             lines, _ = mark_budget(lines, budget, stakes)
         return lines.set_axis(X.index if isinstance(X, pd.DataFrame) else lines.index)
+
+    def recourse(
+        self, X: Any, change: Sequence[str], threshold: float | None = None, *, history: Any = None
+    ) -> pd.DataFrame:
+        """The rows of `X`, each with the smallest change in the columns `change` that takes it under the threshold.
+
+        `found` says whether there is one, `changes` tells it, and `risk` is the new risk. It refuses no row.
+        """
+        search, frame = Recourse.of(self._model().at(threshold), change), self.with_history(X, history=history)
+        return search(frame, self.model_.preprocessor.read(frame))
 
     def evidence(self, X: Any, *, history: Any = None, force: bool = False) -> pd.DataFrame:
         """The chain of evidence, as a frame with a line for each row of `X` (by position), motif, atom and column.
@@ -258,13 +276,18 @@ class Uses(BaseEstimator):
         return {"text/plain": repr(self), "text/html": model_html(self.model_)}
 
     def export(
-        self, path: str | PathLike[str], dialect: str = "duckdb", table: str = "input", form: str = "rules"
+        self,
+        path: str | PathLike[str],
+        dialect: str = "duckdb",
+        table: str = "input",
+        form: str = "rules",
+        threshold: float | None = None,
     ) -> list[str]:
         """Write `.sql`, of the kinds' rules or with `form="model"` of the model, or write the model as `.onnx`.
 
         Returns notes on what the caller must do.
         """
-        return export_model(self._model(), path, dialect, table, form)
+        return export_model(self._model().at(threshold), path, dialect, table, form)
 
     def _steering(self, carriers: Any = None, y: Any = None) -> Steering:
         model, settings = self._model(), as_settings(SynthesisSettings, "synthesis", self.synthesis)

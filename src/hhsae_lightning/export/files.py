@@ -89,6 +89,7 @@ def model_query(model: Model, dialect: Dialect, source: str, names: dict[str, st
     titles = "".join(f"    WHEN {int(kind.number)} THEN {dialect.text(str(kind.name))}\n" for kind in model.kinds or ())
     title = f"CASE {member}\n{titles}  END" if titles else f"CAST(NULL AS {dialect.string})"
     lines += [f"NULLIF({member}, {NONE}) AS {names['module']}", f"{title} AS {names['module_name']}"]
+    lines += [f"({query.sql(values['flagged'])}) AS {names['flagged']}"] if "flagged" in values else []
     return query.text(source, list(values.values()), lines), [column for column in query.columns if column.features]
 
 
@@ -101,6 +102,7 @@ def to_sql(model: Model, dialect: str, table: str, form: str = "rules") -> tuple
     known = [column.name for column in model.preprocessor.columns]
     known += filter(None, (model.label.name, model.id, model.group, model.time))
     ours = ["risk"] * (form == "model" and model.risk is not None) + ["module", "module_name"]
+    ours += ["flagged"] * (form == "model" and model.threshold is not None)
     names = {name: beside(name, known) for name in ours}
     source = engine.table(table)  # what follows FROM: a name, or a query in brackets
     if history := model.history:

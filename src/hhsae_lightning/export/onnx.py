@@ -198,7 +198,7 @@ def to_onnx(model: Model) -> tuple[bytes, list[str]]:
     names = {name: beside(name, [column.name for column in columns]) for name in values}
     results = []
     for name, value in values.items():
-        kind = TensorProto.INT64 if name == "module" else TensorProto.DOUBLE
+        kind = {"module": TensorProto.INT64, "flagged": TensorProto.BOOL, "risk": TensorProto.DOUBLE}[name]
         flat = printer.op("Squeeze", value, [1])
         printer.nodes[name,] = helper.make_node("Cast", [flat], [names[name]], to=kind)
         results.append(helper.make_tensor_value_info(names[name], kind, ["rows"]))

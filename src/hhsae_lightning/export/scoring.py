@@ -21,14 +21,15 @@ from hhsae_lightning.storage.migrations import BySorter
 
 
 def outputs(model: Model) -> dict[str, Value]:
-    """`risk`, if the model has one, and `module`, which is NONE for a row of no kind. Each is (rows, 1)."""
+    """`risk` and `flagged`, if the model has them, and `module`, which is NONE for no kind. Each is (rows, 1)."""
     if not model.kinds and model.risk is None:
         raise UserError("This model has neither modules nor a risk score. Train with the discovery or risk stage.")
     x = features(model.preprocessor)
     if model.risk is None:
         return {"module": assign(model, x, None)}
     risk = through(model.risk, x)
-    return {"risk": ((risk.logit * -1).exp() + 1).apply("Reciprocal"), "module": assign(model, x, risk)}
+    values = {"risk": ((risk.logit * -1).exp() + 1).apply("Reciprocal"), "module": assign(model, x, risk)}
+    return values if model.threshold is None else values | {"flagged": values["risk"] >= model.threshold}
 
 
 def among_top(values: Value, k: int) -> Value:

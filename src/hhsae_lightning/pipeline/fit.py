@@ -23,12 +23,15 @@ from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
+from hhsae_lightning.model.parts import ACTIVATIONS
 from hhsae_lightning.model.training import Loggers, frozen
 from hhsae_lightning.model.tuned import AnyNetwork, TunedNetwork
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.pipeline.training import train_autoencoder
 from hhsae_lightning.progress import showing_progress
+from hhsae_lightning.reading.cells import fold
+from hhsae_lightning.risk.constraints import feature_signs
 from hhsae_lightning.risk.stage import calibration_rows, fit_risk, risk_parts
 from hhsae_lightning.risk.teacher import Teacher, fit_teacher
 from hhsae_lightning.risk.tuning import Tuner
@@ -90,10 +93,23 @@ def earlier_kinds(earlier: Model | None, data: Dataset) -> Earlier | None:
     return Earlier(earlier.preprocessor, earlier.network, earlier.kinds)
 
 
+def check_constraints(data: Dataset, recipe: Recipe) -> None:
+    for name in [*data.table.protected, *data.table.hidden.columns.difference(data.table.features.columns)]:
+        if fold(name) in map(fold, recipe.risk.ordered):
+            raise UserError(f"The risk cannot be monotone in {name!r}, which is protected or otherwise no feature.")
+    model = recipe.model
+    is_own = model.activation is not None and model.activation["_target_"] not in ACTIVATIONS.values()
+    breaking = {"risk.k_atoms": recipe.risk.k_atoms, "model.network": model.network}
+    breaking |= {"model.k_atoms": model.k_atoms, "model.activation": is_own} if recipe.is_one_network else {}
+    if feature_signs(data.preprocessor, recipe.risk).any() and (given := [key for key in breaking if breaking[key]]):
+        raise UserError(f"With {given[0]}, the risk cannot be kept monotone. Leave it out, or the constraints.")
+
+
 def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) -> None:
     """Raise now what would otherwise fail after training."""
     choose_accelerator(recipe.trainer)
     in_cohort(data.train, recipe.discovery.cohort, "discovery.cohort")
+    check_constraints(data, recipe)
     earlier_kinds(earlier, data)
     own_finder(recipe.discovery)
     if recipe.discovery.examples is not None:
@@ -108,8 +124,8 @@ def cluster(network: AnyNetwork, data: Dataset, recipe: Recipe, earlier: Earlier
     if not isinstance(network, TunedNetwork):
         train, val = (cohort_rows(part, settings.cohort) for part in risk_parts(data, recipe.risk, seed))
         if train.rare_count >= FEWEST_CASES:
-            teacher = fit_teacher(train, val, seed)
-            network = fit_risk(network, data.preprocessor, train, val, teacher, recipe.risk, recipe.model, seed, tuner)
+            teacher, free = fit_teacher(train, val, seed), replace(recipe.risk, increasing=[], decreasing=[])
+            network = fit_risk(network, data.preprocessor, train, val, teacher, free, recipe.model, seed, tuner)
     return find_by_cases(network, data, settings, recipe.risk, seed, earlier, tuner)
 
 
@@ -145,7 +161,8 @@ def fit(
             with watcher.stage("risk"):
                 train, val = risk_parts(data, recipe.risk, seed)
                 rows, sizes = (train.arrays(), val.arrays()), recipe.model if recipe.is_one_network else None
-                teacher, held = fit_teacher(*rows, seed), calibration_rows(data, train, seed)
+                teacher = fit_teacher(*rows, seed, feature_signs(data.preprocessor, recipe.risk))
+                held = calibration_rows(data, train, seed)
                 tuned = fit_risk(autoencoder, data.preprocessor, *rows, teacher, recipe.risk, sizes, seed, tuner, held)
                 network, risk_network = (tuned, None) if recipe.is_one_network else (autoencoder, tuned)
         if recipe.wants("discovery"):
@@ -165,7 +182,7 @@ def fit(
         risk_network=risk_network,
         kinds=found.kinds if found else None,
         unusual=Unusual.fit(data.train, seed),
-        **{name: getattr(table, name) for name in ("simulated", "history", "id", "group", "time")},
+        **{name: getattr(table, name) for name in ("simulated", "history", "id", "group", "time", "protected")},
         weight=table.source.weight,
     )
     return Results(data, model, tuner.history, (module.step_path, module.step_reason), teacher, found)

@@ -13,7 +13,7 @@ from hhsae_lightning.data.mismatch import FEWEST_VALUES, RowSample, column_misma
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.splits import listed
 from hhsae_lightning.data.table import Table
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.logs.making import Judge, continue_history, warn_of
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.cells import GAPS, as_category, as_levels, fold, id_text
@@ -104,6 +104,10 @@ def as_trained(model: Model, table: Table, settings: TableSettings) -> Part:
     notes = (*table.notes, *table.warnings)
     if model.weight is not None and settings.weight is None:
         notes += (f"Training weighted its rows by {model.weight!r}. These have no such column, so each counts once.",)
+    protected = [name for name in hidden if fold(name) in map(fold, model.protected)]
+    if len(protected) < len(model.protected):
+        notes += (f"The rows lack some of the protected columns, which are {listing(model.protected)}.",)
+    table = replace(table, protected=protected)
     table = replace(table, name="input", features=features, hidden=hidden, simulated=model.simulated, notes=notes)
     return Part(replace(table, history=model.history), np.arange(len(raw)), preprocessor, table_cells=cells)
 

@@ -1,6 +1,7 @@
 """The whole fitted model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.discovery.kinds import Kinds
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.logs.recipe import History
@@ -16,6 +18,11 @@ from hhsae_lightning.reading.labels import Label
 
 if TYPE_CHECKING:
     from hhsae_lightning.synthesis.sampler import Sampler
+
+
+def check_threshold(threshold: object) -> None:
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
+        raise UserError(f"threshold is {threshold!r}. Give a risk between 0 and 1, such as 0.3.")
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Model:
     estimator: dict[str, Any] = field(default_factory=dict)  # its parameters and classes, to rebuild one
     overrides: list[str] = field(default_factory=list)  # what was typed to train it, which an advised retrain repeats
     simulated: bool = False
+    threshold: float | None = None  # a row is flagged from this risk on
+    protected: list[str] = field(default_factory=list)  # columns that it never reads
     history: History | None = None  # how the columns of a log were made
     # Columns of the training table, which newly labelled rows may have too.
     id: str | None = None
@@ -62,6 +71,15 @@ class Model:
     def risk(self) -> TunedNetwork | None:
         """The network that gives the risk, if the model has one."""
         return self.network if self.gives_risk and isinstance(self.network, TunedNetwork) else self.risk_network
+
+    def at(self, threshold: float | None) -> "Model":
+        """With a threshold that was set by hand, if one was."""
+        if threshold is None:
+            return self
+        check_threshold(threshold)
+        if self.risk is None:
+            raise UserError("A threshold cuts the risk, and this model has no risk score. Train with the risk stage.")
+        return replace(self, threshold=float(threshold))
 
     def assign(self, cells: np.ndarray, x: np.ndarray | None = None) -> np.ndarray:
         """The number of each row's kind, or NONE -> (rows,). `x` only saves expanding the `cells`."""

@@ -89,6 +89,7 @@ def score_cells(model: Model, cells: np.ndarray) -> tuple[pd.DataFrame, Histogra
     if answers.effects is not None:
         columns |= {"risk": special.expit(answers.logit), "logit": answers.logit}
         columns |= reason_columns(answers.effects, preprocessor, cells, model.history)
+        columns |= {} if model.threshold is None else {"flagged": columns["risk"] >= model.threshold}
     columns["module_confidence"] = answers.confidence
     columns |= unusual_columns(model.unusual, preprocessor, cells, x)
     typed = {name: pd.array(c, dtype="string[pyarrow]") if c.dtype == object else c for name, c in columns.items()}

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
-from hhsae_lightning.report import dashboard, findings, kinds, network, tables, words
+from hhsae_lightning.report import dashboard, decisions, findings, kinds, network, tables, words
 from hhsae_lightning.report.figures import colour, draw_results
 from hhsae_lightning.storage.runs import DASHBOARD, REPORT, Run
 from hhsae_lightning.sweeps.study import Study
@@ -20,7 +20,7 @@ MOST_EMBEDDED = 50_000  # rows of each list
 
 
 def draw_run(run: Run) -> dict[str, Figure]:
-    return draw_results(run := kinds.with_gaps_in_words(run)) | network.draw(run)
+    return draw_results(run := kinds.with_gaps_in_words(run)) | network.draw(run) | decisions.draw(run)
 
 
 def as_records(rows: pd.DataFrame) -> dict[str, list]:
@@ -34,7 +34,8 @@ def render(template: str, run: Run | None, figures: dict[str, Figure], **context
     pages.filters |= {name: getattr(words, name) for name in ("number", "percent", "rate", "listed")}
     pages.filters |= {"counted": words.count, "plain": lambda chart: json.loads(chart.to_json()), "records": as_records}
     pages.globals |= {"tables": tables, "kinds": kinds, "findings": findings, "network": network, "words": words}
-    pages.globals |= {"colour": colour, "MOST_EMBEDDED": MOST_EMBEDDED, "made": kinds.made_columns(run) if run else {}}
+    pages.globals |= {"decisions": decisions, "colour": colour}
+    pages.globals |= {"MOST_EMBEDDED": MOST_EMBEDDED, "made": kinds.made_columns(run) if run else {}}
     context |= {"run": kinds.with_gaps_in_words(run), "results": run.results} if run else {}
     return pages.get_template(template).render(plotly=get_plotlyjs() if figures else "", figures=figures, **context)
 

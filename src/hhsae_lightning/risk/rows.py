@@ -9,7 +9,7 @@ from hhsae_lightning.model.autoencoder import Autoencoder
 from hhsae_lightning.risk.settings import RiskSettings
 
 CASE_SHARE = 0.2  # of the draws go to the rarer class, which matters most
-USUAL_ROWS = 40_000  # mixed ones
+USUAL_FLOATS, USUAL_ROWS = 2_400_000, (40_000, 60_000)  # of the mixed rows: a narrow table affords more
 MOST_FLOATS = 60_000_000  # of the mixed rows' inputs
 
 
@@ -57,7 +57,7 @@ class TuningRows:
         residual_share: float = 0.0,
     ) -> "TuningRows":
         rows, width = train.x.shape
-        wanted = max(3 * rows, min(100 * rows, round(USUAL_ROWS * step_share(width))))
+        wanted = max(3 * rows, min(100 * rows, round(np.clip(USUAL_FLOATS / width, *USUAL_ROWS) * step_share(width))))
         count = min(settings.lessons, wanted, MOST_FLOATS // (width + settings.knots))
         mixed, chosen = mixed_rows(train, owners, count, random, case_share), random.random(count) < residual_share
         if chosen.any():  # swapped columns break a strong background, so these rows mix only what it leaves

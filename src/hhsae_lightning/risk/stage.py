@@ -8,10 +8,12 @@ from scipy import optimize, special
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
+from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.classifiers import Scorer, as_sampled, linear_weights, log_loss
 from hhsae_lightning.model.autoencoder import Autoencoder
 from hhsae_lightning.model.settings import ModelSettings
 from hhsae_lightning.model.tuned import TunedNetwork
+from hhsae_lightning.risk.constraints import feature_signs
 from hhsae_lightning.risk.prototypes import Whitening, by_kernel, fit_prototypes, likeness
 from hhsae_lightning.risk.rows import TuningRows
 from hhsae_lightning.risk.settings import RiskSettings
@@ -113,8 +115,11 @@ def fit_risk(
     rows = TuningRows.draw(autoencoder, preprocessor.owners, train, settings, random, residual_share=share)
     # The labels of a noisy table would be overfitted, while those of a clear one take the network past the trees.
     label_weight = float(np.clip((teacher.pseudo_r2 - NOISY) / (CLEAR - NOISY), 0, 1))
+    if network.context and settings.ordered:
+        raise UserError("With a network of your own, the risk cannot be kept monotone. Leave out the constraints.")
+    logits, signs = teacher(rows.mixed), feature_signs(preprocessor, settings)
     network = tuner.run(
-        RiskPhase(network, rows, teacher(rows.mixed), base_logit(train), label_weight, settings, seed, tuner.device)
+        RiskPhase(network, rows, logits, base_logit(train), label_weight, signs, settings, seed, tuner.device)
     )
     # As sampled: at its full weight, one risky row of a thinned background would sway the slope.
     network = calibrate(network, val_sample) if len(val) else network

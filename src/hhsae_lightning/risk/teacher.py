@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from hhsae_lightning.evaluation.classifiers import (
     as_sampled,
     booster_threads,
     fit_booster,
-    fit_linear,
+    linear_weights,
     log_loss,
 )
 from hhsae_lightning.progress import progress
@@ -79,21 +80,33 @@ class Teacher:
         return np.concatenate([member.splits() * [1, 1, vote] for vote, member in voters if isinstance(member, Trees)])
 
 
-def fit_members(train: Rows, val: Rows | None, seed: int) -> list[Scorer]:
-    """With `val`, the sharp booster is also the plain baseline."""
+def fit_signed_linear(train: Rows, val: Rows | None, signs: np.ndarray | None) -> Scorer:
+    """Logistic regression, which is fitted again without any feature whose slope goes against its sign."""
+    slopes, intercept = linear_weights(train, val, c=0.03)
+    while signs is not None and (wrong := slopes * signs < 0).any():
+        train, val = replace(train, x=train.x * ~wrong), val and replace(val, x=val.x * ~wrong)
+        slopes, intercept = linear_weights(train, val, c=0.03)
+    return lambda x: np.asarray(x @ slopes + intercept, np.float64)
+
+
+def fit_members(train: Rows, val: Rows | None, seed: int, signs: np.ndarray | None = None) -> list[Scorer]:
+    """With `val`, the sharp booster is also the plain baseline. `signs` are those of `feature_signs`."""
+    boost = partial(fit_booster, train, val, seed)
+    if signs is not None and signs.any():
+        boost = partial(boost, monotone_constraints=signs.tolist(), monotone_constraints_method="intermediate")
     if val is None:
         rounds = int(np.clip(4 * train.rare_count**0.5, 15, 100))
-        boosters = [fit_booster(train, None, seed, rounds, **SMOOTH), fit_booster(train, None, seed, 60, **SHARP)]
+        boosters = [boost(rounds, **SMOOTH), boost(60, **SHARP)]
     else:
-        boosters = [fit_booster(train, val, seed, 400, **SMOOTH), fit_booster(train, val, seed)]
-    return [*map(Trees, boosters), fit_linear(train, val, c=0.03)]
+        boosters = [boost(400, **SMOOTH), boost()]
+    return [*map(Trees, boosters), fit_signed_linear(train, val, signs)]
 
 
 def logits_of(members: list[Scorer], x: np.ndarray) -> np.ndarray:
     return np.stack([member(x) for member in members], axis=1)
 
 
-def out_of_fold(train: Rows, seed: int) -> np.ndarray:
+def out_of_fold(train: Rows, seed: int, signs: np.ndarray | None = None) -> np.ndarray:
     """Each member's logits (rows, n_members), from a fit without the row's group; the base rate if none can be made."""
     folds = folds_of(train.y, train.groups, seed)
     logits = np.full((len(folds), len(USUAL_VOTES)), base_logit(train))
@@ -102,7 +115,7 @@ def out_of_fold(train: Rows, seed: int) -> np.ndarray:
         if (rest := train.select(~held)).rare_count:
             share = min(max(FOLD_OTHERS, OTHERS_PER_CASE * rest.cases.sum()) / (~rest.cases).sum(), 1)
             rest = rest.select(rest.cases | (np.random.default_rng(seed).random(len(rest)) < share))
-            logits[held] = logits_of(fit_members(rest, None, seed), train.x[held]) + np.log(share)
+            logits[held] = logits_of(fit_members(rest, None, seed, signs), train.x[held]) + np.log(share)
     return logits
 
 
@@ -125,14 +138,14 @@ def count_votes(held: Rows, base: float, usual_votes: np.ndarray = USUAL_VOTES) 
     return params[:-1], base * (1 - params[:-1].sum()) + params[-1]
 
 
-def fit_teacher(train: Rows, val: Rows, seed: int) -> Teacher:
+def fit_teacher(train: Rows, val: Rows, seed: int, signs: np.ndarray | None = None) -> Teacher:
     """The votes are counted on `val`, and also on folds of `train` if `val` has few cases."""
     train, val, shift = as_sampled(train, val)
     is_validated = val.rare_count >= VALIDATION_CASES
-    members = fit_members(train, val if is_validated else None, seed)
+    members = fit_members(train, val if is_validated else None, seed, signs)
     held = replace(val, x=logits_of(members, val.x))
     if not is_validated:
-        logits = np.r_[held.x, out_of_fold(train, seed)]
+        logits = np.r_[held.x, out_of_fold(train, seed, signs)]
         held = Rows(logits, np.r_[val.y, train.y], np.r_[val.weights, train.weights])
     votes, intercept = count_votes(held, base_logit(train))
     pseudo_r2 = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))

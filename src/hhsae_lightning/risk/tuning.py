@@ -199,7 +199,10 @@ class Tuner:
 
 
 class RiskPhase(Phase):
-    """Teaches the `teacher_logits` of the mixed rows. The real rows' labels count too, by `label_weight`."""
+    """Teaches the `teacher_logits` of the mixed rows. The real rows' labels count too, by `label_weight`.
+
+    The logit keeps to the `signs` (n_features,) of `feature_signs`.
+    """
 
     name = "risk"
 
@@ -210,6 +213,7 @@ class RiskPhase(Phase):
         teacher_logits: np.ndarray,
         base_logit: float,
         label_weight: float,
+        signs: np.ndarray,
         settings: RiskSettings,
         seed: int,
         device: str,
@@ -218,6 +222,7 @@ class RiskPhase(Phase):
         self.labels, logits = as_tensor(rows.real.y, device), as_tensor(teacher_logits, device)
         start = replace(shifted(network, self.centre), baseline=teacher_logits.mean(keepdims=True))
         self.network = Tunable(start, ("encoder", "bias", "decoder", "baseline", "curves", "head"), device)
+        self.signs = as_tensor(signs[network.input_features], device) if signs.any() else None
         self.midpoint = base_logit / 2  # agreement counts most halfway between the base rate and an even chance
         self.targets = torch.sigmoid((logits - self.midpoint) / TEMPERATURE)
         self.oversampling = float(self.labels.mean().logit(1e-4)) - base_logit
@@ -255,7 +260,12 @@ class RiskPhase(Phase):
 
     def constrain(self) -> None:
         """The autoencoder's atoms keep their directions, or they would lose their meaning."""
-        self.network.decoder.copy_(torch.where(self.is_trained, self.directions, self.network.decoder))
+        network = self.network
+        network.decoder.copy_(torch.where(self.is_trained, self.directions, network.decoder))
+        if self.signs is not None:
+            in_risk = network.head.sign() * self.masks.get("head", 1)
+            network.curves.mul_(network.curves * self.signs >= 0)
+            network.encoder.mul_(network.encoder * self.signs * in_risk[:, None] >= 0)
 
     def prune(self) -> dict[str, Tensor]:
         """Weak atoms leave the risk, and every atom gives up its weak columns."""

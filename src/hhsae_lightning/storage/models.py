@@ -35,7 +35,18 @@ from hhsae_lightning.writing import replacing, write_text
 FORMAT = 4
 INDEX = "model.json"
 WEIGHTS = f"weights-{'?' * 16}.safetensors"
-PLAIN_FIELDS = ("gives_risk", "simulated", "id", "group", "time", "weight", "estimator", "overrides")
+PLAIN_FIELDS = (
+    "gives_risk",
+    "simulated",
+    "id",
+    "group",
+    "time",
+    "weight",
+    "estimator",
+    "overrides",
+    "threshold",
+    "protected",
+)
 PARTS = ("reference", "risk_network", "kinds", "sampler", "unusual")
 
 

@@ -63,6 +63,7 @@ def describe_fit(found: "Results", settings: RunSettings, seconds: dict[str, flo
         "step_reason": found.step[1],
         "metrics": found.metrics,
         "figures": asdict(found.model.figures),
+        "threshold": found.model.threshold,
         "statements": found.statements,
         "seconds": seconds,
     }

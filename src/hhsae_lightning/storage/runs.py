@@ -27,7 +27,7 @@ STOPPED = "It was stopped, or is still running."
 TEXT = [
     "name", "column", "columns", "feature", "features", "typical", "background", "bin", "id", "truth", "motifs",
     "atoms", "reading", "rule", "level", "relation", "condition", "module_name", "name_condition", "family_name",
-    "text", "reasons",
+    "text", "reasons", "group",
 ]  # fmt: skip
 
 

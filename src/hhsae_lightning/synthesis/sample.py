@@ -13,7 +13,7 @@ import pyarrow as pa
 from pandas.api import types
 
 from hhsae_lightning.data.columns import CategoryColumn, Column, NumberColumn
-from hhsae_lightning.data.preprocessor import PLAIN
+from hhsae_lightning.data.preprocessor import PLAIN, Preprocessor
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import NONE
 from hhsae_lightning.errors import UserError
@@ -97,19 +97,13 @@ def edited_text(
     return replaced(given, rows, cast(made, given.dtype)) if len(rows) else given
 
 
-def what_if(
-    source: Steering,
-    frame: pd.DataFrame,
-    cells: np.ndarray,
-    knobs: Knobs,
-    random: np.random.Generator,
-    typed: bool = False,
+def with_cells(
+    preprocessor: Preprocessor, frame: pd.DataFrame, cells: np.ndarray, moved: np.ndarray, typed: bool
 ) -> pd.DataFrame:
-    """`frame`, whose cells are `cells`, with the knobs applied. A cell that they do not move is the one given.
+    """`frame`, whose `cells` have `moved`. A cell that has not is the one given.
 
     With `typed`, every column of numbers or dates comes in the model's type for it, even if it was given as text.
     """
-    preprocessor, moved = source.preprocessor, source.what_if(cells, knobs, random)
     out, changed = frame.copy(), differs(moved, cells)
     for place, (column, name) in enumerate(zip(preprocessor.columns, preprocessor.locate(frame), strict=True)):
         if column.kind == "text" and name is not None:
@@ -124,6 +118,19 @@ def what_if(
             out[name] = write(column, moved[:, place]).set_axis(frame.index)
         elif len(rows):
             out[name] = replaced(given, rows, made)
+    return out
+
+
+def what_if(
+    source: Steering,
+    frame: pd.DataFrame,
+    cells: np.ndarray,
+    knobs: Knobs,
+    random: np.random.Generator,
+    typed: bool = False,
+) -> pd.DataFrame:
+    """`frame`, whose cells are `cells`, with the knobs applied. `typed` is as in `with_cells`."""
+    out = with_cells(source.preprocessor, frame, cells, source.what_if(cells, knobs, random), typed)
     member = np.full(len(frame), NONE if knobs.module is None else knobs.module)
     return out.assign(**{unclashed("module", out.columns): module_column(member)})
 

@@ -15,6 +15,7 @@ from hydra.errors import HydraException
 
 # Whether each holds several values. The others are found from the types in the settings classes.
 UNTYPED = {"hydra.run.dir": False, "hydra.sweep.dir": False, "data.source": True, "data.target": True}
+AMOUNTS = ("costs.miss", "costs.alarm")  # a number, or else the name of a column
 NUMBERS = ("budget", "data.test_from")  # typed as text, but 1e3 may stand for 1000
 SWITCHES = ("true", "false")
 IN_QUOTES = r"""\s*'(?:\\.|[^'])*'\s*|\s*"(?:\\.|[^"])*"\s*"""
@@ -54,6 +55,8 @@ def as_typed(argument: str, keys: dict[str, bool], multirun: bool) -> str:
     """`keys` are those of `text_keys`. Commas still separate a list's items, and a sweep's values."""
     key, equals, value = argument.partition("=")
     is_list = True if key.lstrip("+").startswith("data.tables") else (keys | UNTYPED).get(key.lstrip("+"))
+    if key in AMOUNTS and equals and parsed(value) is None:
+        return f"{key}={kept(value)}"
     if not equals or is_list is None:
         return argument
     is_sweep = (found := parsed(value)) is not None and found.is_sweep_override()

@@ -19,7 +19,7 @@ from hhsae_lightning.report.kinds import with_gaps_in_words
 from hhsae_lightning.report.words import listed
 from hhsae_lightning.storage import runs
 from hhsae_lightning.storage.records import NOT_NEW, describe_check
-from hhsae_lightning.tasks import terminal
+from hhsae_lightning.tasks import summary, terminal
 from hhsae_lightning.tasks.commands import ShellCommands
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, output_of
@@ -66,7 +66,7 @@ def show(run: runs.Run, drift: pd.DataFrame) -> None:
         for advice, subjects in lines.groupby("advice", sort=False)["subject"]:
             terminal.say(f"For {listed(list(subjects))}: {advice}")
         print(f"  {command}")
-    terminal.show_paths(run)
+    summary.show_paths(run)
 
 
 def main(job: Job) -> int | None:

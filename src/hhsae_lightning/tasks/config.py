@@ -31,6 +31,7 @@ FILES, LABEL = ("model_dir", "input", "output"), ("data.label", "data.positive")
 KNOBS = ("rows", "module", "intensity", "atoms", "carriers")
 TRAINING = ("data", "model", "ablation", "trainer", "callbacks", "optimizer", "scheduler", "logger", "seed")
 STAGES = {"probes": "probes", "discovery": "discovery", "risk": "risk", "synthesis": "discovery"}  # key: its reader
+DECIDING = ("costs", "threshold")
 TOP_LEVEL_PARTS = ("optimizer", "scheduler")  # config groups on the command line, and the model's settings in code
 
 
@@ -44,14 +45,17 @@ class Task:
 
 
 TASKS = {
-    "run": Task("run:main", (), (*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper")),
+    "run": Task(
+        "run:main", (), (*TRAINING, *STAGES, *SAVED, "stages", "subtypes", "report", "objective", "paper", *DECIDING)
+    ),
     "inspect": Task("inspect:main", (), ("data", "model", "seed", "discovery.examples", "subtypes.truth")),
-    "score": Task("score:main", FILES, (*ROWS, *LABEL, "data.id", "budget", "value", "once_per", "force")),
+    "score": Task("score:main", FILES, (*ROWS, *LABEL, "data.id", "budget", "value", "once_per", "force", "threshold")),
+    "recourse": Task("outputs:recourse", FILES, (*ROWS, "change", "threshold")),
     "sample": Task("outputs:sample", ("model_dir", "output"), (*ROWS, *LABEL, "synthesis", "seed", "input", *KNOBS)),
     "review": Task("review:main", FILES, (*LABELLED, "edits", "answers", "force")),
     "ask": Task("review:write_questions", FILES, (*LABELLED, "rows", "force")),
-    "check": Task("check:main", ("model_dir", "input"), (*LABELLED, "by", "strict", "report", "output")),
-    "export": Task("outputs:export", ("model_dir", "output"), (*SAVED, "form", "dialect", "table")),
+    "check": Task("check:main", ("model_dir", "input"), (*LABELLED, "by", "strict", "report", "output", "threshold")),
+    "export": Task("outputs:export", ("model_dir", "output"), (*SAVED, "form", "dialect", "table", "threshold")),
     "compare": Task("compare:main", ("runs",)),
     "publish": Task("publish:main", ("runs",), ("logger.project", "logger.entity")),
 }
@@ -123,6 +127,7 @@ class Config(RunSettings):
     edits: str | None = None  # task=review: a YAML file
     answers: str | None = None  # task=review: the file of task=ask, filled in
     by: list[str] = field(default_factory=list)  # task=check: columns whose groups each get the main figures
+    change: list[str] = field(default_factory=list)  # task=recourse: the columns that may change
     strict: bool = False  # task=check: exit with an error when something no longer holds
     force: bool = False  # score rows that the model cannot judge, such as a log with no history
     form: str = "rules"  # task=export: what the SQL holds: the kinds' rules, or the model
@@ -158,10 +163,11 @@ class Config(RunSettings):
             raise UserError(f"objective={self.objective} is not a validation metric. Use val/auc or val/risk_auc.")
 
     @property
-    def preparation(self) -> tuple[bool, bool, dict[str, str]]:
+    def preparation(self) -> tuple[bool, bool, dict[str, str], list[str]]:
         """The arguments of `Source.prepare`."""
         unseen = {"discovery.examples": self.discovery.examples, "subtypes.truth": self.subtypes.truth}
-        return self.model.one_hot, self.model.missing_flags, {key: name for key, name in unseen.items() if name}
+        hide = {setting: name for setting, name in unseen.items() if name is not None}
+        return self.model.one_hot, self.model.missing_flags, hide, self.risk.ordered
 
     def wants(self, stage: str) -> bool:
         return super().wants(stage) or (stage == "probes" and self.objective == "val/auc")

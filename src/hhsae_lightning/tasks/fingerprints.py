@@ -25,7 +25,7 @@ from hhsae_lightning.text.columns import VectorColumn
 
 LIBRARIES = ("torch", "lightning", "numpy", "pandas", "scikit-learn", "lightgbm", "numba")
 TRAINING = ("seed", "model", "callbacks", "trainer")
-ANALYSIS = ("stages", "probes", "discovery", "subtypes", "risk", "synthesis", "report")
+ANALYSIS = ("stages", "probes", "discovery", "subtypes", "risk", "synthesis", "report", "costs", "threshold")
 # These change where and how fast a network trains. A run may resume on another machine.
 HOW = ("accelerator", "devices", "nodes", "fused", "compile", "progress_bar", "checkpoint_seconds")
 

@@ -170,6 +170,7 @@ class Job:
 def load_model(config: Config) -> Model:
     """The model of `model_dir`."""
     model = models.load(Path(str(config.model_dir)), config.allow_import)
+    model = model.at(config.threshold) if reads(config.task, "threshold") else model
     if model.history is not None:  # it remembers where its related tables are
         tables = {f"data.tables.{table.name}": table.source.get("path") for table in model.history.related}
         spare_inputs(tables, output_of(config))

@@ -1,10 +1,11 @@
-"""`task=sample` and `task=export`: synthetic cases, SQL and ONNX from a saved model."""
+"""`task=sample`, `recourse` and `export`: synthetic cases, changed rows, SQL and ONNX from a saved model."""
 
 from itertools import starmap
 
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.decisions.recourse import Recourse
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.export.files import export_model
 from hhsae_lightning.pipeline.model import Model
@@ -54,6 +55,24 @@ def sample(job: Job) -> None:
         source = steering(model, config.synthesis, *read_carriers(model, config))
     rows = write_batches(output, sample_frames(model, source, config.rows or ROWS, knobs, config.seed))
     print(f"Sampled {rows:,} synthetic rows: {output}")
+
+
+def recourse(job: Job) -> None:
+    config = job.config
+    model, output = open_model(config)
+    search, counts = Recourse.of(model, config.change), np.zeros(2, int)
+
+    def changed(frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
+        warn_of_defused(output, frame)
+        lines, flagged = search(frame, cells, output.suffix.lower() == ".parquet"), search.excess(cells) >= 0
+        counts[:] += flagged.sum(), lines.iloc[:, -3][flagged].sum()
+        return lines
+
+    rows = write_batches(output, starmap(changed, read_rows(model, str(config.input), config)))
+    print(
+        f"Of {rows:,} rows, {counts[0]:,} have a risk of {model.threshold:g} or more. A change takes {counts[1]:,} of "
+        f"those under it: {output}\nThat describes the score. It does not say that the change would prevent the event."
+    )
 
 
 def export(job: Job) -> None:

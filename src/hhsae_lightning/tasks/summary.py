@@ -1,6 +1,6 @@
 """What a run prints of its findings. It fits a screen, and the report has the rest."""
 
-from hhsae_lightning.report import findings, kinds, tables
+from hhsae_lightning.report import decisions, findings, kinds, tables
 from hhsae_lightning.storage.runs import REPORT, Run
 from hhsae_lightning.tasks.terminal import say, show
 
@@ -18,6 +18,8 @@ def show_kinds(run: Run) -> None:
 def show_findings(run: Run) -> None:
     if len(run.table("alert_budget")):
         print(findings.top_rows(run) + " That is on validation rows." * (not run.results["data"]["rows"]["test"]))
+    for sentence in decisions.about_threshold(run):
+        say(sentence)
     for title, table in tables.headline(run).items():
         show(title + " [SIMULATED]" * run.results["data"]["simulated"], table)
     budget = run.results["config"]["synthesis"]["budget_seconds"]

@@ -1,4 +1,4 @@
-"""Cut a check's rows into groups by a column, or into periods by time."""
+"""Cut rows into groups by a column, or into periods by time."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -69,18 +69,18 @@ def by_value(values: pd.Series, most: int, bands: int) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, words) if len(set(words)) == len(words) else by_level(values)
 
 
-def group_rows(table: Table, name: str, settings: TableSettings) -> tuple[str, pd.Categorical]:
+def group_rows(table: Table, name: str, settings: TableSettings, setting: str = "by") -> tuple[str, pd.Categorical]:
     """The column's exact name, and each row's group. It may be one that the model does not use."""
     if fold(name) == fold(settings.label or table.label.name):
         raise UserError(f"by names the label {name!r}, whose groups would each hold one class. Name another column.")
-    name = find_column(dict.fromkeys([*table.features, *table.hidden]), name, "by")
-    column = table.features[name] if name in table.features else table.hidden[name]
+    name = find_column(dict.fromkeys([*table.features, *table.hidden]), name, setting)
+    column = table.features[name] if name in table.features and name not in table.protected else table.hidden[name]
     listed = {key: [name] * (fold(name) in map(fold, getattr(settings, key))) for key in ("categorical", "numeric")}
-    too_many = f"by={name} would make more than {MOST_GROUPS} groups. Add a coarser column to the rows, and name that."
+    too_many = f"{setting}={name} would make over {MOST_GROUPS} groups. Name a coarser column."
     try:
         values = infer(column, replace(settings, categorical=listed["categorical"], numeric=listed["numeric"])).values
     except UserError as error:
-        raise UserError(f"by={name} cannot be cut into groups. {error}") from error
+        raise UserError(f"{setting}={name} cannot be cut into groups. {error}") from error
     groups = by_level(values) if values.dtype == "category" else by_value(values, MOST_NUMBERS, BANDS)
     if len(groups.categories) > MOST_GROUPS:
         raise UserError(too_many)
@@ -104,6 +104,10 @@ def points_at_someone(groups: pd.Categorical, people: np.ndarray) -> np.ndarray:
     sizes = pd.Series(people).groupby(groups.codes).transform
     named = np.array([*map(is_personal, groups.categories), False])[groups.codes]
     return np.asarray((sizes("size") < SMALL) | (sizes("nunique") < FEWEST_PEOPLE) | named)
+
+
+def without_small(groups: pd.Categorical, people: np.ndarray) -> pd.Categorical:
+    return renamed(groups, points_at_someone(groups, people), POOLED)
 
 
 def can_group(table: Table, name: str, settings: TableSettings) -> bool:
