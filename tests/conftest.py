@@ -99,7 +99,7 @@ def planted(tmp_path_factory):
     data = PlantedDataModule(settings, seed=0).prepare()
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            models.save(fit_default(data, seed=0), folder)
+            models.save(fit_default(data, 0, ["probes", "discovery", "risk"]), folder)
     return models.load(folder), data, simulate(settings, seed=0)
 
 

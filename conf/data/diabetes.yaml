@@ -25,7 +25,11 @@ source: null  # the domain, or a list of them, to train on; by default all but t
 target: null  # the domain, or a list of them, to test on
 path: null  # a file, or a folder or pattern of parts
 label: readmitted
-positive: <30  # by default 1, true or yes
+positive: <30  # by default 1, true or yes; or a list of classes, whose names the kinds then get
+negative: null  # the ordinary class, or a list of them; every other class is then a kind of case
+prediction: null  # a column with a model's classes; its mistakes are then the cases
+answers: []  # the files of task=search, filled in, oldest first
+expected_share: null  # of cases among all rows, where most rows have no label
 drop: []
 id: encounter_id
 group: patient_nbr  # rows that share a value stay in one split

@@ -25,7 +25,11 @@ source: null  # the domain, or a list of them, to train on; by default all but t
 target: null  # the domain, or a list of them, to test on
 path: null  # a file, or a folder or pattern of parts
 label: null
-positive: null  # by default 1, true or yes
+positive: null  # by default 1, true or yes; or a list of classes, whose names the kinds then get
+negative: null  # the ordinary class, or a list of them; every other class is then a kind of case
+prediction: null  # a column with a model's classes; its mistakes are then the cases
+answers: []  # the files of task=search, filled in, oldest first
+expected_share: null  # of cases among all rows, where most rows have no label
 drop: []
 id: null
 group: null  # rows that share a value stay in one split

@@ -15,6 +15,8 @@ python -m hhsae_lightning ...
   +experiment=ieee_zero_shot [data.root=DIR]                one of the paper's studies
   data=table data.path=FILE data.label=COLUMN               your own table
       [data.positive=VALUE] [data.drop=[A,B]] [data.categorical=[A,B]]
+      [data.positive=[A,B]] or [data.negative=VALUE] or [data.prediction=COLUMN]   classes, or a model's mistakes
+      [data.answers=[FILE]] [data.expected_share=0.02]      where most labels are blank
       [data.id=COLUMN] [data.group=COLUMN] [data.time=COLUMN]
       [data.domain=COLUMN data.source=VALUE data.target=VALUE]
       [stages=[probes,discovery,risk,synthesis,report]] [seed=N] [hydra.run.dir=DIR]
@@ -34,6 +36,7 @@ python -m hhsae_lightning ...
   task=sample  model_dir=DIR rows=N output=FILE             synthetic cases
       [module=ID] [intensity=X] ['atoms={17:2.0}'] [carriers=FILE]
       [input=FILE]                                          turn the knobs on these rows instead
+  task=search  model_dir=DIR input=FILE output=FILE [rows=20]   unlabelled rows that are most worth a look
   task=ask     model_dir=DIR input=FILE output=FILE [rows=20]   the cases whose kinds are most worth naming
   task=review  model_dir=DIR input=FILE output=DIR              a new model and report, with your kinds
       [answers=FILE] [edits=FILE]                           name them; rename, merge, split, drop and add

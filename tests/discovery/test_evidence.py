@@ -30,9 +30,7 @@ def test_the_risk_and_the_kinds_come_from_one_dictionary_with_no_negative_motif(
     assert (whole.risk.motif_weights >= 0).all()
     terms, atoms = model.contributions(ROWS).query("term.str.startswith('risk atom')"), model.encode(ROWS).atoms
     numbers = terms["term"].str.split().str[-1].astype(int).to_numpy()
-    assert_allclose(
-        terms["contribution"], atoms.toarray()[terms["row"], numbers] * whole.risk.head.numpy()[numbers], 1e-5
-    )
+    assert_allclose(terms["contribution"], atoms.toarray()[terms["row"], numbers] * whole.risk.head[numbers], 1e-5)
 
 
 def test_the_atoms_parts_and_the_bias_sum_to_the_motif_that_encode_gives(model, lines):
@@ -48,7 +46,7 @@ def test_a_columns_weight_is_its_part_in_the_motif_and_ranks_the_evidence(model,
     network, preprocessor = model.model_.network, model.model_.preprocessor
     chain, attribution = model.evidence(ROWS).query("module.notna()"), Attribution(network, preprocessor)
     motifs = chain.groupby("row")["motif"].first().to_numpy().copy()
-    out = network(network.inputs(torch.tensor(preprocessor.transform(ROWS.loc[lines.index]))))
+    out = network(network.inputs(preprocessor.transform(ROWS.loc[lines.index])))
     parts = attribution.parts(out, network.motif_weights[motifs])
     assert_allclose(parts.sum(1), (out.motifs - attribution.average.motifs)[range(len(motifs)), motifs], atol=1e-9)
     weights = chain.groupby(["row", "column", "evidence"], as_index=False)["weight"].sum()

@@ -8,8 +8,8 @@ from support import cli, quick_classifier
 
 from experiments.shifted import shifted
 from hhsae_lightning import HHSAE
+from hhsae_lightning.data.answers import match_answers
 from hhsae_lightning.errors import UserError
-from hhsae_lightning.review.ask import match_answers
 
 NAMES = np.array(["Card testing", "1.10", "Refunds", "Night", None])
 

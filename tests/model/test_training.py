@@ -22,6 +22,7 @@ from hhsae_lightning.data.batches import ShuffledBatches
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model import devices
+from hhsae_lightning.model.autoencoder import Autoencoder
 from hhsae_lightning.model.fast import compiling, kernels, vectors
 from hhsae_lightning.model.network import Network
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
@@ -38,7 +39,7 @@ def test_training_recovers_planted_atoms_and_an_untrained_model_does_not(planted
     assert model.network.autoencoder.module.shape.context_rank == len(truth.context)
     assert atoms_recovered(model.preprocessor, model.network.autoencoder, truth) >= 0.95
     assert atoms_recovered(model.preprocessor, model.network, truth) >= 0.85  # a few are tuned afresh for the motifs
-    assert atoms_recovered(model.preprocessor, replace(model.network.autoencoder, module=untrained), truth) < 0.05
+    assert atoms_recovered(model.preprocessor, Autoencoder.of(untrained), truth) < 0.05
 
 
 @pytest.mark.parametrize("context", ["trained", "principal", "none"])

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from scipy import special
 from support import tuned_network
 
@@ -16,10 +15,7 @@ TRUE_BASELINE = np.log(0.001) - 4.5  # for cases 3 above the others, at odds of 
 
 
 def line(baseline):
-    return tuned_network(1, atoms=0, ramps=0).replaced(
-        baseline=torch.tensor([baseline], dtype=float),
-        curves=torch.tensor([3.0], dtype=float),
-    )
+    return replace(tuned_network(1, atoms=0, ramps=0), baseline=[baseline], curves=[3.0])
 
 
 def sample(cases, others, seed=0):

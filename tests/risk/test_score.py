@@ -1,10 +1,8 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.metrics import roc_auc_score
@@ -22,10 +20,7 @@ FORMAT_1 = Path(__file__).parents[1] / "stored/format-1"
 
 def test_the_score_equals_its_plain_twin(model):
     score, x = model.model_.risk, model.model_.preprocessor.transform(ROWS).astype(float)
-    logit, own = (
-        score.logit(x),
-        SimpleNamespace(**{name: np.asarray(value) for name, value in score.state_dict().items()}),
-    )
+    logit, own = score.logit(x), score
     x = np.c_[x, np.clip((x[:, own.ramp_features] - own.ramp_starts) / (own.ramp_ends - own.ramp_starts), 0, 1)]
     assert_allclose(logit, own.baseline + x @ own.curves + (x @ own.encoder.T + own.bias).clip(0) @ own.head)
 
@@ -62,7 +57,7 @@ def test_effects_sum_to_the_logit_less_that_of_the_average_row(model, stored):
 
 def test_the_average_row_from_the_stored_quantiles_is_the_mean_of_real_rows(model):
     network, preprocessor = model.model_.risk, model.model_.preprocessor
-    mean = network.inputs(torch.tensor(preprocessor.transform(claims()))).mean(0)
+    mean = network.inputs(preprocessor.transform(claims())).mean(0)
     assert_allclose(Attribution(network, preprocessor).average.inputs[0], mean, atol=0.07)
 
 

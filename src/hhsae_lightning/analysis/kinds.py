@@ -14,7 +14,7 @@ from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import DROPPED, NONE, ByMotif
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.risk.reasons import REASONS, top_reasons
+from hhsae_lightning.risk.reasons import reasons_in_words
 from hhsae_lightning.text.columns import TEXT
 
 MOST_ROWS = 8000  # that describe the kinds or the atoms
@@ -45,22 +45,15 @@ def why_no_kind(model: Model, kinds: Kinds, part: Part) -> np.ndarray:
 
 
 def row_lines(model: Model, rows: Part) -> pd.DataFrame:
-    """What a page says of each row. Its `reasons` read like "amount = 900 (high) (+2.10)"."""
+    """What a page says of each row."""
     kinds, tables = model.kinds or Kinds(), []
     for part in rows.batches():
         member = model.assign(part.cells, part.x)
-        lines = pd.DataFrame({"id": part.ids, "label": part.y, "module": module_column(member)}, part.places)
+        label = pd.arrays.IntegerArray(part.y.astype(np.int64), part.unknown) if model.partial_labels else part.y
+        lines = pd.DataFrame({"id": part.ids, "label": label, "module": module_column(member)}, part.places)
         if model.risk is not None and len(part):
-            found = top_reasons(model.risk, part.preprocessor, part.cells, part.x, model.history)
-            ranked = [
-                [
-                    said and f"{said} ({effect:+.2f})"
-                    for said, effect in zip(found[n], found[f"{n}_effect"], strict=True)
-                ]
-                for n in (f"reason_{rank + 1}" for rank in range(REASONS))
-            ]
             lines["risk"] = special.expit(model.risk.logit(part.x))
-            lines["reasons"] = join_words(np.array(ranked, object).T, "no column raises it")
+            lines["reasons"] = reasons_in_words(model.risk, part.preprocessor, part.cells, model.history)
         if texts := texts_of(part):
             lines["text"] = join_words(np.column_stack(texts))
         if len(kinds) and len(part):

@@ -9,7 +9,7 @@ from scipy import special
 from hhsae_lightning.analysis.atoms import describe_atoms, typical_cases
 from hhsae_lightning.analysis.kinds import affinity_graph, list_alerts, list_members, typical_values
 from hhsae_lightning.analysis.maps import map_rows
-from hhsae_lightning.analysis.risk import measure_risk, risk_figures
+from hhsae_lightning.analysis.risk import column_curves, measure_risk, risk_figures
 from hhsae_lightning.analysis.settings import RunSettings
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.words import describe_columns
@@ -48,6 +48,9 @@ def check_run(data: Dataset, settings: RunSettings, earlier: Model | None = None
             generator_class(name, settings.synthesis)
     check_settings(data.preprocessor, settings.synthesis, data.train)
     protected_groups(data.table)
+    needs_labels = [stage for stage in ("probes", "synthesis") if settings.wants(stage)]
+    if data.table.labelling.is_partial and needs_labels:
+        raise UserError(f"Most rows have no label, so the stage {needs_labels[0]} could measure nothing. Leave it out.")
     if settings.costs.given:
         if not data.val.arrays().rare_count:
             raise UserError("Costs choose a threshold on validation rows of both classes. Set threshold= instead.")
@@ -76,7 +79,9 @@ class Analysis:
         self.add(training=pd.DataFrame(results.history), columns=columns, flow=data.table.flow)
         for epoch in [epoch for epoch in results.history if epoch["phase"] == "autoencoder"][-1:]:
             results.metrics |= {name: value for name, value in epoch.items() if "/" in name}
-        if (network := results.model.risk) and results.teacher:
+        if (network := results.model.risk) and results.model.partial_labels:
+            self.add(column_curves=column_curves(network, data.train, self.seed))
+        elif network and results.teacher:
             with self.watcher.timing("risk"):
                 risk = measure_risk(network, results.teacher, data, self.settings.risk, self.seed)
             results.model = replace(results.model, figures=risk_figures(risk, network, data, self.seed))
@@ -106,12 +111,14 @@ class Analysis:
         results.model = results.model.at(threshold)
         self.add(gaps=gap_effects(network, held, feature_signs(data.preprocessor, settings.risk)))
         if cuts := protected_groups(data.table, pooled=not settings.report.rows):
-            self.add(protected=group_errors(cuts, held, risk, threshold, True), proxies=proxies(cuts, data.train))
+            errors = group_errors(cuts, held, risk, threshold, not results.model.partial_labels)
+            self.add(protected=errors, proxies=proxies(cuts, data.train))
 
     def measure_kinds(self, found: Discovery) -> None:
         results, data, held_out, rows = self.results, self.data, found.held_out, found.rows
         model, kinds = results.model, found.kinds
         figures = replace(model.figures, cases=int(held_out.cases.sum()), unexplained=held_out.unexplained)
+        figures = model.figures if found.confirmation == "none" else figures
         with self.watcher.timing("blueprint"):
             can_sample = not data.preprocessor.has_vectors
             sampler = Sampler.fit(model, data, self.settings.synthesis, self.seed) if can_sample else None
@@ -152,7 +159,7 @@ class Analysis:
         self.add(atoms=atoms.table, atom_rows=atoms.rows)
 
         rows = data.test.keep_cases(settings.probes.max_rows, self.seed)
-        if model.risk is not None and len(rows):
+        if model.risk is not None and len(rows) and not model.partial_labels:
             scores[score_name("risk", "score", "train")] = model.risk.logit(rows.x)
         if scores and settings.report.rows:
             known = {"y": rows.y, "group": rows.groups, "place": rows.places, "weight": rows.weights}

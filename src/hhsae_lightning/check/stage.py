@@ -139,6 +139,8 @@ def with_labels(model: Model, kinds: Kinds, part: Part, scored: Scored, names: p
     modules["training_share"] = [kind.share for kind in kinds]
     of_kinds, modules["rule_verdict"] = verdicts.judge_kinds(summary, modules)
     overall = verdicts.judge_all_rows(summary)
+    if model.only_ranks:  # it never claimed a level
+        overall.pop("expected cases", None)
     if summary["repeats_training"]:  # such rows can show a failure, but not that anything holds
         overall, of_kinds = {key: unproven(line) for key, line in overall.items()}, list(map(unproven, of_kinds))
     return Judged(summary, modules, overall, of_kinds, main_figures, figures.kind_figures)

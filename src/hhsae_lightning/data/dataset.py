@@ -59,6 +59,12 @@ class Part:
     def y(self) -> np.ndarray:
         return self.table.y[self.rows]
 
+    @property
+    def unknown(self) -> np.ndarray:
+        """Which rows (rows,) have no label, and only stand in as the background."""
+        unknown = self.table.labelling.unknown
+        return np.zeros(len(self), bool) if unknown is None else unknown[self.rows]
+
     @cached_property
     def weights(self) -> np.ndarray:
         """How many rows each one stands for (rows,)."""

@@ -6,17 +6,18 @@ Training then infers their types (`with_types`), while a saved model reads them 
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.answers import MOST_NAMES, read_rounds
 from hhsae_lightning.data.people import names_person
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.data.splits import domain_rows, listed
-from hhsae_lightning.data.table import Provenance, Table, of_rows
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.data.table import Labelling, Provenance, Table, of_rows
+from hhsae_lightning.errors import UserError, listing
 from hhsae_lightning.logs.recipe import History
 from hhsae_lightning.reading import sampling
 from hhsae_lightning.reading.cells import BLANK, as_levels, gap_words, id_text, unique_names
@@ -32,10 +33,12 @@ from hhsae_lightning.reading.labels import (
     totals_rows,
 )
 from hhsae_lightning.reading.notices import quote
+from hhsae_lightning.reading.outcomes import CaseRule
 from hhsae_lightning.reading.scales import Spelling
 from hhsae_lightning.text.finding import typed_text
 
-ROLES = ("id", "group", "time", "domain", "split", "weight")
+ROLES = ("id", "group", "time", "domain", "split", "weight", "prediction")
+FEW_LABELLED = 500  # other rows. With fewer, and more that have no label, those are the background.
 LISTS = (
     "drop",
     "categorical",
@@ -107,9 +110,18 @@ def with_arguments(
     return frame, settings
 
 
-def strata_of(rows: pd.DataFrame, settings: TableSettings, positive: object) -> np.ndarray:
+def rule_for(settings: TableSettings, trained: Label | None) -> CaseRule | None:
+    """The settings' own; or the `trained` label's, unless they name a rare value."""
+    stored = trained.rule if trained and settings.positive is None else None
+    return CaseRule.of(settings) or (CaseRule(**stored) if stored else None)
+
+
+def strata_of(rows: pd.DataFrame, settings: TableSettings, positive: object, rule: CaseRule | None) -> np.ndarray:
     """Which rows are sampled together, if the table is too large to keep whole -> (rows,)."""
-    codes, values = label_levels(rows[settings.label], positive)
+    column = rows[settings.label]
+    if rule is not None:
+        column, positive = rule.apply(rows, str(settings.label))[0], None
+    codes, values = label_levels(column, positive)
     expected = [positive is not None or label_key(value) == "0" for value in values]
     by_value = np.select(
         [rare_values(values, positive), np.array(expected, bool)], [sampling.CASE, sampling.OTHER], sampling.ODD
@@ -135,7 +147,7 @@ def read_rows(
     positive = trained.positive if trained and settings.positive is None else settings.positive
     (raw, facts), seen = sampling.collect(
         batches,
-        lambda rows: strata_of(rows, settings, positive),
+        lambda rows: strata_of(rows, settings, positive, rule_for(settings, trained)),
         settings.max_others,
         transfer=settings.domain is not None,
         stated=0 if settings.path is None else stated_rows(settings.path),
@@ -161,19 +173,52 @@ def read_rows(
     return replace(table, notes=(*notes, *table.notes), provenance=of_rows(provenance, table.source.places))
 
 
+def read_labels(
+    raw: pd.DataFrame, settings: TableSettings, trained: Label | None
+) -> tuple[np.ndarray, Label, Labelling]:
+    """1, 0, or -1 for no label (rows,), by the label's column and then by the answers."""
+    column, positive, known = raw[settings.label], settings.positive, Labelling(expected_share=settings.expected_share)
+    if rule := rule_for(settings, trained):
+        if trained is None:
+            rule.check(raw, str(settings.label))
+        (column, names), positive = rule.apply(raw, str(settings.label)), None
+        if rule.prediction is not None:
+            known = replace(known, mistakes=names)
+        elif len(set(names)) <= MOST_NAMES + 1:  # more are an open list, such as diagnoses
+            known = replace(known, names=names)
+    if trained is not None:
+        return read_outcomes(column, Label(trained.name, 1, ["0"]) if rule else trained, positive), trained, known
+    y, label = read_label(column, positive)
+    if settings.answers:
+        asked = read_rounds(settings.answers, raw, settings.id)
+        given, rounds = asked[asked["y"] >= 0], np.zeros(len(y), int)
+        names = np.full(len(y), None) if known.names is None else known.names.copy()
+        last = given[given["round"] == len(settings.answers)]
+        met = {*names, *given["name"].drop(last.index)}
+        cases, kinds = ((last["y"] == 1) & (y[last.index] != 1)).sum(), sorted(set(last["name"].dropna()) - met)
+        news = f"The last round's {len(last):,} answers brought {cases:,} new case{'s' * int(cases != 1)} and "
+        news += f"{len(kinds)} new kind{'s' * (len(kinds) != 1)}" + (f": {listing(kinds)}." if kinds else ".")
+        y[given.index], names[given.index], rounds[asked.index] = given["y"], given["name"], asked["round"]
+        known = replace(known, names=names, rounds=rounds, last_round=news)
+    return y, replace(label, rule=asdict(rule) if rule else None), known
+
+
 def label_rows(
     raw: pd.DataFrame, settings: TableSettings, trained: Label | None = None, weights: np.ndarray | None = None
 ) -> Table:
     """The rows that have a label and a weight above 0. `settings` name columns exactly.
 
+    In training, rows with no label stay as the background if few others are known to be no case.
     `trained` is the label of the model that the rows are for. `weights` (rows,) multiply the weight column.
     """
-    column, notes = raw[settings.label], []
-    if trained is None:
-        y, label = read_label(column, settings.positive)
-    else:
-        y, label = read_outcomes(column, trained, settings.positive), trained
+    column, (y, label, known), notes = raw[settings.label], read_labels(raw, settings, trained), []
     weights = np.ones(len(y)) if weights is None else weights.copy()
+    cleared = (y == 0) if known.rounds is None else (y == 0) & (known.rounds == 0)
+    if trained is None and cleared.sum() < FEW_LABELLED and 2 * (y < 0).sum() > len(y):
+        notes.append(f"{weights[y < 0].sum():,.0f} rows have no label, and are the background to learn from.")
+        y, known = y.clip(0), replace(known, unknown=y < 0)
+    elif trained is None and settings.expected_share is not None:
+        raise UserError("data.expected_share is for a table in which most rows have no label. Leave it out.")
 
     blank = (y < 0) & (as_levels(column)[0] < 0)
     if blank.any():
@@ -183,7 +228,7 @@ def label_rows(
             "says that the outcome is not known" if trained is None else 'says "not known", or that training never saw'
         )
         notes.append(f"{weights[unknown].sum():,.0f} rows have a label that {said}, and are left out.")
-    if (others := len(set(map(label_key, as_levels(column[y == 0])[1])))) > 1:
+    if (others := len(set(map(label_key, as_levels(column[cleared])[1])))) > 1 and not label.rule:
         notes.append(f"The label has {others:,} values besides the rare one, and all of them count as no case.")
     if settings.weight is not None:
         weights[y >= 0] *= read_weights(raw[settings.weight][y >= 0], settings)
@@ -198,7 +243,7 @@ def label_rows(
     return Table(
         settings.name or "table", cells, y[places], label, cells[[]], settings.id, settings.group, settings.time,
         notes=tuple(notes), weights=None if (weights[places] == 1).all() else weights[places],
-        provenance=provenance,
+        provenance=provenance, labelling=of_rows(known, places),
     )  # fmt: skip
 
 

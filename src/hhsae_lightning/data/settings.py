@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hhsae_lightning.errors import UserError, check_range
+from hhsae_lightning.reading.outcomes import CaseRule
 from hhsae_lightning.reading.settings import ReadSettings
 
 
@@ -37,7 +38,11 @@ class TransferSettings(DataSettings):
 class TableSettings(TransferSettings):
     path: str | None = None  # a file, or a folder or pattern of parts
     label: str | None = None
-    positive: str | None = None  # by default 1, true or yes
+    positive: Any = None  # by default 1, true or yes; or a list of classes, whose names the kinds then get
+    negative: Any = None  # the ordinary class, or a list of them; every other class is then a kind of case
+    prediction: str | None = None  # a column with a model's classes; its mistakes are then the cases
+    answers: list[str] = field(default_factory=list)  # the files of task=search, filled in, oldest first
+    expected_share: float | None = None  # of cases among all rows, where most rows have no label
     drop: list[str] = field(default_factory=list)
     id: str | None = None
     group: str | None = None  # rows that share a value stay in one split
@@ -62,6 +67,11 @@ class TableSettings(TransferSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "data.", "max_others", 1)
+        check_range(self, "data.", "expected_share", 0, 0.5, above=True)
+        if self.positive is not None and self.negative is not None:
+            raise UserError("data.positive and data.negative each say which rows are cases. Keep one of them.")
+        if self.label_delay is not None and (CaseRule.of(self) or self.answers):
+            raise UserError("data.label_delay needs a label with one rare value, and no data.answers or prediction.")
         if self.vectors is not None and self.entities:
             raise UserError("A log's rows are put in order of time, so give its vectors as a column of lists.")
         if self.domain is None and (self.source is not None or self.target is not None):

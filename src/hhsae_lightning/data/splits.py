@@ -13,6 +13,7 @@ from hhsae_lightning.reading.cells import BLANK, GAPS, as_levels, code_key, fold
 from hhsae_lightning.reading.notices import quote
 
 FOLDS = 3
+TEST_CASES = 40  # fewer among the test rows can confirm no kind
 FEWEST = {"train": 4, "val": 1, "test": 1}  # rows of each class
 MARKERS = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -94,6 +95,27 @@ def too_recent(table: Table, is_test: np.ndarray) -> np.ndarray:
 
 
 def split_rows(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:
+    """Rows that an analyst was asked about were chosen by a model, so they only train.
+
+    Where most rows have no label, nothing can be validated, and test rows are set aside only if they get many cases.
+    """
+    labelling, groups = table.labelling, table.groups()
+    if not labelling.is_partial and labelling.rounds is None:
+        return split_by_settings(table, settings, random)
+    is_asked = np.isin(groups, [] if labelling.rounds is None else groups[labelling.rounds > 0])
+    are_few = table.holdout.assigned is None and table.y[~is_asked].sum() * settings.test_share < TEST_CASES
+    if labelling.is_partial and are_few:
+        split = Split(np.arange(len(groups)), np.arange(0), np.arange(0))
+    else:  # by the labels as they were before any answer, so that each round has the same test rows
+        split = split_by_settings(replace(table, y=table.y * ~is_asked), settings, random)
+    val, test = split.val[~(is_asked | labelling.is_partial)[split.val]], split.test[~is_asked[split.test]]
+    split = Split(np.setdiff1d(np.concatenate(split), np.r_[val, test]), val, test)
+    if labelling.is_partial and (cases := table.y[split.train].sum()) < FEWEST["train"]:
+        raise UserError(f"The training rows hold {cases} known cases, and {FEWEST['train']} are needed. Mark more.")
+    return split
+
+
+def split_by_settings(table: Table, settings: DataSettings, random: np.random.Generator) -> Split:
     groups, everything, given = table.groups(), np.arange(len(table.y)), table.holdout.assigned
     if given is None and table.history is not None and table.history.delay and settings.test_share:
         given = np.where(places_of(table, everything, random) >= 1 - settings.test_share, TEST, TRAIN)

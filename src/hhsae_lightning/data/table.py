@@ -23,7 +23,7 @@ from hhsae_lightning.reading.settings import ReadSettings
 
 TRAIN, VAL, TEST = 0, 1, 2
 SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
-Record = TypeVar("Record", "Provenance", "Holdout", "Table")
+Record = TypeVar("Record", "Provenance", "Holdout", "Labelling", "Table")
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,22 @@ class Holdout:
     is_transfer: bool = False  # the test rows are those of another domain
     blocks: np.ndarray | None = None  # the groups, joined wherever they share an id, a copy or a run of cases
     ids: tuple[str, ...] = ()  # other columns that say whose row it is
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What is known of the rows besides 1 and 0. Each array is (rows,)."""
+
+    unknown: np.ndarray | None = None  # rows with no label, which stand in as the background. Their `y` is 0.
+    expected_share: float | None = None  # of cases among all rows, if the user knows it
+    names: np.ndarray | None = None  # of a case's kind, from its class or an answer; None in other rows
+    mistakes: np.ndarray | None = None  # which mistake of a model each case is
+    rounds: np.ndarray | None = None  # in which a row was asked about, from 1; 0 for most
+    last_round: str = ""  # what that brought, as a sentence
+
+    @property
+    def is_partial(self) -> bool:
+        return self.unknown is not None
 
 
 @dataclass(frozen=True)
@@ -102,6 +118,7 @@ class Table:
     history: History | None = None  # how its joined and made columns came about
     provenance: Provenance | None = None  # None while each row is at its place in the source
     protected: list[str] = field(default_factory=list)  # hidden columns, for whose groups errors are reported
+    labelling: Labelling = Labelling()
     holdout: Holdout = Holdout()
     encoding: Encoding = Encoding()
 
@@ -130,6 +147,7 @@ class Table:
             hidden=self.hidden.iloc[rows].reset_index(drop=True),
             provenance=of_rows(self.source, rows),
             holdout=of_rows(self.holdout, rows),
+            labelling=of_rows(self.labelling, rows),
         )
 
     @property

@@ -19,6 +19,7 @@ from hhsae_lightning.logs.making import start_history
 from hhsae_lightning.reading.cells import batch_rows, named_frame
 from hhsae_lightning.reading.files import Batch, read_parts
 from hhsae_lightning.reading.labels import check_first_labels
+from hhsae_lightning.reading.outcomes import CaseRule
 from hhsae_lightning.reading.scales import Scale, Spelling
 from hhsae_lightning.text.finding import added_width
 from hhsae_lightning.text.vectors import with_vectors
@@ -45,7 +46,8 @@ class TableSource(Source):
         first, *second = islice(batches := started.batches, 2)
         settings = with_exact_names(self.settings, list(first.rows.columns))  # fails before the long read
         if second and type(self).edit is TableSource.edit:  # another `edit` may yet recode the label
-            check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)  # a part may end in totals
+            start = first.rows[settings.label].iloc[:-1]  # a part may end in totals
+            check_first_labels(start, CaseRule.of(settings) or settings.positive)
         aside = [settings.label, *set_aside(settings, None)]
         added = added_width(first.rows.drop(columns=aside, errors="ignore"), settings) if second else 0
         table = started.noted_in(read_rows(chain([first], second, batches), settings, None, self.edit, added))

@@ -84,12 +84,12 @@ def calibrated(scores: np.ndarray, rows: Rows) -> tuple[np.ndarray, float]:
     return logits, loss
 
 
-def has_signal(scores: np.ndarray, rows: Rows) -> bool:
+def has_signal(scores: np.ndarray, rows: Rows, level: float = SIGNAL_LEVEL) -> bool:
     """Do cases gather at the top of these out-of-fold scores, beyond any doubt?"""
     single = one_per_group(rows.groups)
     cases = rows.cases[single][np.argsort(-scores[single], kind="stable")]
     tops = np.ceil(np.array(TOP_SHARES) * len(cases)).astype(int)
-    return bool(stats.hypergeom.sf(np.cumsum(cases)[tops - 1] - 1, len(cases), cases.sum(), tops).min() < SIGNAL_LEVEL)
+    return bool(stats.hypergeom.sf(np.cumsum(cases)[tops - 1] - 1, len(cases), cases.sum(), tops).min() < level)
 
 
 def choose_cut(logits: np.ndarray, rows: Rows, min_lift: float) -> float:

@@ -160,7 +160,8 @@ def overlaps(in_kind: np.ndarray, clusters: np.ndarray) -> np.ndarray:
 
 def stability(in_kind: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
     """Each kind's best overlap with a cluster, as a mean over `others`, which are other clusterings of the rows."""
-    return np.mean([overlaps(in_kind, clusters).max(1, initial=0) for clusters in others], axis=0)
+    best = [overlaps(in_kind, clusters).max(1, initial=0) for clusters in others]
+    return np.mean(best, axis=0) if best else np.full(in_kind.shape[1], np.nan)
 
 
 def stored_hashes(cells: np.ndarray) -> np.ndarray:

@@ -1,28 +1,34 @@
 """Named examples: a few cases carry the analyst's own name for their kind."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from hhsae_lightning.conditions.cohorts import in_cohort
+from hhsae_lightning.data.answers import MOST_NAMES, name_key
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.discovery.kinds import Kind
 from hhsae_lightning.discovery.membership import NONE, tally
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, listing
-from hhsae_lightning.reading.cells import as_levels, fold
+from hhsae_lightning.reading.cells import as_levels
 
-MOST_NAMES = 50
 SPREADING_ROUNDS = 8
 STRAY_AMONG = 4  # a lone example is a stray in a cluster that, if named, would be expected to hold this many
 
 
 def example_names(part: Part, cases: np.ndarray, column: str | None) -> tuple[np.ndarray, list[str]]:
-    """The number (rows,) of the name that each case carries, NONE for most; and the names."""
-    if column is None:
-        return np.full(len(part), NONE), []
-    given = part.table.hidden_column(column, "discovery.examples").iloc[part.rows].astype("string").str.strip()
-    given = given.mask((as_levels(given)[0] < 0) | ~cases)
-    numbers, _ = given.map(fold, na_action="ignore").factorize()
+    """The number (rows,) of the name that each case carries, NONE for most; and the names.
+
+    They come from the answers or the label's classes, and else from the `column`.
+    """
+    names = part.table.labelling.names
+    given = pd.Series(None if names is None else names[part.rows], range(len(part)), "string")
+    if column is not None:
+        typed = part.table.hidden_column(column, "discovery.examples").iloc[part.rows].astype("string").str.strip()
+        given = given.fillna(typed.mask(as_levels(typed)[0] < 0).set_axis(given.index))
+    given = given.mask(~cases)
+    numbers, _ = given.map(name_key, na_action="ignore").factorize()
     return numbers, [str(given.iloc[np.argmax(numbers == number)]) for number in range(numbers.max() + 1)]
 
 

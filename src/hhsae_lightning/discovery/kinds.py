@@ -24,6 +24,7 @@ RELATED = 0.6  # the mean cosine between the kinds of one family
 FIGURE_TYPES = dict.fromkeys(("confirmed", "held_out", "rule_held_out"), "boolean")
 FIGURE_TYPES |= dict.fromkeys(("test_rows", "test_positives", "rule_rows", "rule_rows_in_module"), "Int64")
 OPTIONAL_COLUMNS = {"status": None, "episodes": "Int64", "entities": "Int64", "entity": None}  # and their types
+OPTIONAL_COLUMNS |= {"mistake": None, "mistake_share": "float"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Kind:
     episodes: int | None = None  # in a log: how many its cases make
     entities: int | None = None  # and how many values of `entity` they belong to
     entity: str | None = None
+    mistake: str | None = None  # where the cases are a model's mistakes: which one most of its own are
+    mistake_share: float | None = None
 
     @property
     def is_measured(self) -> bool:

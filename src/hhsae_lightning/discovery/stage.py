@@ -8,7 +8,7 @@ import pandas as pd
 
 from hhsae_lightning.data.dataset import Dataset
 from hhsae_lightning.data.rows import Rows
-from hhsae_lightning.data.splits import FOLDS
+from hhsae_lightning.data.splits import FOLDS, TEST_CASES
 from hhsae_lightning.data.table import Table
 from hhsae_lightning.discovery.confirm import (
     Assignment,
@@ -30,7 +30,7 @@ from hhsae_lightning.discovery.rule_search import RuleSearch
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.progress import progress
 
-TEST_CASES = 40  # with fewer among the test rows, every row is held out in turn
+TESTS = ("lift", "lift_low", "lift_high", "p_adjusted")  # figures that mean nothing on the rows that made a kind
 TELLING_CASES = 30  # with fewer in all, finding nothing says nothing
 
 
@@ -41,7 +41,7 @@ class Discovery:
     member: np.ndarray  # (rows,)
     profiles: pd.DataFrame
     held_out: Assignment  # the rows that they were measured on
-    confirmation: str  # which rows those are: test, validation or cross_fit; or too_few
+    confirmation: str  # which rows those are: test, validation or cross_fit; or too_few or none
 
 
 def number_kinds(found: Clustering) -> Kinds:
@@ -69,12 +69,20 @@ def cross_fitted(found: Clustering, kinds: Kinds, member: np.ndarray) -> Assignm
 
 
 def confirmation_of(found: Clustering, test: Assignment, table: Table) -> str:
-    """Which rows confirm the kinds: "test", "validation", or "cross_fit" for every row in turn."""
+    """Which rows confirm the kinds: "test", "validation", "cross_fit" for every row in turn, or "none"."""
+    if table.labelling.is_partial:
+        return "test" if len(test.cases) else "none"
     if not found.can_cross_fit:
         return "test" if len(test.cases) else "validation"
     # Among later rows or another domain's, a kind with no row is a finding. Among rows drawn by chance it is not.
     enough = test.cases.sum() >= TEST_CASES and (test.in_kind.any(0).all() or not table.is_split_by_chance)
     return "test" if enough else "cross_fit"
+
+
+def with_mistake(kind: Kind, mistakes: np.ndarray) -> Kind:
+    """`mistakes` are those of the kind's rows, and None where the model was right."""
+    shares = pd.Series(mistakes).value_counts(normalize=True)
+    return replace(kind, mistake=shares.index[0], mistake_share=float(shares.iloc[0])) if len(shares) else kind
 
 
 def described(found: Clustering, settings: DiscoverySettings, earlier: Earlier | None, seed: int) -> Kinds:
@@ -92,6 +100,8 @@ def described(found: Clustering, settings: DiscoverySettings, earlier: Earlier |
     search = RuleSearch.of(preprocessor, rows, member != NONE, seed, found.logits)
     describer = Describer(preprocessor, network, rows, search, found.part.table.history)
     listed = [describer.describe(kind, member == kind.number) for kind in progress("Rules", listed)]
+    if (mistakes := found.part.table.labelling.mistakes) is not None:
+        listed = [with_mistake(kind, mistakes[found.part.rows][member == kind.number]) for kind in listed]
     return replace(
         kinds,
         listed=describer.listed(listed, member),
@@ -118,6 +128,8 @@ def discover(
     confirmation, part, held_out = confirmation_of(found, test, data.table), data.test, test
     if confirmation == "validation":
         part, held_out = data.val, Assignment.of(network, kinds, data.val)
+    elif confirmation == "none":
+        part, held_out = data.train, Assignment.of(network, kinds, data.train)
     elif confirmation == "cross_fit":
         part = replace(part, rows=np.r_[part.rows, found.part.rows])
         held_out = Assignment.joined([test, cross_fitted(found, kinds, member)])
@@ -131,8 +143,16 @@ def discover(
     given = replace(data.train, rows=np.r_[data.train.rows, data.val.rows])
     of_rules = rule_figures(test if len(data.test) else Assignment.of(network, kinds, given))
     figures = confirm(held_out).assign(**of_rules, stability=stable, held_out=True, rule_held_out=len(data.test) > 0)
+    if confirmation == "none":
+        figures = figures.assign(held_out=False, confirmed=False, **dict.fromkeys(TESTS, np.nan))
+    if data.table.labelling.is_partial:  # the rows that look like false alarms may be cases
+        figures = figures.assign(precision=np.nan, rule_precision=np.nan)
     kinds = replace(kinds, listed=measured(kinds.listed, figures, held_out, part))
-    if rows.cases.sum() < TELLING_CASES and not any(kind.figures.confirmed for kind in kinds):
+    if (
+        confirmation != "none"
+        and rows.cases.sum() < TELLING_CASES
+        and not any(kind.figures.confirmed for kind in kinds)
+    ):
         confirmation = "too_few"
     lines = profiles(data.preprocessor, network, rows, member, {kind.number: kind.motifs for kind in kinds})
     return Discovery(kinds, rows, member, lines, held_out, confirmation)

@@ -76,7 +76,10 @@ class Base(Uses):
     threshold : float, optional
         The risk from which a row is flagged, if you set it yourself.
     positive : optional
-        The rare class. By default 1, true or yes; or else the rarer of the two.
+        The rare class. By default 1, true or yes; or else the rarer of the two. A list makes several classes cases,
+        whose names the kinds then get.
+    expected_share : float, optional
+        The share of cases among all rows, where `y` is mostly NaN. Without it, the risk then only ranks.
     val_share : float
         The share of rows held out to validate and calibrate the risk score.
     accelerator : "auto", "cpu" or "gpu"
@@ -104,6 +107,7 @@ class Base(Uses):
         costs: dict[str, Any] | None = None,
         threshold: float | None = None,
         positive: Any = None,
+        expected_share: float | None = None,
         val_share: float = DataSettings.val_share,
         accelerator: str = TrainerSettings.accelerator,
         verbose: bool = False,
@@ -114,6 +118,7 @@ class Base(Uses):
         self.accelerator, self.verbose, self.random_state = accelerator, verbose, random_state
         self.text, self.encoder, self.history = text, encoder, history
         self.protected, self.costs, self.threshold = protected, costs, threshold
+        self.expected_share = expected_share
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -148,7 +153,7 @@ class Base(Uses):
             sample_weight = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
             if sample_weight.shape != labels.shape or (sample_weight < 0).any():
                 raise UserError(f"sample_weight needs a number for each of the {len(labels):,} rows, none negative.")
-            if set(labels[sample_weight > 0]) != set(labels):
+            if set(labels[sample_weight > 0] == 1) != set(labels == 1):
                 raise UserError("sample_weight is zero for a whole class. Rows of two classes are needed.")
         named: dict[str, Any] = {"encoder": self.encoder and str(self.encoder)}
         for key in ("categorical", "text", "protected"):
@@ -159,7 +164,9 @@ class Base(Uses):
             check_choice("A key of `history`", key, HISTORY)
         log: dict = {key: listed(v) if key in HISTORY[:3] else v for key, v in (self.history or {}).items()}
         group = None if groups is None else GROUPS
-        settings = TableSettings(group=group, val_share=self.val_share, test_share=0, **named, **log)
+        settings = TableSettings(
+            group=group, val_share=self.val_share, test_share=0, expected_share=self.expected_share, **named, **log
+        )
         frame, settings = with_arguments(frame.assign(**own), settings, labels, None, sample_weight)
         started = start_history([Batch(frame)], replace(settings, drop=list(own)))
         [batch] = started.batches
@@ -169,6 +176,9 @@ class Base(Uses):
         columns = [name for name in table.features if name not in (*aside, *own)]
         table = without_ids(with_types(started.noted_in(table), settings, own), settings.categorical)
         table = with_runs_together(with_copies_together(table))
+        if label.rule:  # the classes name the kinds
+            names = np.where(table.y == 1, np.ravel(y).astype(str)[table.source.places], None)
+            table = replace(table, labelling=replace(table.labelling, names=names))
         return replace(with_stand_ins(table, columns), label=label)
 
     def _split(self, table: Table, recipe: RunSettings) -> Dataset:
@@ -179,6 +189,7 @@ class Base(Uses):
             warnings.warn(DataWarning(doubt), stacklevel=3)
         held = places_of(table, rows, np.random.default_rng(recipe.seed)) >= 1 - self.val_share
         held &= set(table.y[~held]) == set(table.y)  # or else training would lose a class
+        held &= not table.labelling.is_partial  # such labels can validate nothing
         split = Split(np.flatnonzero(~held), np.flatnonzero(held), np.arange(0))
         return Dataset.prepare(table, split, recipe.model.one_hot, recipe.model.missing_flags, recipe.risk.ordered)
 
@@ -192,7 +203,7 @@ class Base(Uses):
 
     def _stored_params(self, seed: int, model: Model) -> dict[str, Any]:
         params = self.get_params() | {"random_state": None if self.random_state is None else seed}
-        if self.positive is not None:
+        if self.positive is not None and not model.label.rule:
             params["positive"] = model.label.positive
         if model.history and model.history.related:  # a frame among them is the user's rows
             params["history"] = (self.history or {}) | {"tables": {t.name: t.source for t in model.history.related}}
@@ -201,6 +212,7 @@ class Base(Uses):
     def fit(self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
         """Fit on `X`, a data frame as it is or an array, and return the estimator. The others have a value per row.
 
+        `y` is NaN where it is not known. If few rows have a label, the others are the background to learn from.
         Rows that share a value of `groups` are held out together. A row stands for `sample_weight` rows.
         `kinds` is your own name for the kind of a few cases, and None for all other rows.
         """
@@ -208,7 +220,7 @@ class Base(Uses):
         if self._skips(y):
             warnings.warn(DataWarning(SKIPPED), stacklevel=3)
             recipe = replace(recipe, stages=[])
-        elif kinds is not None:
+        elif kinds is not None and pd.notna(np.asarray(kinds, object)).any():
             recipe = replace(recipe, discovery=replace(recipe.discovery, examples=KINDS))
         model = self._run(self._split(self._table(X, y, groups, sample_weight, kinds), recipe), recipe)
         params, named = self._stored_params(recipe.seed, model), hasattr(self, "feature_names_in_")

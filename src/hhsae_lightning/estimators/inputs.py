@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from os import PathLike, fspath
 from typing import Any, TypeVar
 
@@ -14,11 +14,12 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, validate_data
 
+from hhsae_lightning.data.answers import given_names
 from hhsae_lightning.errors import UserError, check_choice, listing
 from hhsae_lightning.model.parts import as_spec, plain
 from hhsae_lightning.reading.cells import as_pandas, batch_rows, unique_names
 from hhsae_lightning.reading.labels import Label, label_key, not_known
-from hhsae_lightning.review.answers import given_names
+from hhsae_lightning.reading.outcomes import CaseRule
 from hhsae_lightning.text.encoder import use_accelerator
 
 Settings = TypeVar("Settings")
@@ -48,23 +49,33 @@ def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
 
 
 def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, np.ndarray, Label]:
-    """Labels (rows,) with 1 for the rare event, the classes, and the label's name and positive value."""
+    """Labels (rows,) with 1 for the rare event and NaN for none, the classes, and the label's name and rare value."""
     if y is None:
         raise UserError("HH-SAE requires y to be passed, but the target y is None: its loss weights the rare class.")
-    name, y = getattr(y, "name", None), column_or_1d(y, warn=True)
-    check_consistent_length(frame, y)
-    if pd.isna(y).any():
-        raise UserError(f"y has {pd.isna(y).sum()} missing (NaN) labels. Drop those rows first.")
+    name, given = str(getattr(y, "name", None) or "label"), column_or_1d(y, warn=True)
+    check_consistent_length(frame, given)
+    if (is_unknown := pd.isna(given)).all():
+        raise UserError("Input y contains NaN in every row. Mark the known cases with 1.")
+    y = np.array(given[~is_unknown].tolist()) if is_unknown.any() else given
+    labels, is_mostly_blank = np.full(len(given), np.nan), 2 * is_unknown.sum() > len(given)
+    if isinstance(positive, list | tuple):
+        for value in positive:
+            check_choice("positive", value, pd.unique(y).tolist())
+        labels[~is_unknown] = np.isin(y, positive)
+        rule = CaseRule([str(value) for value in positive], [], None)
+        return labels, np.array([0, 1]), Label(name, 1, ["0"], asdict(rule))
     check_classification_targets(y)
     classes, counts = np.unique(y, return_counts=True)
     values = classes.tolist()
+    if is_mostly_blank and values == [1]:  # only the cases are marked
+        classes, counts, values = np.array([0, 1], y.dtype), np.ones(2), np.array([0, 1], y.dtype).tolist()
     if len(classes) < 2:
         raise UserError(f"y has only one class ({listing(values)}). Rows of two are needed.")
     if positive is None:
         if len(classes) > 2:
             raise UserError(
                 f"Only binary classification is supported, and y has {listing(values)}. "
-                "Pass y == the rare value, or positive= to HHSAE."
+                "Pass y == the rare value, or list the rare ones in positive=."
             )
         says_yes = [label_key(value) for value in values] == ["0", "1"]
         positive = values[1] if says_yes or counts[1] <= counts[0] else values[0]
@@ -72,8 +83,9 @@ def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, n
     positive = values[values.index(positive)]
     if len(values) > 2 and (unknown := not_known([*map(str, values)], positive)).any():
         raise UserError(f"y has {listing(classes[unknown].tolist())}, which is no outcome. Drop those rows first.")
-    label = Label.of("label" if name is None else str(name), positive, [str(v) for v in values if v != positive])
-    return (y == positive).astype(np.int64), classes, label
+    label = Label.of(name, positive, [str(v) for v in values if v != positive])
+    labels[~is_unknown] = y == positive
+    return labels, classes, label
 
 
 def as_settings(kind: type[Settings], name: str, changes: dict[str, Any] | None) -> Settings:

@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.labelled import with_arguments
 from hhsae_lightning.data.mismatch import RowSample
+from hhsae_lightning.data.rows import row_hashes
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.decisions.budget import mark_budget, needs_budget, read_stakes
 from hhsae_lightning.decisions.recourse import Recourse
@@ -41,6 +42,7 @@ from hhsae_lightning.pipeline.score import score_cells
 from hhsae_lightning.reading.cells import named_frame
 from hhsae_lightning.review.ask import QUESTIONS, ask
 from hhsae_lightning.review.edits import Edits
+from hhsae_lightning.review.search import search
 from hhsae_lightning.review.stage import review
 from hhsae_lightning.risk.reasons import contributions
 from hhsae_lightning.storage.runs import Run
@@ -204,6 +206,19 @@ class Uses(BaseEstimator):
         """
         model, frame = self._model(), as_frame(self, X, reset=False)
         return ask(model, self._part(X, y, history, force), rows, frame.take)
+
+    def search(
+        self, X: Any, y: Any, rows: int = QUESTIONS, *, history: Any = None, force: bool = False
+    ) -> pd.DataFrame:
+        """A frame of the `rows` rows whose `y` is NaN that are most worth a look, under `X`'s index, with reasons.
+
+        Put your answers in `y`, and your names for their kinds in the `kinds` of the next `fit`.
+        """
+        frame, cells = self._read(X, history, force)
+        check_consistent_length(frame, y)
+        is_unknown = pd.isna(np.ravel(y))
+        is_unknown &= ~np.isin(row_hashes(cells), row_hashes(cells[~is_unknown]))  # a copy would be the same question
+        return search(self.model_, [(frame[is_unknown], cells[is_unknown])], rows, self._seed())
 
     def review(
         self,

@@ -24,6 +24,7 @@ from hhsae_lightning.reading.cells import unique_names
 from hhsae_lightning.reading.files import Batch, explained, find_column
 from hhsae_lightning.reading.labels import Label, check_first_labels
 from hhsae_lightning.reading.notices import DataWarning
+from hhsae_lightning.reading.outcomes import CaseRule
 from hhsae_lightning.text.finding import text_and_vectors
 
 Judge = Callable[[list[str]], None]  # is told why a model cannot judge some rows, in a sentence for each cause
@@ -137,7 +138,7 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
         names = list(work.joined(Batch(first.rows[:0]), history, settings.path).rows.columns)
         settings = before_making(settings, names)
         if settings.label_delay is not None and settings.label in first.rows:
-            check_first_labels(first.rows[settings.label].iloc[:-1], settings.positive)
+            check_first_labels(first.rows[settings.label].iloc[:-1], CaseRule.of(settings) or settings.positive)
         spool = work.spool(chain([first], batches), history)
         probe = spool.probe()
         time = windows.time_field(probe[settings.time], settings, "data.time") if settings.time else None

@@ -13,7 +13,9 @@ from hhsae_lightning.conditions.cohorts import in_cohort
 from hhsae_lightning.conditions.rules import able_to_read
 from hhsae_lightning.data.dataset import FULL_SHARE, Dataset, Part
 from hhsae_lightning.discovery.by_cases import find_by_cases, own_finder
+from hhsae_lightning.discovery.by_likely import find_among_likely
 from hhsae_lightning.discovery.cofiring import find_by_cofiring
+from hhsae_lightning.discovery.confirm import short_hashes
 from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.lineage import Earlier, all_columns
 from hhsae_lightning.discovery.method import FEWEST_CASES, Clustering, cohort_rows
@@ -21,6 +23,7 @@ from hhsae_lightning.discovery.stage import Discovery, discover
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
+from hhsae_lightning.model.autoencoder import Autoencoder
 from hhsae_lightning.model.devices import choose_accelerator
 from hhsae_lightning.model.module import HHSAEModule
 from hhsae_lightning.model.parts import ACTIVATIONS
@@ -32,8 +35,8 @@ from hhsae_lightning.pipeline.training import train_autoencoder
 from hhsae_lightning.progress import showing_progress
 from hhsae_lightning.reading.cells import fold
 from hhsae_lightning.risk.constraints import feature_signs
-from hhsae_lightning.risk.stage import calibration_rows, fit_risk, risk_parts
-from hhsae_lightning.risk.teacher import Teacher, fit_teacher
+from hhsae_lightning.risk.stage import calibration_rows, fit_risk, risk_parts, with_share
+from hhsae_lightning.risk.teacher import Teacher, fit_on_partial_labels, fit_teacher
 from hhsae_lightning.risk.tuning import Tuner
 
 REFERENCE_ROWS = 30_000
@@ -43,6 +46,13 @@ def like_new_rows(train: Part) -> Part:
     """The rows that drift is measured from. The first rows of a log have less history than new ones will."""
     full = train.table.has_full_history()[train.rows]
     return train.select(full) if FULL_SHARE <= full.mean() < 1 else train
+
+
+def asked_hashes(data: Dataset) -> list[int]:
+    rounds, train = data.table.labelling.rounds, data.train
+    if rounds is None:
+        return []
+    return short_hashes(data.preprocessor.as_trained(train.select(rounds[train.rows] > 0).cells)).tolist()
 
 
 @dataclass
@@ -116,11 +126,32 @@ def check_recipe(data: Dataset, recipe: Recipe, earlier: Model | None = None) ->
         check_examples(data, recipe.discovery)
 
 
-def cluster(network: AnyNetwork, data: Dataset, recipe: Recipe, earlier: Earlier | None, tuner: Tuner) -> Clustering:
+def tune(autoencoder: Autoencoder, data: Dataset, recipe: Recipe, tuner: Tuner) -> tuple[Teacher, TunedNetwork]:
+    """The teacher of the label, and the network that has learned its risk."""
+    seed, preprocessor, labelling = recipe.seed, data.preprocessor, data.table.labelling
+    train, val = risk_parts(data, recipe.risk, seed)
+    rows, signs = (train.arrays(), val.arrays()), feature_signs(preprocessor, recipe.risk)
+    if labelling.is_partial:
+        teacher = fit_on_partial_labels(rows[0], train.unknown, seed, signs)
+    else:
+        teacher = fit_teacher(*rows, seed, signs)
+    sizes, held = recipe.model if recipe.is_one_network else None, calibration_rows(data, train, seed)
+    tuned = fit_risk(autoencoder, preprocessor, *rows, teacher, recipe.risk, sizes, seed, tuner, held)
+    return teacher, with_share(tuned, train, labelling.expected_share) if labelling.expected_share else tuned
+
+
+def cluster(
+    network: AnyNetwork, data: Dataset, recipe: Recipe, earlier: Earlier | None, tuner: Tuner, teacher: Any = None
+) -> Clustering:
     """By the recipe's method. A network that is not yet tuned on the cases, as those of a cohort, is tuned here."""
     settings, seed = recipe.discovery, recipe.seed
     if settings.is_cofiring:
         return find_by_cofiring(network.autoencoder, data, settings, seed)
+    if data.table.labelling.is_partial and not settings.cohort:
+        if not isinstance(network, TunedNetwork):
+            teacher, network = tune(network, data, recipe, tuner)
+        part, logits = risk_parts(data, recipe.risk, seed)[0], teacher.members[0].out_of_bag
+        return find_among_likely(network, part, logits, settings, recipe.risk, seed, earlier, tuner)
     if not isinstance(network, TunedNetwork):
         train, val = (cohort_rows(part, settings.cohort) for part in risk_parts(data, recipe.risk, seed))
         if train.rare_count >= FEWEST_CASES:
@@ -159,16 +190,12 @@ def fit(
     with showing_progress(recipe.trainer.progress_bar):
         if recipe.wants("risk") or (recipe.wants("discovery") and recipe.is_one_network):
             with watcher.stage("risk"):
-                train, val = risk_parts(data, recipe.risk, seed)
-                rows, sizes = (train.arrays(), val.arrays()), recipe.model if recipe.is_one_network else None
-                teacher = fit_teacher(*rows, seed, feature_signs(data.preprocessor, recipe.risk))
-                held = calibration_rows(data, train, seed)
-                tuned = fit_risk(autoencoder, data.preprocessor, *rows, teacher, recipe.risk, sizes, seed, tuner, held)
+                teacher, tuned = tune(autoencoder, data, recipe, tuner)
                 network, risk_network = (tuned, None) if recipe.is_one_network else (autoencoder, tuned)
         if recipe.wants("discovery"):
             with watcher.stage("discovery"):
                 kept = earlier_kinds(earlier, data)
-                clustering = cluster(network, data, recipe, kept, tuner)
+                clustering = cluster(network, data, recipe, kept, tuner, teacher)
                 found = discover(clustering, data, recipe.discovery, seed, kept, list(refits(data, recipe, kept)))
                 network = clustering.network
 
@@ -184,5 +211,8 @@ def fit(
         unusual=Unusual.fit(data.train, seed),
         **{name: getattr(table, name) for name in ("simulated", "history", "id", "group", "time", "protected")},
         weight=table.source.weight,
+        partial_labels=table.labelling.is_partial,
+        only_ranks=table.labelling.is_partial and table.labelling.expected_share is None,
+        asked=asked_hashes(data),
     )
     return Results(data, model, tuner.history, (module.step_path, module.step_reason), teacher, found)

@@ -152,7 +152,8 @@ def with_made_columns(
 def with_coding(model: Model, frame: pd.DataFrame, settings: TableSettings) -> TableSettings:
     """A model that was trained from a file calls its classes 0 and 1, whatever the file called them."""
     is_coded = set(map(label_key, as_levels(frame[settings.label])[1])) <= {"0", "1"}
-    if is_coded and "classes" not in model.estimator and label_key(model.label.positive) not in ("0", "1"):
+    has_words = label_key(model.label.positive) not in ("0", "1") and "classes" not in model.estimator
+    if is_coded and (has_words or (model.label.rule and not model.label.rule["prediction"])):
         return replace(settings, positive="1")
     return settings
 

@@ -60,6 +60,9 @@ class Model:
     simulated: bool = False
     threshold: float | None = None  # a row is flagged from this risk on
     protected: list[str] = field(default_factory=list)  # columns that it never reads
+    partial_labels: bool = False  # most training rows had none, so no precision is known
+    only_ranks: bool = False  # nor was the share of cases given, so the risks have no level
+    asked: list[int] = field(default_factory=list)  # short hashes of the rows that a search has asked about
     history: History | None = None  # how the columns of a log were made
     # Columns of the training table, which newly labelled rows may have too.
     id: str | None = None

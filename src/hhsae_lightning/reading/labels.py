@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,10 +33,11 @@ class Label:
     name: str
     positive: str | int | float | bool  # as the user spells it
     others: list[str] | None = None  # the values that meant "no case" in training; None if any value may
+    rule: dict[str, Any] | None = None  # the fields of a `CaseRule`, which turns the column into 1 and 0
 
     @classmethod
     def of(cls, name: str, positive: str | int | float | bool, others: list[str]) -> "Label":
-        return cls(name, positive, sorted(others) if len(others) <= MOST_OTHERS else None)
+        return cls(name, positive, sorted(others) if 0 < len(others) <= MOST_OTHERS else None)
 
 
 def label_key(value: object) -> str:
@@ -88,11 +90,14 @@ def label_levels(column: pd.Series, positive: object) -> tuple[np.ndarray, list[
 
 
 def read_label(column: pd.Series, positive: object) -> tuple[np.ndarray, Label]:
-    """Labels (rows,): 1, 0, or -1 where there is none."""
+    """Labels (rows,): 1, 0, or -1 where there is none. A column may mark only the cases, and leave the rest blank."""
     name = str(column.name)
     codes, values = label_levels(column, positive)
     hits = rare_values(values, positive)
-    if len(set(class_keys(values))) < 2 or hits.all():
+    is_one_class, is_mostly_blank = len(set(class_keys(values))) < 2, 2 * (codes < 0).sum() > len(codes)
+    if is_one_class and is_mostly_blank and positive is None:
+        hits = np.array([label_key(value) != "0" for value in values], bool)
+    if (is_one_class or hits.all()) and not (is_mostly_blank and hits.any()):
         found = f"only {quote(values)}" if values else "no values"
         advice = "Check data.label, or add rows of both."
         if words := as_levels(column[codes < 0])[1]:

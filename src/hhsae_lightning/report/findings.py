@@ -28,7 +28,8 @@ def about_rows(run: Run) -> str:
     data = run.results["data"]
     used = {"rows": sum(data["rows"].values()), "cases": sum(data["positives"].values()), "columns": data["columns"]}
     own = data["source"] if data.get("source", {}).get("rows") else used  # an older run did not count them
-    said = f"{count(own['rows'], 'row')} and {count(own['columns'], 'column')}, with {count(own['cases'], 'case')}"
+    noun = "known case" if kinds.labels(run).get("partial") else "case"
+    said = f"{count(own['rows'], 'row')} and {count(own['columns'], 'column')}, with {count(own['cases'], noun)}"
     said += f" ({rate(own['cases'] / own['rows'])})."
     if (weighted := data.get("weighted")) and (rows := sum(weighted["rows"].values())) > own["rows"] + 0.5:
         share = rate(sum(weighted["positives"].values()) / rows)

@@ -20,7 +20,7 @@ STRONG_LIFT = 2.0
 STABLE = 0.6
 UNTESTED = "not yet tested"
 # What an older run's table, or that of a plain table's kinds, may lack.
-OPTIONAL = ["rule", "rule_precision", "rule_rows", "status", "family", "family_name", "episodes", "entity"]
+OPTIONAL = ["rule", "rule_precision", "rule_rows", "status", "family", "family_name", "episodes", "entity", "mistake"]
 
 Kind = dict[str, Any]
 
@@ -47,6 +47,28 @@ def case_word(run: Run) -> str:
     return "cohort row" if cohort(run) and "modules/cases" in run.results["metrics"] else "case"
 
 
+def labels(run: Run) -> dict[str, Any]:
+    return run.results["data"].get("labels", {})
+
+
+def known_cases(run: Run) -> str:
+    """What a kind's share is a share of."""
+    return f"known {'and likely ' * (labels(run).get('partial', False) and not cohort(run))}{case_word(run)}s"
+
+
+def about_labels(run: Run) -> list[str]:
+    """What the figures rest on, where that is not a label for every row."""
+    known = labels(run)
+    said = [known["last_round"]] if known.get("last_round") else []
+    if "cases" in known:
+        said += [f"This rests on {count(known['cases'], 'known case')} and {count(known['cleared'], 'cleared row')}."]
+    if known.get("partial"):
+        said += ["The other rows have no label, and some of them will be cases, so no precision can be given."]
+        level = "only ranks the rows" if known["only_ranks"] else "takes its level from data.expected_share"
+        said += [f"The risk {level}."]
+    return said + ["A model chose the rows that were asked about, so they confirm nothing."] * bool(known.get("asked"))
+
+
 def verdict(kind: Kind, checked: str) -> Verdict:
     if kind["status"] == "gone":
         return Verdict("note", "gone", "it was not found again")
@@ -64,14 +86,19 @@ def verdict(kind: Kind, checked: str) -> Verdict:
     return Verdict("strong", "strong", "we are sure that it is real")
 
 
-def sentence(kind: Kind, word: str) -> str:
+def sentence(kind: Kind, run: Run) -> str:
+    word = case_word(run)
     if kind["status"] == "gone":
         return f"The earlier model had this kind, and {kind['verdict'].clause}."
-    said = f"It holds {percent(kind['share'])} of the known {word}s"
-    if kind["measured"] and kind["lift"] is not None:
+    said = f"It holds {percent(kind['share'])} of the {known_cases(run)}"
+    if kind["measured"] and kind["precision"] is None:
+        rows = count(kind["test_rows"], "unseen row" if kind["is_tested"] else "row")
+        said += f", and its {rows} hold {count(kind['test_positives'], f'known {word}')}"
+    elif kind["measured"] and kind["lift"] is not None:
         said += f", and {percent(kind['precision'])} of its {'unseen ' * kind['is_tested']}rows are {word}s"
         said += f" ({beside(kind['lift'], STRONG_LIFT, 1)} times the usual share)"
-    return f"{said}; {kind['verdict'].clause}."
+    mistake = kind["mistake"] and f" Its commonest mistake is “{kind['mistake']}”, at {percent(kind['mistake_share'])}."
+    return f"{said}; {kind['verdict'].clause}.{mistake or ''}"
 
 
 def evidence(kind: Kind, word: str) -> str:
@@ -158,6 +185,8 @@ def rows_of(table: pd.DataFrame, number: int | None) -> pd.DataFrame:
 def why_none(run: Run, found: int) -> str:
     """Why no kind was confirmed."""
     training, cases, word = run.results["metrics"].get("modules/cohort_rows"), held_out_cases(run), case_word(run)
+    if not found and labels(run).get("partial"):
+        return "The known cases are no more alike than other rows are."
     if not found and training is not None and training < VERDICT_CASES:
         return f"The training rows hold {count(training, word)}: too few to look for a pattern."
     if confirmation(run) == "too_few":
@@ -190,12 +219,12 @@ def lead(run: Run) -> tuple[str, str]:
     more += [f"Kind {kind['module']} is new." for kind in real if kind["status"] == "new"]
     more += [f"Kind {kind['module']} is gone." for kind in kinds if kind["status"] == "gone"]
     if not real:
-        return "No kind was confirmed.", " ".join([why_none(run, len(present)), *more])
+        return "No kind was confirmed.", " ".join([why_none(run, len(present)), *more, *about_labels(run)])
     held = percent(min(round(sum(kind["share"] for kind in real), 9), 1))
-    first = f"{count(len(real), 'kind')} {'holds' if len(real) == 1 else 'hold'} {held} of the known {case_word(run)}s."
+    first = f"{count(len(real), 'kind')} {'holds' if len(real) == 1 else 'hold'} {held} of the {known_cases(run)}."
     if unsure := len(present) - len(real):
         more.append(f"{count(unsure, 'other kind')} {'was' if unsure == 1 else 'were'} not confirmed.")
-    return first, " ".join([on_unseen_rows(run, real), *more])
+    return first, " ".join([on_unseen_rows(run, real), *more, *about_labels(run)])
 
 
 def made_columns(run: Run) -> dict[str, str]:
@@ -229,7 +258,12 @@ def with_gaps_in_words(run: Run) -> Run:
 def stored_run(model: Model) -> Run:
     """As much of a run as the section on the kinds needs, from the figures that the model stores."""
     figures, kinds = model.figures, model.kinds
-    data = {"label": model.label.name, "simulated": model.simulated, "made": describe_made(model.history)}
+    data: dict[str, Any] = {
+        "label": model.label.name,
+        "simulated": model.simulated,
+        "made": describe_made(model.history),
+    }
+    data["labels"] = {"partial": model.partial_labels, "only_ranks": model.only_ranks}
     results = {
         "data": data | {"rows": {"test": 0}, "positives": {"test": 0}},
         "statements": {"confirmation": "none" if figures.cases is None else "stored"},

@@ -140,8 +140,14 @@ def kind_on_screen(run: Run, kind: kinds.Kind) -> dict[str, Any]:
         line = {"rule": wrapped(kind["rule"] or kind["name"], 52)}
         line |= {"rule's precision": percent(kind["rule_precision"]) if is_own else "", "kind's commonest truth": truth}
     else:
-        line = {"name": wrapped(kind["name"], 48), f"of known {word}s": percent(kind["share"])}
-        line |= {"kind's precision": percent(kind.get("precision")), "lift": beside(kind["lift"], kinds.STRONG_LIFT, 1)}
+        line = {"name": wrapped(kind["name"], 48), f"of {kinds.known_cases(run)}": percent(kind["share"])}
+        if kinds.labels(run).get("partial"):
+            line["known cases"] = f"{kind['test_positives'] or 0:,.0f} of {count(kind['test_rows'] or 0, 'row')}"
+        else:
+            line["kind's precision"] = percent(kind.get("precision"))
+            line["lift"] = beside(kind["lift"], kinds.STRONG_LIFT, 1)
+        if "mistake" in run.table("modules"):
+            line["mostly"] = kind["mistake"] or ""
     return {"kind": kind["module"], **line, "how sure": "new, " * (kind["status"] == "new") + kind["verdict"].label}
 
 

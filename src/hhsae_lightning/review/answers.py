@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from hhsae_lightning.data.answers import name_key
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.discovery.confirm import stored_hashes
-from hhsae_lightning.discovery.examples import MOST_NAMES
 from hhsae_lightning.discovery.graph import GraphFinder
 from hhsae_lightning.discovery.kinds import Kind, Kinds
 from hhsae_lightning.discovery.membership import DROPPED, NONE, ByMotif
@@ -17,34 +17,10 @@ from hhsae_lightning.discovery.method import FEWEST_CASES
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.tuned import TunedNetwork
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.reading.cells import GAPS, level_key, spell
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.review.questions import CaseGraph, spread_answers
 from hhsae_lightning.risk.prototypes import Whitening
 from hhsae_lightning.risk.settings import RiskSettings
-
-NO_ANSWER = {*GAPS, "notsure", "unsure", "don'tknow", "dontknow", "idon'tknow", "??", "???", "-"}
-
-
-def name_key(name: object) -> str:
-    """What is left of a name without its letter case and its spaces."""
-    return level_key(name).replace(" ", "")
-
-
-def given_names(answers: pd.Series) -> pd.Series:
-    """The `answers` that name a kind, each in the commonest spelling of that name."""
-    names = answers.dropna().map(lambda name: " ".join(spell(name).split())).astype(object)
-    names = names.str.replace(r"^'(?=[=+@-])", "", regex=True)  # the quote that kept it from being a formula
-    keys = names.map(name_key)
-    names, keys = (values[~keys.str.rstrip(".").isin(NO_ANSWER)] for values in (names, keys))
-    if not len(names):
-        raise UserError("No case has an answer. Write the name of its kind in the column `answer`, for a few at least.")
-    if keys.nunique() > MOST_NAMES:
-        raise UserError(
-            f"The answers hold {keys.nunique():,} names, and the limit is {MOST_NAMES}. Give one kind one name."
-        )
-    spellings = {key: own.value_counts(sort=False).idxmax() for key, own in names.groupby(keys.to_numpy())}
-    return keys.map(spellings)
 
 
 def by_motif(model: Model) -> tuple[TunedNetwork, Kinds, ByMotif]:

@@ -82,7 +82,8 @@ def review(model: Model, edits: Edits, part: Part, seed: int = 0, names: pd.Seri
     check_added(kinds, set(kinds.numbers) - set(model.kinds.numbers), rows, member, model)
     moved = {*before[before != member], *member[before != member], *(merging[0] for merging in edits.merge)}
     is_redrawn = bool(edits.split) or names is not None
-    if trouble := unfit_to_measure(rows):
+    is_partial = model.partial_labels and 2 * part.weights.sum() < (part.table.source.rows or 0)
+    if trouble := "Most have no label. Name the kinds by task=search." if is_partial else unfit_to_measure(rows):
         if is_redrawn or any(kind.number in moved or not kind.is_measured for kind in kinds):
             raise UserError(f"A review measures the kinds that change on the rows given. {trouble}")
         warnings.warn(DataWarning(f"The model's figures are left as they were. {trouble}"), stacklevel=2)

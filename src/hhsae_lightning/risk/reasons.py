@@ -114,6 +114,16 @@ def top_reasons(
     return reason_columns(column_effects(network, preprocessor, x), preprocessor, cells, history)
 
 
+def reasons_in_words(
+    network: TunedNetwork, preprocessor: Preprocessor, cells: np.ndarray, history: History | None
+) -> np.ndarray:
+    """Each row's reasons (rows,), which read like "amount = 900 (high) (+2.10)"."""
+    places, effects = top_places(column_effects(network, preprocessor, preprocessor.expand(cells)), REASONS)
+    words = reason_words(preprocessor, cells, places, history)
+    words[places >= 0] += np.char.mod(" (%+.2f)", effects[places >= 0]).astype(object)
+    return join_words(words, "no column raises it")
+
+
 def contributions(network: TunedNetwork, preprocessor: Preprocessor, cells: np.ndarray) -> pd.DataFrame:
     """A line per row and term. A row's `contribution`s sum to its logit."""
     attribution, out = (

@@ -64,8 +64,18 @@ def recalibrate_intercept(network: TunedNetwork, held: Rows) -> TunedNetwork:
     return replace(network, baseline=network.baseline + move * USUAL_ERROR**2 / (USUAL_ERROR**2 + variance))
 
 
+def with_share(network: TunedNetwork, rows: Part, share: float) -> TunedNetwork:
+    """With its baseline moved until the mean risk of the `rows` is `share`."""
+    logit = network.logit(rows.x)
+    move = optimize.brentq(lambda by: np.average(special.expit(logit + by), weights=rows.weights) - share, -99, 99)
+    return replace(network, baseline=network.baseline + move)
+
+
 def risk_parts(data: Dataset, settings: RiskSettings, seed: int) -> tuple[Part, Part]:
     """The training and the validation rows, each cut down to `risk.max_rows`."""
+    if data.table.labelling.is_partial:  # every label counts
+        drawn = np.random.default_rng(seed).random(len(data.train)) * len(data.train) < settings.max_rows
+        return data.train.select(~data.train.unknown | drawn), data.val
     return data.train.keep_cases(settings.max_rows, seed), data.val.keep_cases(settings.max_rows, seed)
 
 

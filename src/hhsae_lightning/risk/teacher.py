@@ -19,6 +19,7 @@ from hhsae_lightning.evaluation.classifiers import (
     log_loss,
 )
 from hhsae_lightning.progress import progress
+from hhsae_lightning.risk.bagging import BaggedTrees
 
 VALIDATION_CASES = 50  # with fewer in the validation rows, early stopping and the choice of a penalty are noise
 CLEAR_GAIN = 4.0  # in log likelihood; chance gives that much a few times in a thousand
@@ -29,6 +30,7 @@ SMOOTH: dict[str, Any] = {
 SHARP: dict[str, Any] = {"learning_rate": 0.15, "num_leaves": 12, "lambda_l2": 1.0, "min_data_in_leaf": 5}
 FOLD_OTHERS, OTHERS_PER_CASE = 6000, 6  # a fold is fitted on a sample of the other rows: the larger of these
 USUAL_VOTES = np.array([0.5, 0.25, 0.25])  # of the smooth booster, the sharp one and the linear model
+FEW_CASES, BAGGED_VOTE = 60, 0.8  # with fewer cases the bagged trees join them, and take this share
 PRIOR = 3.0  # how firmly the votes are held there; a few dozen cases outweigh it
 
 
@@ -52,6 +54,9 @@ class Trees:
         return np.array([split for root in roots for split in splits_of(root)]).reshape(-1, 3)
 
 
+TREES = (Trees, BaggedTrees)
+
+
 @dataclass(frozen=True)
 class Teacher:
     """Its logits are those of the rows as they were sampled. Adding `shift` gives those of the whole table."""
@@ -71,13 +76,13 @@ class Teacher:
         """Members that were validated are the usual plain baselines as well. The keys are those of CLASSIFIERS."""
         if not self.is_validated:
             return {}
-        _, boosted, linear = self.members
+        _, boosted, linear, *_ = self.members
         return {"lightgbm": lambda x: boosted(x) + self.shift, "linear": lambda x: linear(x) + self.shift}
 
     def splits(self) -> np.ndarray:
         """Feature, threshold and gain (n_splits, 3) of all the trees, with each gain weighted by its member's vote."""
         voters = zip(self.votes, self.members, strict=True)
-        return np.concatenate([member.splits() * [1, 1, vote] for vote, member in voters if isinstance(member, Trees)])
+        return np.concatenate([member.splits() * [1, 1, vote] for vote, member in voters if isinstance(member, TREES)])
 
 
 def fit_signed_linear(train: Rows, val: Rows | None, signs: np.ndarray | None) -> Scorer:
@@ -147,9 +152,20 @@ def fit_teacher(train: Rows, val: Rows, seed: int, signs: np.ndarray | None = No
     if not is_validated:
         logits = np.r_[held.x, out_of_fold(train, seed, signs)]
         held = Rows(logits, np.r_[val.y, train.y], np.r_[val.weights, train.weights])
-    votes, intercept = count_votes(held, base_logit(train))
+    usual = USUAL_VOTES
+    if train.cases.sum() < FEW_CASES:  # a 0 then often means only "never noticed"
+        members.append(bagged := BaggedTrees.fit(train, np.zeros(len(train), bool), seed, signs))
+        own = bagged(val.x) if is_validated else np.r_[bagged(val.x), bagged.out_of_bag]
+        held, usual = replace(held, x=np.c_[held.x, own]), np.r_[(1 - BAGGED_VOTE) * usual, BAGGED_VOTE]
+    votes, intercept = count_votes(held, base_logit(train), usual)
     pseudo_r2 = 1 - log_loss(held, held.x @ votes + intercept) / log_loss(held, np.array(base_logit(held)))
     return Teacher(members, votes, intercept, pseudo_r2, shift, is_validated)
+
+
+def fit_on_partial_labels(train: Rows, is_unknown: np.ndarray, seed: int, signs: np.ndarray | None) -> Teacher:
+    """No label can validate a vote, so the bagged trees teach alone. Their logits only rank the rows."""
+    bagged = BaggedTrees.fit(train, ~is_unknown & ~train.cases, seed, signs)
+    return Teacher([bagged], np.ones(1), 0.0, pseudo_r2=0.0, shift=0.0, is_validated=False)
 
 
 def out_of_fold_logits(train: Rows, seed: int) -> np.ndarray:

@@ -36,17 +36,9 @@ FORMAT = 4
 INDEX = "model.json"
 WEIGHTS = f"weights-{'?' * 16}.safetensors"
 PLAIN_FIELDS = (
-    "gives_risk",
-    "simulated",
-    "id",
-    "group",
-    "time",
-    "weight",
-    "estimator",
-    "overrides",
-    "threshold",
-    "protected",
-)
+    "gives_risk", "simulated", "id", "group", "time", "weight", "estimator", "overrides", "threshold", "protected",
+    "partial_labels", "only_ranks", "asked",
+)  # fmt: skip
 PARTS = ("reference", "risk_network", "kinds", "sampler", "unusual")
 
 

@@ -24,6 +24,14 @@ def describe_made(history: History | None) -> dict[str, dict[str, str]]:
     return {name: definition._asdict() for name, definition in define(history).items()}
 
 
+def describe_labels(data: Dataset) -> dict[str, Any]:
+    known, y = data.table.labelling, data.table.y
+    counts = {} if known.unknown is None else {"cases": int(y.sum()), "cleared": int((~known.unknown).sum() - y.sum())}
+    answered = 0 if known.rounds is None else int((known.rounds > 0).sum())
+    facts = {"partial": known.is_partial, "only_ranks": known.is_partial and known.expected_share is None}
+    return facts | counts | {"asked": answered, "last_round": known.last_round}
+
+
 def describe_data(data: Dataset, cells: bool = False) -> dict[str, Any]:
     """Without `cells`, no note quotes one."""
     table, parts, source, made = data.table, data.parts, data.table.source, describe_made(data.table.history)
@@ -42,6 +50,7 @@ def describe_data(data: Dataset, cells: bool = False) -> dict[str, Any]:
         "rows": {name: len(part) for name, part in parts.items()},
         "positives": {name: int(part.y.sum()) for name, part in parts.items()},
         "weighted": None if table.weights is None else weighted,
+        "labels": describe_labels(data),
         "transfer": table.holdout.is_transfer,
         "digest": data.digest(),
         "test_digest": data.digest(data.test.rows),

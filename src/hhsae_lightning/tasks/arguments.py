@@ -15,6 +15,7 @@ from hydra.errors import HydraException
 
 # Whether each holds several values. The others are found from the types in the settings classes.
 UNTYPED = {"hydra.run.dir": False, "hydra.sweep.dir": False, "data.source": True, "data.target": True}
+UNTYPED |= {"data.positive": True, "data.negative": True}
 AMOUNTS = ("costs.miss", "costs.alarm")  # a number, or else the name of a column
 NUMBERS = ("budget", "data.test_from")  # typed as text, but 1e3 may stand for 1000
 SWITCHES = ("true", "false")

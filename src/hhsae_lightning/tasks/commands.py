@@ -20,7 +20,7 @@ OF_A_FILE = (*SPELLING, *LABEL, *SAVED, "data.vectors", "data.time_zone")
 OF_THE_OLD_FILE = (
     "data.name", "data.sheet", "data.skip", "data.vectors", "data.id", "data.group", "data.time", "data.weight",
     "data.drop", "data.test_from", "data.split", "data.domain", "data.source", "data.target", "discovery.examples",
-    "subtypes.truth",
+    "subtypes.truth", "data.answers", "data.expected_share",
 )  # fmt: skip
 
 
@@ -60,10 +60,24 @@ def using(job: Job, task: str, **settings: object) -> str:
     return command([*typed({key: value for key, value in own.items() if reads(task, key)}).values(), *reading])
 
 
+def with_answers(overrides: list[str], model: Model, rows: str, answers: Path) -> str:
+    """The command that trained the `model`, with one more file of `answers`. A fit in Python has no such command."""
+    given = by_key(overrides) or typed({"data": "table", "data.path": rows, "data.label": model.label.name})
+    earlier = given.get("data.answers", "=[]").partition("=[")[2].removesuffix("]")
+    files = ",".join(filter(None, [earlier, kept(str(answers))]))
+    return command((given | {"data.answers": f"data.answers=[{files}]"}).values())
+
+
 def next_steps(job: Job, model: Model, folder: Path, rows: str | None, has_questions: bool = False) -> dict[str, str]:
     """What a report advises for the `model` in `folder`, by task. `rows` is the file that it was made on, if any."""
     folder, outputs = folder.absolute(), {}
-    if rows and has_questions:
+    next_round = {}
+    if rows and model.partial_labels and has_questions:
+        answers = Path(f"round{len(job.config.data.answers) + 1}.csv")
+        next_round = {"answers": str(answers), "run": with_answers(job.overrides, model, rows, answers)}
+    elif rows and model.partial_labels:
+        outputs["search"] = "questions.csv"
+    elif rows and has_questions:
         outputs["review"] = "reviewed"
     elif rows and model.kinds and isinstance(model.kinds.membership, ByMotif):
         outputs["ask"] = "questions.csv"
@@ -72,7 +86,7 @@ def next_steps(job: Job, model: Model, folder: Path, rows: str | None, has_quest
     given = {"model_dir": folder, "input": rows and Path(rows).expanduser().absolute(), "answers": "answers.csv"}
     start = "" if folder.name == runs.MODEL else f"{folder.name}-"  # other models may lie beside a review's
     paths = {task: free(folder.parent / (start + name)) for task, name in outputs.items()}
-    return {task: using(job, task, **given, output=path) for task, path in paths.items()}
+    return {task: using(job, task, **given, output=path) for task, path in paths.items()} | next_round
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,7 @@ class ShellCommands(Commands):
         data = {key: params.get(key) for key in ("categorical", "text", "encoder")} | (params.get("history") or {})
         positive = model.label.positive
         data |= {"label": model.label.name, "positive": None if label_key(positive) == "1" else positive}
+        data |= {"protected": model.protected} | (model.label.rule or {})
         settings = {"data": "table", "discovery.cohort": (model.kinds and model.kinds.cohort) or None}
         return typed(settings | {f"data.{key}": value for key, value in data.items()})
 

@@ -24,7 +24,7 @@ from hhsae_lightning.tasks.arguments import text_keys
 ALWAYS = ("task", "threads", "hydra", "experiment", "search")
 SPELLING = tuple(f"data.{setting.name}" for setting in fields(ReadSettings))  # of a file
 SAVED = ("allow_import",)
-ROLES = ("label", "positive", "id", "group", "time", "weight", "max_others")
+ROLES = ("label", "positive", "negative", "prediction", "id", "group", "time", "weight", "max_others")
 ROWS = (*SAVED, *SPELLING, "history", "data.tables", "data.vectors", "data.time_zone")  # for a file and a saved model
 LABELLED = (*ROWS, "seed", *(f"data.{key}" for key in ROLES))
 FILES, LABEL = ("model_dir", "input", "output"), ("data.label", "data.positive")
@@ -53,6 +53,7 @@ TASKS = {
     "recourse": Task("outputs:recourse", FILES, (*ROWS, "change", "threshold")),
     "sample": Task("outputs:sample", ("model_dir", "output"), (*ROWS, *LABEL, "synthesis", "seed", "input", *KNOBS)),
     "review": Task("review:main", FILES, (*LABELLED, "edits", "answers", "force")),
+    "search": Task("search:main", FILES, (*ROWS, "seed", "data.label", "data.id", "rows", "force")),
     "ask": Task("review:write_questions", FILES, (*LABELLED, "rows", "force")),
     "check": Task("check:main", ("model_dir", "input"), (*LABELLED, "by", "strict", "report", "output", "threshold")),
     "export": Task("outputs:export", ("model_dir", "output"), (*SAVED, "form", "dialect", "table", "threshold")),

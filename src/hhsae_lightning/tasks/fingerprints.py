@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hhsae_lightning import __version__
@@ -82,7 +83,8 @@ def analysis_facts(config: Config) -> list[object]:
 def run_fingerprint(config: Config, data: Dataset) -> str:
     hidden = data.table.hidden
     unseen = digest(pd.util.hash_pandas_object(hidden).to_numpy()) if hidden.shape[1] else None
-    return short_hash(training_fingerprint(config, data), digest(data.test.rows), unseen, analysis_facts(config))
+    known = [np.asarray(own).tolist() for own in vars(data.table.labelling).values()]
+    return short_hash(training_fingerprint(config, data), digest(data.test.rows), unseen, known, analysis_facts(config))
 
 
 def files_fingerprint(config: Config) -> str | None:

@@ -33,6 +33,7 @@ def inputs_of(config: Config) -> dict[str, object]:
     return {
         **{key: getattr(config, key, None) for key in INPUTS},
         **{f"data.{key}": getattr(config.data, key, None) for key in DATA_INPUTS},
+        **{f"data.answers[{n}]": path for n, path in enumerate(getattr(config.data, "answers", []))},
         **{f"data.tables.{name}": table.get("path") for name, table in tables.items() if isinstance(table, dict)},
     }
 

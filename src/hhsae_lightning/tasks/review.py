@@ -8,17 +8,16 @@ import yaml
 
 from hhsae_lightning.analysis.kinds import row_lines
 from hhsae_lightning.conditions.cohorts import in_cohort
+from hhsae_lightning.data.answers import match_answers, read_answers
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import guard
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.pipeline.score import unclashed
-from hhsae_lightning.reading.files import read_parts
-from hhsae_lightning.reading.settings import ReadSettings
 from hhsae_lightning.report.kinds import stored_run
 from hhsae_lightning.report.pages import render_model
 from hhsae_lightning.review.answers import by_motif
-from hhsae_lightning.review.ask import QUESTIONS, ask, check_count, match_answers
+from hhsae_lightning.review.ask import QUESTIONS, ask, check_count
 from hhsae_lightning.review.edits import Edits
 from hhsae_lightning.review.stage import edited_kinds, review
 from hhsae_lightning.storage import models
@@ -49,16 +48,6 @@ def read_edits(path: Path) -> Edits:
     if isinstance(given, dict):
         given = {key: value for key, value in given.items() if value not in ("", "null", "~")}
     return Edits.read(given or {})
-
-
-def read_answers(path: str) -> pd.DataFrame:
-    """Under their lines in the file. `task=ask` wrote it in UTF-8, so the input's spelling says nothing about it."""
-    try:
-        return pd.concat(batch.rows for batch in read_parts(path, ReadSettings(header=True)))
-    except UserError as error:
-        if isinstance(error.__cause__, UnicodeError):
-            raise UserError(f'answers={path} is not UTF-8 text. Save it as "CSV UTF-8", or as a workbook.') from error
-        raise
 
 
 def main(job: Job) -> None:

@@ -30,6 +30,8 @@ from hhsae_lightning.pipeline.fit import Results, Watcher, fit
 from hhsae_lightning.pipeline.training import train_autoencoder
 from hhsae_lightning.reading.cells import fold, id_text
 from hhsae_lightning.report.pages import draw_run, render_report
+from hhsae_lightning.review.ask import QUESTIONS
+from hhsae_lightning.review.search import search
 from hhsae_lightning.storage import models, runs
 from hhsae_lightning.storage.records import describe_fit
 from hhsae_lightning.tasks import summary, terminal
@@ -40,6 +42,7 @@ from hhsae_lightning.tasks.job import Job
 from hhsae_lightning.tasks.loggers import log_results, open_logger
 from hhsae_lightning.tasks.parts import Parts
 from hhsae_lightning.tasks.review import questions_about
+from hhsae_lightning.tasks.search import unknown_rows
 from hhsae_lightning.writing import write_text
 
 ASKED_ROWS = 30_000  # among which the report's questions are chosen
@@ -64,10 +67,14 @@ def file_of(config: Config) -> str | None:
 
 
 def first_questions(config: Config, found: Results) -> pd.DataFrame:
-    """Those of `task=ask` as text, less the columns that were dropped, which the report must not bring back."""
+    """Those of `task=ask` or `search` as text, less the dropped columns, which the report must not bring back."""
     table, reading = found.data.table, replace(config, input=config.data.path, rows=None)
-    part = Part(table, np.arange(len(table.y)), found.model.preprocessor).keep_cases(ASKED_ROWS, config.seed)
-    lines, dropped = questions_about(found.model, part, reading), set(map(fold, config.data.drop))
+    if found.model.partial_labels:
+        lines = search(found.model, unknown_rows(found.model, reading, config.data.path), QUESTIONS, config.seed)
+    else:
+        part = Part(table, np.arange(len(table.y)), found.model.preprocessor).keep_cases(ASKED_ROWS, config.seed)
+        lines = questions_about(found.model, part, reading)
+    dropped = set(map(fold, config.data.drop))
     return lines[[name for name in lines if fold(name) not in dropped]].apply(id_text)
 
 

@@ -53,7 +53,7 @@ def read_rows(
     judge([] if sample is None else mismatches(model, sample))
 
 
-def within_budget(batches: Iterator[Batch], config: Config, folder: Path) -> Iterator[pd.DataFrame]:
+def within_budget(batches: Iterator[Batch], config: Config, folder: Path, only_ranks: bool) -> Iterator[pd.DataFrame]:
     """The highest risks are known only after the last row, so the scored lines wait in a nameless file."""
     spool = Spool(((with_loss(lines, stakes), stakes) for lines, stakes in batches), folder)
     shortlist = Shortlist.choose(iter(spool), Budget.parse(str(config.budget)).rows(sum(spool.sizes)))
@@ -61,8 +61,10 @@ def within_budget(batches: Iterator[Batch], config: Config, folder: Path) -> Ite
     low, high = shortlist.interval
     order = "risk" if config.value is None else f"risk times {config.value}"
     each = "" if config.once_per is None else f", at most one for each {config.once_per}"
+    print(f"Marked the {len(shortlist.places):,} rows of highest {order} in the column `alert`{each}.")
+    if only_ranks:
+        return
     print(
-        f"Marked the {len(shortlist.places):,} rows of highest {order} in the column `alert`{each}.\n"
         f"Expect about {shortlist.expected:,.1f} cases among them ({low:,} to {high:,}), "
         f"of {shortlist.expected_in_all:,.1f} in all, if cases are as common as they were in training."
     )
@@ -96,10 +98,14 @@ def main(job: Job) -> None:
             histograms = counts if histograms is None else histograms + counts
             yield lines, stakes
 
-    batches = within_budget(scored(), config, output.parent) if config.budget else (lines for lines, _ in scored())
+    batches: Iterator[pd.DataFrame] = (lines for lines, _ in scored())
+    if config.budget:
+        batches = within_budget(scored(), config, output.parent, model.only_ranks)
     rows = write_batches(output, batches)
     if rows and histograms is not None:
         drift = measure_drift(model.preprocessor, model.reference, histograms)
         if warning := drift_warning(drift):
             terminal.warn(warning)
+    if model.only_ranks:
+        print("The model was trained with most labels blank, so its risk only ranks the rows, and is no chance.")
     print(f"Scored {rows:,} rows: {output}")

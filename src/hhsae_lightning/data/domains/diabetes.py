@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +23,7 @@ class DiabetesSettings(TableSettings):
     name: str | None = "diabetes130"
     root: str | None = None  # the folder; or give the file as `path`
     label: str | None = "readmitted"
-    positive: str | None = "<30"
+    positive: Any = "<30"
     id: str | None = "encounter_id"
     group: str | None = "patient_nbr"
     categorical: list[str] = field(default_factory=lambda: [*CODED, *DIAGNOSES])

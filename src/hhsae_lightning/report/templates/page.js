@@ -126,7 +126,7 @@ for (const part of all("#questions")) {
     localStorage.setItem(key, JSON.stringify(answers()));
   }
   part.addEventListener("input", keep);
-  on("#save-answers", "click", () => save("answers.csv", {columns, data: data.map((row, place) => row.with(-1, answers()[place]))}));
+  on("#save-answers", "click", () => save(part.dataset.file, {columns, data: data.map((row, place) => row.with(-1, answers()[place]))}));
   setTimeout(() => {  // apart, since a browser that keeps nothing throws here
     JSON.parse(localStorage.getItem(key))?.forEach((answer, row) => boxes[row].value = answer);
     update();
