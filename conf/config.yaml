@@ -31,7 +31,7 @@ hydra:
 seed: 0
 stages: [discovery, risk, report]
 threads: null  # by default every core, or a parallel job's share
-objective: null  # what a sweeper maximises: val/auc if the probes run, and else val/risk_auc
+objective: null  # a sweeper's; by default val/auc, val/risk_auc or val/explained_variance
 paper: null  # mimic or ieee: whose published figures the dashboard shows
 probes:
   kinds: [linear]

@@ -1,4 +1,4 @@
-"""Plain peers of the autoencoder, and how well a set of units picks out known concepts.
+"""Plain peers of the autoencoder.
 
 sparsify needs: pip install eai-sparsify
 """
@@ -24,7 +24,8 @@ class Dictionary(NamedTuple):
     def figures(self, held: np.ndarray) -> dict[str, float]:
         shares = self.encode(held).getnnz(0) / len(held)
         variance = 1 - np.square(held - self.rebuild(held)).sum() / np.square(held - held.mean(0)).sum()
-        return {"variance": variance, "dead": np.mean(shares == 0), "dense": np.mean(shares > 0.1), "CPU s": self.seconds}
+        use = {"dead": np.mean(shares == 0), "dense": np.mean(shares > 0.1)}
+        return {"variance": variance, **use, "CPU s": self.seconds}
 
 
 def batches(x: Tensor, optimizer: torch.optim.Optimizer, steps: int) -> Iterator[Tensor]:
@@ -83,22 +84,3 @@ def sparsify(rows: np.ndarray, n_atoms: int, k: int, steps: int, seed: int, lr: 
         coder.remove_gradient_parallel_to_decoder_directions()
     decoder, offset, seconds = coder.W_dec.detach().numpy(), coder.b_dec.detach().numpy(), time.process_time() - start
     return around(lambda x: coder.encode(x)[:2], lambda atoms: atoms @ decoder + offset, rows, n_atoms, seconds)
-
-
-def concept_f1(seen: sparse.spmatrix, held: sparse.spmatrix, seen_truth: np.ndarray, held_truth: np.ndarray) -> float:
-    """The mean F1 on `held` (rows, units) of each concept's best unit and threshold, as chosen on `seen`.
-
-    The truths number each row's concept from 0, and are -1 for none.
-    """
-    seen, held, count = sparse.csc_matrix(seen), sparse.csc_matrix(held), seen_truth.max() + 1
-    is_of, best, chosen = seen_truth[:, None] == np.arange(count), np.zeros(count), [(0, np.inf)] * count
-    for unit in np.flatnonzero(seen.getnnz(0)):
-        column = seen[:, unit]
-        order = np.argsort(-column.data, kind="stable")
-        scores = 2 * is_of[column.indices[order]].cumsum(0) / (np.arange(1, len(order) + 1)[:, None] + is_of.sum(0))
-        scores[:-1][np.diff(column.data[order]) == 0] = 0  # no threshold lies between equal values
-        for concept in np.flatnonzero(scores.max(0) > best):
-            best[concept], chosen[concept] = scores[:, concept].max(), (unit, column.data[order][scores[:, concept].argmax()])
-    found = np.column_stack([held[:, unit].toarray().ravel() >= threshold for unit, threshold in chosen])
-    truth = held_truth[:, None] == np.arange(count)
-    return float(np.mean(2 * (found & truth).sum(0) / (found.sum(0) + truth.sum(0)).clip(1)))

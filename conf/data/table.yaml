@@ -24,7 +24,7 @@ prevalence: null  # drop positives at random, down to this share
 source: null  # the domain, or a list of them, to train on; by default all but the target
 target: null  # the domain, or a list of them, to test on
 path: null  # a file, or a folder or pattern of parts
-label: null
+label: null  # with none, the autoencoder is trained alone
 positive: null  # by default 1, true or yes; or a list of classes, whose names the kinds then get
 negative: null  # the ordinary class, or a list of them; every other class is then a kind of case
 prediction: null  # a column with a model's classes; its mistakes are then the cases
@@ -46,7 +46,8 @@ tracked: []  # the columns whose history is made; by default all that vary
 tables: {}  # related tables by name, each with a path and a key
 text: []  # columns of free text, besides those that are found to be
 encoder: null  # adds the meaning of the text: a model of sentence-transformers, by name or folder
-vectors: null  # a .npy file with a row for each row of the table
+vectors: null  # a .npy file with a row for each row of the table, or with no table at all
+show: []  # columns of text that are only shown, and name the atoms
 trust: []  # columns that nearly give the label away, and are known in time
 protected: []  # never a feature; errors are reported for each of their groups
 time_zone: null  # of times that state none, such as Europe/Paris

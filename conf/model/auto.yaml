@@ -4,6 +4,7 @@
 context_rank: null
 n_atoms: null
 k_atoms: null
+active: null  # context_rank + k_atoms, to compare ranks at equal cost
 n_motifs: null  # 0: no motif tier
 k_motifs: null
 context: principal  # principal (of the negatives, fixed), trained, or none
@@ -18,14 +19,15 @@ weighted_l1: true  # those two weights also reach the L1 terms
 stiffness: 0.01
 direction: 1.0
 magnitude: 0.1
-atom_l1: 0.1
+atom_l1: null  # 0.1; for vectors alone, 0
 motif_l1: 0.01
-gate: 1.0  # the auxiliary term that the gates learn from
-gate_l1: 0.3  # shuts the gates of atoms that only fit noise
+gate: null  # the auxiliary term that the gates learn from: 1; for vectors alone, 0.3
+gate_l1: null  # shuts the gates of atoms that only fit noise: 0.3; for vectors alone, 0
 revival: 0.0  # AuxK, for atoms that did not fire in the last `dead_epochs`
 dead_epochs: 2
-lr: 0.01
-lr_end: 0.1  # the rate decays exponentially to this share of `lr`
+lr: null  # 0.01; for vectors alone, 0.003
+lr_hold: null  # the share of the epochs before the rate decays: 0; for vectors alone, 0.6
+lr_end: null  # it decays exponentially to this share of `lr`: 0.1; for vectors alone, 0.05
 weight_decay: 0.0
 batch_size: 256
 epochs: 20

@@ -13,8 +13,12 @@ one_hot: false
 missing_flags: false
 bridge_weight: 1.0
 weighted_l1: false
+atom_l1: 0.1
+gate: 1.0
 gate_l1: 0.0
 lr: 3e-4
+lr_hold: 0.0
+lr_end: 0.1
 weight_decay: 1e-5
 epochs: 150
 epoch_steps: null

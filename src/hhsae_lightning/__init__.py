@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hhsae_lightning.data.domains.activations import ActivationsDataModule
     from hhsae_lightning.data.domains.diabetes import DiabetesDataModule
     from hhsae_lightning.data.domains.ieee import IEEEDataModule
     from hhsae_lightning.data.domains.mimic import MIMICDataModule
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "HHSAE",
     "Activation",
+    "ActivationsDataModule",
     "DataModule",
     "DiabetesDataModule",
     "HHSAEClassifier",
@@ -40,6 +42,7 @@ __version__ = "0.3.0"
 _HOMES = {
     "HHSAE": "estimators.transformer",
     "Activation": "model.activations",
+    "ActivationsDataModule": "data.domains.activations",
     "DataModule": "data.module",
     "DiabetesDataModule": "data.domains.diabetes",
     "HHSAEClassifier": "estimators.classifier",

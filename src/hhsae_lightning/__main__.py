@@ -23,6 +23,8 @@ python -m hhsae_lightning ...
       [discovery.keep=MODEL_DIR] [discovery.examples=COLUMN]    keep earlier kinds; name some cases
       [discovery.n_modules=N]                               if you know how many kinds there are
       [risk.increasing=[A]] [risk.decreasing=[B]] [data.protected=[C]] [costs.miss=COLUMN costs.alarm=25]
+  data=table data.vectors=FILE.npy [data.path=FILE data.show=[TEXT]]   embeddings, with no label
+  data=activations data.model=NAME data.layer=N data.path=FILE         a language model's activations
   -m ... ablation=full,no_l0 seed=0,1,2 [hydra.sweep.dir=DIR]   a sweep, and its dashboard
 
   task=inspect data=table data.path=FILE data.label=COLUMN  how the file is read; no training

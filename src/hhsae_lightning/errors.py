@@ -8,6 +8,10 @@ class UserError(ValueError):
     """The message names the cause and the fix. The command line shows it with no traceback."""
 
 
+class LackingError(UserError, AttributeError):
+    """A fitted model lacks this attribute, as `hasattr` and `dir` must be able to find out."""
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     """Quote values for a message, cut short if there are many."""
     quoted = [repr(value) for value in values]

@@ -13,19 +13,19 @@ from hhsae_lightning.discovery.cofiring import affinity
 from hhsae_lightning.discovery.evidence import module_column
 from hhsae_lightning.discovery.kinds import Kinds
 from hhsae_lightning.discovery.membership import DROPPED, NONE, ByMotif
+from hhsae_lightning.discovery.naming import shown_texts
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.risk.reasons import reasons_in_words
-from hhsae_lightning.text.columns import TEXT
 
 MOST_ROWS = 8000  # that describe the kinds or the atoms
 SHOWN_CHARACTERS = 240
 
 
 def texts_of(part: Part) -> list[np.ndarray]:
-    """For each column of free text, the start of each row's (rows,), on one line."""
-    frame, found = part.table.features, []
-    for name in frame.columns[frame.dtypes == TEXT]:
-        texts = frame[name].iloc[part.rows].str.slice(0, SHOWN_CHARACTERS + 1).fillna("")
+    """For each column of text, the start of each row's (rows,), on one line."""
+    found = []
+    for whole in shown_texts(part):
+        texts = whole.str.slice(0, SHOWN_CHARACTERS + 1)
         cut = [text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..." for text in texts]
         found.append(np.array([" ".join(text.split()) for text in cut], object))
     return found
@@ -56,9 +56,9 @@ def row_lines(model: Model, rows: Part) -> pd.DataFrame:
             lines["reasons"] = reasons_in_words(model.risk, part.preprocessor, part.cells, model.history)
         if texts := texts_of(part):
             lines["text"] = join_words(np.column_stack(texts))
-        if len(kinds) and len(part):
+        if len(kinds) and len(part) and kinds.is_labelled:
             lines["why_no_kind"] = pd.Series(why_no_kind(model, kinds, part)).where(member == NONE).to_numpy()
-        tables.append(lines)
+        tables.append(lines if kinds.is_labelled else lines.drop(columns="label"))
     return pd.concat(tables)
 
 

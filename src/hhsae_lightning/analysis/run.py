@@ -6,8 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hhsae_lightning.analysis.atoms import describe_atoms, typical_cases
-from hhsae_lightning.analysis.kinds import affinity_graph, list_alerts, list_members, typical_values
+from hhsae_lightning.analysis.atoms import (
+    concept_figures,
+    describe_atoms,
+    describe_motifs,
+    kept_variance,
+    typical_cases,
+)
+from hhsae_lightning.analysis.kinds import MOST_ROWS, affinity_graph, list_alerts, list_members, typical_values
 from hhsae_lightning.analysis.maps import map_rows
 from hhsae_lightning.analysis.risk import column_curves, measure_risk, risk_figures
 from hhsae_lightning.analysis.settings import RunSettings
@@ -42,6 +48,13 @@ ROW_TABLES = ("cases", "members", "alerts", "map", "subtype_map", "atom_rows", "
 def check_run(data: Dataset, settings: RunSettings, earlier: Model | None = None) -> None:
     """Raise now what would otherwise fail after training."""
     check_recipe(data, settings, earlier)
+    if not data.table.is_labelled:
+        asked = {"The stage probes": settings.wants("probes"), "The stage synthesis": settings.wants("synthesis")}
+        asked |= {"A decision": settings.costs.given or settings.threshold or settings.risk.ordered}
+        asked |= {f"discovery.{key}": getattr(settings.discovery, key) for key in ("cohort", "examples", "keep")}
+        if needing := [name for name, is_asked in asked.items() if is_asked]:
+            raise UserError(f"{needing[0]} needs a label. Name its column with data.label=COLUMN.")
+        return
     if settings.wants("synthesis"):
         refuse_vectors(data.preprocessor.columns, "The synthesis stage")
         for name in settings.synthesis.generators:
@@ -76,6 +89,9 @@ class Analysis:
         """The figures and tables of the risk and of the kinds."""
         results, data = self.results, self.data
         columns = describe_columns(data.preprocessor, extremes=self.settings.report.rows)
+        kept = kept_variance(data.val.sample(MOST_ROWS, self.seed))  # training knows only the vectors' main axes
+        for epoch in (epoch for epoch in results.history if "val/explained_variance" in epoch):
+            epoch["val/explained_variance"] *= kept
         self.add(training=pd.DataFrame(results.history), columns=columns, flow=data.table.flow)
         for epoch in [epoch for epoch in results.history if epoch["phase"] == "autoencoder"][-1:]:
             results.metrics |= {name: value for name, value in epoch.items() if "/" in name}
@@ -91,6 +107,9 @@ class Analysis:
             self.add(column_curves=risk.column_curves)
         if results.discovery:
             self.measure_kinds(results.discovery)
+        elif kinds := results.model.kinds:
+            motifs, links = describe_motifs(results.model, data, self.seed)
+            self.add(modules=summarize(results.model.network, kinds), module_motifs=motifs, motif_atoms=links)
         if results.model.risk:
             self.decide(results.model.risk)
 
@@ -148,7 +167,9 @@ class Analysis:
         if (budget := results.tables.get("alert_budget")) is not None and settings.report.rows:
             self.add(alerts=list_alerts(model, data, budget["rows"].max()))
         with showing_progress(settings.trainer.progress_bar):
-            if settings.subtypes.wanted:
+            if settings.subtypes.truth and not data.table.is_labelled:
+                results.metrics |= concept_figures(model, data, settings.subtypes.truth)
+            elif settings.subtypes.wanted and data.table.is_labelled:
                 self.find_subtypes()
             scores = self.probe() if settings.wants("probes") else {}
             if settings.wants("synthesis"):

@@ -35,9 +35,9 @@ from hhsae_lightning.evaluation.groups import (
     without_small,
 )
 from hhsae_lightning.evaluation.metrics import calibration_bins
-from hhsae_lightning.pipeline.labelled import NO_LABEL, PLAIN
+from hhsae_lightning.pipeline.labelled import PLAIN
 from hhsae_lightning.pipeline.model import Model
-from hhsae_lightning.reading.labels import NoLabelError
+from hhsae_lightning.reading.labels import NO_LABEL, NoLabelError
 from hhsae_lightning.reading.notices import without_cells
 
 ALWAYS_WRITTEN = ("verdicts", "modules", "candidates")

@@ -1,7 +1,7 @@
 """Batches `(x, y)` cut from one resident tensor, since a DataLoader would cost as much as a training step."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class ShuffledBatches(Batches):
     def __init__(self, rows: Rows, batch_size: int, steps: int | str | None, seed: int) -> None:
         super().__init__(rows, batch_size)
         self.steps, self.seed = epoch_length(steps, len(rows), rows.x.shape[1], batch_size), seed
-        self.probabilities = draw_probabilities(rows)
+        self.count, self.probabilities = len(rows), draw_probabilities(rows)
         self.epoch, self.done, self.resumed = 0, 0, (0, 0)
 
     def __len__(self) -> int:
@@ -116,7 +116,7 @@ class ShuffledBatches(Batches):
 
     def order(self, rank: int, processes: int) -> np.ndarray:
         """This epoch's row numbers -> (steps, batch)."""
-        random, n_rows = np.random.default_rng([self.seed, self.epoch]), len(self.rows.y)
+        random, n_rows = np.random.default_rng([self.seed, self.epoch]), self.count
         size = min(self.batch_size, n_rows)
         size = max(size - size % processes, processes)
         needed = self.steps * size
@@ -128,13 +128,28 @@ class ShuffledBatches(Batches):
         return drawn[:needed].reshape(self.steps, size)[:, rank::processes]
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        x, y = self.x, self.y
-        order = torch.from_numpy(self.order(*rank_and_world_size()).copy()).to(x.device)
+        order = torch.from_numpy(self.order(*rank_and_world_size()).copy()).to(self.x.device)
         (epoch, done), self.resumed = self.resumed, (0, 0)
         self.done = done if epoch == self.epoch else 0
-        for batch, labels in zip(order[self.done :], y.take(order[self.done :]), strict=True):
+        for rows in order[self.done :]:
             self.done += 1
-            yield x.index_select(0, batch), labels
+            yield self.take(rows)
+
+    def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.x.index_select(0, rows), self.y.take(rows)
+
+
+class StreamedBatches(ShuffledBatches):
+    """Of `count` unlabelled rows, whose features `read` gives by their numbers. `rows` are a sample of them."""
+
+    def __init__(
+        self, rows: Rows, batch_size: int, steps: int | str | None, seed: int, count: int, read: Callable
+    ) -> None:
+        super().__init__(rows, batch_size, epoch_length(steps, count, rows.x.shape[1], batch_size), seed)
+        self.count, self.read = count, read
+
+    def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.read(rows.cpu().numpy())).to(rows.device), torch.zeros_like(rows)
 
 
 def epoch_length(steps: int | str | None, n_rows: int, n_features: int, batch_size: int) -> int:

@@ -11,7 +11,7 @@ from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.splits import Split
 from hhsae_lightning.data.table import Table, digest, of_rows
 from hhsae_lightning.reading.notices import without_cells
-from hhsae_lightning.text.columns import fit_text
+from hhsae_lightning.text.columns import fit_text, fit_uncut
 
 FULL_SHARE = 0.1  # of the training rows, which must have all their history
 BATCH_ROWS = 20_000
@@ -143,7 +143,8 @@ class Dataset:
         cls, table: Table, split: Split, one_hot: bool = True, missing_flags: bool = True, ordered: Collection[str] = ()
     ) -> "Dataset":
         train, people, how = table.features.iloc[split.train], table.people[split.train], table.encoding
-        text = fit_text(train, table.y[split.train], table.titles, missing_flags, how.encoder, people)
+        text = {} if table.is_labelled or not train.shape[1] else fit_uncut(train, how.encoder)
+        text = text or fit_text(train, table.y[split.train], table.titles, missing_flags, how.encoder, people)
         fitted = Preprocessor.fit(
             train, one_hot, missing_flags, table.titles, how.logged, how.clipped, how.spellings, text, people, ordered
         )
@@ -157,6 +158,12 @@ class Dataset:
     @property
     def parts(self) -> dict[str, Part]:
         return {"train": self.train, "val": self.val, "test": self.test}
+
+    @property
+    def training_rows(self) -> int:
+        """How many the autoencoder may draw from."""
+        stream = self.table.stream
+        return len(self.train) if stream is None else stream.shape[0] - len(self.val) - len(self.test)
 
     @cached_property
     def hashes(self) -> np.ndarray:

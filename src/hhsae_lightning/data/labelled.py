@@ -39,15 +39,8 @@ from hhsae_lightning.text.finding import typed_text
 
 ROLES = ("id", "group", "time", "domain", "split", "weight", "prediction")
 FEW_LABELLED = 500  # other rows. With fewer, and more that have no label, those are the background.
-LISTS = (
-    "drop",
-    "categorical",
-    "numeric",
-    "as_written",
-    "text",
-    "trust",
-    "protected",
-)  # settings that name several columns
+# The settings that name several columns.
+LISTS = ("drop", "categorical", "numeric", "as_written", "text", "trust", "protected", "show")
 WRITTEN_VECTOR = r"\[[-+\d.e,\s]{40,}\]"
 
 
@@ -72,13 +65,8 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
 def set_aside(settings: TableSettings, history: History | None) -> set[str | None]:
     """The columns that are no features: those with a role, the dropped ones, and the ids of entities and keys."""
     keys = [table.to.name for table in history.related] if history else []
-    return {
-        *(getattr(settings, role) for role in ROLES),
-        *settings.drop,
-        *settings.protected,
-        *settings.entities,
-        *keys,
-    }
+    named = *settings.drop, *settings.protected, *settings.show, *settings.entities
+    return {*(getattr(settings, role) for role in ROLES), *named, *keys}
 
 
 def read_times(column: pd.Series, settings: TableSettings) -> Typed:
@@ -289,5 +277,5 @@ def with_types(table: Table, settings: TableSettings, hide: Collection[str] = ()
         table, group=settings.group or (settings.entities[0] if table.own_clock else None),
         features=typed.features, hidden=hidden, encoding=replace(typed.encoding, encoder=settings.encoder),
         notes=(*notes, *typed.notes, *(str(text.note) for text in texts.values())), warnings=tuple(warnings),
-        protected=settings.protected,
+        protected=settings.protected, shown=settings.show,
     )  # fmt: skip

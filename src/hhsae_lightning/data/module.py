@@ -1,6 +1,6 @@
 """The base of every data set: a `Source` whose rows come in batches."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from hhsae_lightning.data.batches import OrderedBatches, ShuffledBatches, collect
+from hhsae_lightning.data.batches import OrderedBatches, ShuffledBatches, StreamedBatches, collect
 from hhsae_lightning.data.dataset import Dataset, Part
 from hhsae_lightning.data.rows import Rows
 from hhsae_lightning.data.source import UNATTACHED, Source
@@ -21,6 +21,22 @@ from hhsae_lightning.reading.labels import Label
 
 def rows_of(part: Part) -> Rows:
     return Rows(part.x, part.y, part.weights)
+
+
+def training_batches(data: Dataset, batch_size: int, steps: int | str | None, seed: int) -> ShuffledBatches:
+    """Where the table is a sample of a file of vectors, they come from all of it but the rows that are held out."""
+    rows, stream, column = rows_of(data.train), data.table.stream, data.preprocessor.uncut
+    if stream is None or column is None:
+        return ShuffledBatches(rows, batch_size, steps, seed)
+    held = np.sort(np.r_[data.val.places, data.test.places])
+    before, centre, scale = held - np.arange(len(held)), column.centre.astype(np.float32), float(column.axes[0, 0])
+
+    def read(numbers: np.ndarray) -> np.ndarray:
+        vectors = (stream[numbers + np.searchsorted(before, numbers, "right")] - centre) * scale
+        vectors[~np.isfinite(vectors.sum(1))] = 0  # a gap
+        return vectors
+
+    return StreamedBatches(rows, batch_size, steps, seed, data.training_rows, read)
 
 
 class DataModule(Source, LightningDataModule):
@@ -37,13 +53,16 @@ class DataModule(Source, LightningDataModule):
             return module.hparams[name]  # type: ignore[union-attr]  # where Lightning's Tuner leaves its choice
         return getattr(getattr(module, "settings", None), name, UNATTACHED[name])
 
+    def measure(self, rebuild: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+        """A data set's own figures for a run with no label. `rebuild` puts its vectors through the autoencoder."""
+        return {}
+
     def setup(self, stage: str) -> None:
         self.encoded(self.of_model("one_hot"), self.of_model("missing_flags"))
 
     def train_dataloader(self) -> Iterable:
         seed = getattr(self.trainer and self.trainer.lightning_module, "seed", self.seed)
-        rows = rows_of(self.dataset.train)
-        return ShuffledBatches(rows, self.of_model("batch_size"), self.of_model("epoch_steps"), seed)
+        return training_batches(self.dataset, self.of_model("batch_size"), self.of_model("epoch_steps"), seed)
 
     def val_dataloader(self) -> Iterable:
         return OrderedBatches(rows_of(self.dataset.val))

@@ -123,6 +123,11 @@ class Preprocessor:
     def has_vectors(self) -> bool:
         return any(isinstance(column, VectorColumn) for column in self.columns)
 
+    @cached_property
+    def uncut(self) -> VectorColumn | None:
+        """The vector that is the whole input, if there is one."""
+        return next((column for column in self.columns if isinstance(column, VectorColumn) and column.is_uncut), None)
+
     def by_column(self, values: np.ndarray, features: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Sum `values` (rows, n) over each column -> (rows, n_columns). They belong to these `features` (n,)."""
         owners = self.owners[features]

@@ -37,7 +37,7 @@ class TransferSettings(DataSettings):
 @dataclass(frozen=True)
 class TableSettings(TransferSettings):
     path: str | None = None  # a file, or a folder or pattern of parts
-    label: str | None = None
+    label: str | None = None  # with none, the autoencoder is trained alone
     positive: Any = None  # by default 1, true or yes; or a list of classes, whose names the kinds then get
     negative: Any = None  # the ordinary class, or a list of them; every other class is then a kind of case
     prediction: str | None = None  # a column with a model's classes; its mistakes are then the cases
@@ -59,7 +59,8 @@ class TableSettings(TransferSettings):
     tables: dict[str, Any] = field(default_factory=dict)  # related tables by name, each with a path and a key
     text: list[str] = field(default_factory=list)  # columns of free text, besides those that are found to be
     encoder: str | None = None  # adds the meaning of the text: a model of sentence-transformers, by name or folder
-    vectors: str | None = None  # a .npy file with a row for each row of the table
+    vectors: str | None = None  # a .npy file with a row for each row of the table, or with no table at all
+    show: list[str] = field(default_factory=list)  # columns of text that are only shown, and name the atoms
     trust: list[str] = field(default_factory=list)  # columns that nearly give the label away, and are known in time
     protected: list[str] = field(default_factory=list)  # never a feature; errors are reported for each of their groups
     time_zone: str | None = None  # of times that state none, such as Europe/Paris

@@ -34,7 +34,7 @@ def thin(table: Table, settings: DataSettings, random: np.random.Generator) -> T
     """Apply `max_rows`, then `prevalence`."""
     if settings.max_rows is not None and settings.max_rows < len(table.y):
         table = table.take(np.sort(random.choice(len(table.y), settings.max_rows, replace=False)))
-        table = table.noted(f"A random sample of {settings.max_rows:,} rows is used.")
+        table = replace(table, stream=None).noted(f"A random sample of {settings.max_rows:,} rows is used.")
     if settings.prevalence is not None:
         weights = table.row_weights()
         if settings.prevalence > (own := np.average(table.y, weights=weights)):
@@ -135,7 +135,9 @@ def split_by_settings(table: Table, settings: DataSettings, random: np.random.Ge
     for name, rows in split._asdict().items():
         positives = int(table.y[rows].sum())
         needed = name != "test" or test_from < 1 or len(test) > 0 or table.holdout.is_transfer
-        if needed and min(positives, len(rows) - positives) < FEWEST[name]:
+        if needed and not table.is_labelled and len(rows) < FEWEST[name]:
+            raise UserError(f"Too few rows to split: the {name} rows would be {len(rows)}. Add rows.")
+        if needed and table.is_labelled and min(positives, len(rows) - positives) < FEWEST[name]:
             held = "".join(f" {note}" for note in table.notes if "held out" in note)
             together = f", in {len(set(groups[table.y == 1])):,} groups that stay whole" * bool(held or table.group)
             raise UserError(

@@ -16,10 +16,11 @@ from hhsae_lightning.logs.recipe import History
 from hhsae_lightning.reading.cells import as_levels, fold, id_text
 from hhsae_lightning.reading.files import find_column
 from hhsae_lightning.reading.inference import infer
-from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.labels import NO_LABEL, Label
 from hhsae_lightning.reading.numerals import file_decimal
 from hhsae_lightning.reading.scales import Scale, Spelling
 from hhsae_lightning.reading.settings import ReadSettings
+from hhsae_lightning.text.vectors import VectorFile
 
 TRAIN, VAL, TEST = 0, 1, 2
 SIMULATED = "SIMULATED data: these numbers say nothing about the real world."
@@ -118,6 +119,8 @@ class Table:
     history: History | None = None  # how its joined and made columns came about
     provenance: Provenance | None = None  # None while each row is at its place in the source
     protected: list[str] = field(default_factory=list)  # hidden columns, for whose groups errors are reported
+    shown: list[str] = field(default_factory=list)  # hidden columns of text, which name the atoms
+    stream: VectorFile | None = None  # where the table is a sample of vectors: all of them, to train on
     labelling: Labelling = Labelling()
     holdout: Holdout = Holdout()
     encoding: Encoding = Encoding()
@@ -149,6 +152,10 @@ class Table:
             holdout=of_rows(self.holdout, rows),
             labelling=of_rows(self.labelling, rows),
         )
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.label != NO_LABEL
 
     @property
     def source(self) -> Provenance:

@@ -1,5 +1,7 @@
 """Say columns, features, directions and cells in the user's own names and values."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -7,8 +9,16 @@ from hhsae_lightning.data.columns import CategoryColumn, Column
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.text.columns import TextColumn, VectorColumn, WordColumn
 
+MARKED = re.compile("⟦(.*?)⟧")
 TOP_FEATURES = 3
 MINOR = 0.3  # of the strongest weight; anything weaker is not named
+
+
+def marked(before: str, token: str, after: str) -> str:
+    """A text that is shown for the sake of one token, as in "the ⟦river⟧ bank"."""
+    before, token, after = (part.replace("⟦", "[").replace("⟧", "]") for part in (before, token, after))
+    word = token.strip() or repr(token)[1:-1]
+    return " ".join(f"{before}{' ' * token[:1].isspace()}⟦{word}⟧{after}".split())
 
 
 def strongest(weights: np.ndarray, most: int) -> np.ndarray:
@@ -99,7 +109,8 @@ def describe_text(own: list[TextColumn]) -> dict[str, object]:
     for column in own:
         if isinstance(column, VectorColumn) and column.axes.size:
             source = f"meaning by {column.encoder} (revision {column.revision[:8]}): " if column.encoder else ""
-            parts.append(f"{source}{len(column.centre):,} numbers on {column.axes.shape[1]} axes")
+            cut = "" if column.is_uncut else f" on {column.axes.shape[1]} axes"
+            parts.append(f"{source}{len(column.centre):,} numbers{cut}")
     first, size = own[0], sum(len(column.features) for column in own)
     lack = (
         "empty" if first.gaps == 1 else "no word is shared by many rows" if first.kind == "text" else "too few or alike"

@@ -102,6 +102,7 @@ class Kinds:
     answers: list[list[int]] = field(default_factory=list)  # each answered case's short hash, and its kind's number
     sketch: list[int] = field(default_factory=list)  # by which a review tells the cases that these were found in
     inherited_edits: int = 0  # how many of `edits` were made to an earlier model, whose kinds this one keeps
+    is_labelled: bool = True  # False where they are modules of all rows, and not kinds of any event
 
     def __iter__(self) -> Iterator[Kind]:
         return iter(self.listed)
@@ -213,6 +214,8 @@ def summarize(network: AnyNetwork, kinds: Kinds) -> pd.DataFrame:
     ).join(figure_table(everyone))
     table.insert(0, "module", np.array([kind.number for kind in everyone], int))
     table.insert(1, "name", [kind.name for kind in everyone])
+    if not kinds.is_labelled:
+        return table.loc[:, :"motifs"]
     table.insert(table.columns.get_loc("rule_precision"), "rule", [kind.rule for kind in everyone])
     table["name_condition"] = [kind.name_condition for kind in everyone]
     table["family"] = pd.Series(families(kinds.listed), dtype="Int64")

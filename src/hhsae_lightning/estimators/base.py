@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils.validation import validate_data
 
 from hhsae_lightning.analysis.settings import ReportSettings, RunSettings
 from hhsae_lightning.data.dataset import Dataset, short_log_warning
@@ -18,22 +19,24 @@ from hhsae_lightning.data.screening import with_copies_together, with_runs_toget
 from hhsae_lightning.data.settings import DataSettings, TableSettings
 from hhsae_lightning.data.splits import Split, listed, places_of
 from hhsae_lightning.data.table import Table
+from hhsae_lightning.data.vector_table import vector_table
 from hhsae_lightning.decisions.costs import CostSettings
 from hhsae_lightning.discovery.settings import DiscoverySettings
 from hhsae_lightning.errors import UserError, check_choice
-from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored
+from hhsae_lightning.estimators.inputs import as_frame, as_labels, as_settings, as_stored, is_embedding
 from hhsae_lightning.estimators.notebook import run_of_fit
 from hhsae_lightning.estimators.uses import Uses
 from hhsae_lightning.logs.making import start_history
 from hhsae_lightning.model.settings import ModelSettings, TrainerSettings
-from hhsae_lightning.pipeline.labelled import NO_LABEL
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.files import Batch, find_column
+from hhsae_lightning.reading.labels import NO_LABEL
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.storage import models
 from hhsae_lightning.synthesis.settings import SynthesisSettings
 from hhsae_lightning.text.encoder import use_accelerator
+from hhsae_lightning.text.vectors import VectorFile
 
 if TYPE_CHECKING:
     from hhsae_lightning.data.module import DataModule
@@ -41,7 +44,6 @@ if TYPE_CHECKING:
 
 GROUPS, KINDS = "groups (of fit)", "kinds (of fit)"  # hidden columns, named so that no user's column is
 HISTORY = ("entities", "windows", "tracked", "time", "label_delay", "tables", "time_zone")  # the first three are lists
-SKIPPED = "With no y, only the autoencoder is fitted. Kinds, risk and sampling need a label, and are skipped."
 
 
 def with_stand_ins(table: Table, columns: list[str]) -> Table:
@@ -144,6 +146,10 @@ class Base(Uses):
         return y is None and not self._learns_risk
 
     def _table(self, X: Any, y: Any, groups: Any, sample_weight: Any, kinds: Any) -> Table:
+        if self._skips(y) and groups is None and sample_weight is None and is_embedding(X):
+            validate_data(self, X, skip_check_array=True)
+            self._classes = np.array([0, 1])
+            return vector_table("the array", VectorFile(X))
         frame = as_frame(self, X, reset=True)
         unlabelled = np.zeros(len(frame), np.int64), np.array([0, 1]), NO_LABEL
         labels, self._classes, label = unlabelled if self._skips(y) else as_labels(frame, y, self.positive)
@@ -217,14 +223,14 @@ class Base(Uses):
         `kinds` is your own name for the kind of a few cases, and None for all other rows.
         """
         recipe = self._recipe(self._seed())
-        if self._skips(y):
-            warnings.warn(DataWarning(SKIPPED), stacklevel=3)
-            recipe = replace(recipe, stages=[])
-        elif kinds is not None and pd.notna(np.asarray(kinds, object)).any():
+        if kinds is not None and pd.notna(np.asarray(kinds, object)).any():
             recipe = replace(recipe, discovery=replace(recipe.discovery, examples=KINDS))
         model = self._run(self._split(self._table(X, y, groups, sample_weight, kinds), recipe), recipe)
         params, named = self._stored_params(recipe.seed, model), hasattr(self, "feature_names_in_")
-        self.model_ = replace(model, estimator={"params": params, "classes": self._classes.tolist(), "named": named})
+        array = {"width": X.shape[1]} if model.preprocessor.uncut and isinstance(X, np.ndarray) else {}
+        self.model_ = replace(
+            model, estimator={"params": params, "classes": self._classes.tolist(), "named": named} | array
+        )
         return self
 
     @classmethod
@@ -261,7 +267,7 @@ class Base(Uses):
     def _around(cls, model: Model) -> Self:
         loaded, names = cls(), model.preprocessor.names
         loaded.set_params(**{k: v for k, v in model.estimator.get("params", {}).items() if k in loaded.get_params()})
-        loaded.model_, loaded.n_features_in_ = model, len(names)
+        loaded.model_, loaded.n_features_in_ = model, model.estimator.get("width", len(names))
         if model.estimator.get("named", True):
             loaded.feature_names_in_ = np.array(names, dtype=object)
         loaded._classes = np.array(model.estimator.get("classes", [0, 1]))

@@ -20,14 +20,28 @@ from hhsae_lightning.model.parts import as_spec, plain
 from hhsae_lightning.reading.cells import as_pandas, batch_rows, unique_names
 from hhsae_lightning.reading.labels import Label, label_key, not_known
 from hhsae_lightning.reading.outcomes import CaseRule
+from hhsae_lightning.text import vectors
 from hhsae_lightning.text.encoder import use_accelerator
 
+FEWEST_NUMBERS = 64  # in an embedding
 Settings = TypeVar("Settings")
+
+
+def is_embedding(X: Any) -> bool:
+    """Whether `X` is a wide array of measurements in one unit, whose columns must not each be scaled apart."""
+    is_floats = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f"
+    if not is_floats or not FEWEST_NUMBERS <= X.shape[1] <= vectors.MAX_WIDTH:
+        return False
+    low, high = np.quantile(X[:: len(X) // 2000 + 1].std(0, dtype=float), [0.1, 0.9])
+    return bool(high < 10 * low)
 
 
 def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
     """A frame of any library is taken as it is, and its columns are later found by name. An array goes by position."""
     use_accelerator(getattr(estimator, "accelerator", "auto"))
+    uncut = None if reset else estimator.model_.preprocessor.uncut  # type: ignore[attr-defined]
+    if uncut and not uncut.encoder and np.ndim(X) == 2 and np.shape(X)[1] == len(uncut.centre):
+        return vectors.as_frame(np.asarray(X, np.float32)).set_axis([uncut.name], axis=1)
     if (rows := as_pandas(X)) is not None:
         X = rows
     named = isinstance(X, pd.DataFrame) and (not reset or any(isinstance(name, str) for name in X.columns))

@@ -19,6 +19,7 @@ from hhsae_lightning.data.splits import listed
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.pipeline.labelled import frame_part, part_mismatches, unlabelled_part
 from hhsae_lightning.pipeline.model import Model
+from hhsae_lightning.reading.labels import NO_LABEL
 from hhsae_lightning.report import check_tables, findings, kinds, tables
 from hhsae_lightning.report.kinds import stored_run
 from hhsae_lightning.storage.records import describe_check, describe_fit
@@ -68,6 +69,8 @@ def write_report(model: Model, run: Run | None, path: str | PathLike[str]) -> Pa
 
 def model_html(model: Model) -> str:
     run = stored_run(model)
+    if model.label == NO_LABEL:
+        return as_html("Modules are groups of motifs that fire together.", {"Modules": run.table("modules")})
     lead = " ".join([*kinds.lead(run), *(finding.text for finding in findings.findings(run))])
     return as_html(lead + " [SIMULATED]" * model.simulated, {"Kinds": tables.kinds_on_screen(run)})
 

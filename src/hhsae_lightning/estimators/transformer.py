@@ -14,7 +14,8 @@ from hhsae_lightning.text.columns import VectorColumn
 class HHSAE(TransformerMixin, Base):
     __doc__ = f"""Splits rows into context, atoms and motifs, and finds the modules of the rare class.
 
-    It fits a risk score too if `risk` is given, even as an empty dict. With no `y`, it fits the autoencoder alone.
+    It fits a risk score too if `risk` is given, even as an empty dict. With no `y`, it fits the autoencoder alone,
+    and its modules are groups of motifs that fire together.
     {Base.__doc__}"""
 
     _learns_risk = False
@@ -27,7 +28,7 @@ class HHSAE(TransformerMixin, Base):
         return tags
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None, kinds: Any = None) -> Self:
-        """Fit on a data frame or an array, and return the estimator. With no `y`, only the autoencoder is fitted.
+        """Fit on a data frame or an array, and return the estimator. With no `y`, a wide array is read as embeddings.
 
         `y`, `groups`, `sample_weight` and `kinds` have a value per row, as for `HHSAEClassifier.fit`.
         """
@@ -48,12 +49,12 @@ class HHSAE(TransformerMixin, Base):
             raise UserError(f"inverse_transform takes what transform gives, and not an array of shape {codes.shape}.")
         x = codes[:, :rank] @ network.autoencoder.weights["context_decoder"]
         x += codes[:, rank : rank + len(decoder)] @ decoder
+        if preprocessor.uncut and "width" in self.model_.estimator:  # it was fitted on an array
+            return pd.DataFrame(preprocessor.uncut.restore(x)).add_prefix("x")
         random, rows = np.random.default_rng(0), {}
         for column, span in zip(preprocessor.columns, preprocessor.spans, strict=True):
             if isinstance(column, VectorColumn):
-                rows[column.name] = list(
-                    column.centre + x[:, span][:, : column.axes.shape[1]] @ np.linalg.pinv(column.axes)
-                )
+                rows[column.name] = list(column.restore(x[:, span][:, : column.axes.shape[1]]))
             else:
                 rows[column.name] = column.write(column.snap(x[:, span].T, random))
         return pd.DataFrame(rows)

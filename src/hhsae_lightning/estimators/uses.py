@@ -21,7 +21,7 @@ from hhsae_lightning.decisions.budget import mark_budget, needs_budget, read_sta
 from hhsae_lightning.decisions.recourse import Recourse
 from hhsae_lightning.discovery.evidence import chain
 from hhsae_lightning.discovery.kinds import Kinds, summarize
-from hhsae_lightning.errors import UserError
+from hhsae_lightning.errors import LackingError, UserError
 from hhsae_lightning.estimators.inputs import answers_by_place, as_frame, as_settings
 from hhsae_lightning.estimators.notebook import Checked, check_frame, model_html, write_report
 from hhsae_lightning.evaluation.drift import measure_drift
@@ -131,7 +131,7 @@ class Uses(BaseEstimator):
     def relations_(self) -> pd.DataFrame:
         """What holds in every training row, and so is kept in every sampled one."""
         if (sampler := self._model().sampler) is None:
-            raise UserError("This model was saved without the discovery stage, which finds the relations.")
+            raise LackingError("This model has no relations. The discovery stage finds them, given a label.")
         return sampler.table(self.model_.preprocessor)
 
     def encode(self, X: Any, *, history: Any = None, force: bool = False) -> Codes:

@@ -53,6 +53,7 @@ def concatenate(outcomes: Sequence[Outcome]) -> Outcome:
 
 def coefficients(settings: ModelSettings, rare: float, bridge: float, gated: bool = True) -> Tensor:
     """The weight of each term in a background row and in a positive one -> (2, len(TERMS))."""
+    settings = settings.filled()
     gate = settings.gate if gated else 0.0
     own = {"fidelity": 1.0, "atom_gate": gate, "motif_gate": gate}
     weights = torch.tensor([own[term] if term in own else getattr(settings, term) for term in TERMS])

@@ -61,7 +61,7 @@ class HHSAEModule(MetricsModule):
         super().__init__()
         for name in settings:
             check_choice("A keyword of HHSAEModule", name, KEYS)
-        self.settings = ModelSettings(**settings)
+        self.settings = ModelSettings(**settings).filled()
         self.settings.check_parts()
         if taken := metrics.NAMES & set(self.settings.terms):
             raise UserError(f"model.terms.{min(taken)} has the name of a metric that is already logged. Rename it.")

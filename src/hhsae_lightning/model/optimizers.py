@@ -39,13 +39,15 @@ def planned_epochs(trainer: Trainer) -> float:
 def make_scheduler(settings: ModelSettings, optimizer: Optimizer, trainer: Trainer) -> dict[str, Any]:
     """A scheduler, in the dict that Lightning takes."""
     if settings.scheduler is None:
+        own = settings.filled()
 
         def share(epoch: int) -> float:
             if not epoch:  # asked before the trainer has counted its batches
                 return 1.0
             epochs = planned_epochs(trainer)
             last = max((epochs if math.isfinite(epochs) else settings.epochs) - 1, 1)
-            return settings.lr_end ** min(epoch / last, 1)
+            held = own.lr_hold * last
+            return own.lr_end ** min(max(epoch - held, 0) / max(last - held, 1), 1)
 
         return {"scheduler": LambdaLR(optimizer, share)}
 

@@ -1,13 +1,16 @@
 """The defaults here are `model=auto`. A size left as None is chosen from the training rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from hhsae_lightning.errors import UserError, check_choice, check_range
 from hhsae_lightning.model.parts import ACTIVATIONS, as_spec, bind, plain
 
 PARTS = ("network", "activation", "optimizer", "scheduler")
+FOR_TABLES = {"atom_l1": 0.1, "gate": 1.0, "gate_l1": 0.3, "lr": 1e-2, "lr_hold": 0.0, "lr_end": 0.1}
+# Embeddings and activations hold no noise columns for a penalty to shut out, and their atoms need longer at full rate.
+FOR_VECTORS = {"atom_l1": 0.0, "gate": 0.3, "gate_l1": 0.0, "lr": 3e-3, "lr_hold": 0.6, "lr_end": 0.05}
 PRECISIONS = ["32-true", "bf16-mixed", "16-mixed", "bf16-true", "64-true", "32", "64", "16", "bf16"]
 
 
@@ -36,6 +39,7 @@ class ModelSettings:
     context_rank: int | None = None
     n_atoms: int | None = None
     k_atoms: int | None = None
+    active: int | None = field(default=None, kw_only=True)  # context_rank + k_atoms, to compare ranks at equal cost
     n_motifs: int | None = None  # 0: no motif tier
     k_motifs: int | None = None
 
@@ -52,15 +56,16 @@ class ModelSettings:
     stiffness: float = 0.01
     direction: float = 1.0
     magnitude: float = 0.1
-    atom_l1: float = 0.1
+    atom_l1: float | None = None  # 0.1; for vectors alone, 0
     motif_l1: float = 0.01
-    gate: float = 1.0  # the auxiliary term that the gates learn from
-    gate_l1: float = 0.3  # shuts the gates of atoms that only fit noise
+    gate: float | None = None  # the auxiliary term that the gates learn from: 1; for vectors alone, 0.3
+    gate_l1: float | None = None  # shuts the gates of atoms that only fit noise: 0.3; for vectors alone, 0
     revival: float = 0.0  # AuxK, for atoms that did not fire in the last `dead_epochs`
     dead_epochs: int = 2
 
-    lr: float = 1e-2
-    lr_end: float = 0.1  # the rate decays exponentially to this share of `lr`
+    lr: float | None = None  # 0.01; for vectors alone, 0.003
+    lr_hold: float | None = None  # the share of the epochs before the rate decays: 0; for vectors alone, 0.6
+    lr_end: float | None = None  # it decays exponentially to this share of `lr`: 0.1; for vectors alone, 0.05
     weight_decay: float = 0.0
     batch_size: int = 256
     epochs: int = 20
@@ -86,14 +91,16 @@ class ModelSettings:
                 "or functools.partial(that class, keyword=value), and not an instance."
             )
         check_choice("model.context", self.context, ["principal", "trained", "none"])
-        counts = "context_rank n_atoms k_atoms k_motifs dead_epochs batch_size epochs"
+        counts = "active n_atoms k_atoms k_motifs dead_epochs batch_size epochs"
         if isinstance(self.epoch_steps, str):
             check_choice("model.epoch_steps, unless it is a whole number or null,", self.epoch_steps, ["auto"])
         check_range(self, "model.", counts if self.epoch_steps == "auto" else f"{counts} epoch_steps", 1)
         weights = "stiffness direction magnitude atom_l1 motif_l1 gate gate_l1 revival weight_decay"
-        check_range(self, "model.", f"n_motifs {weights}", 0)
+        check_range(self, "model.", f"context_rank n_motifs {weights}", 0)
         check_range(self, "model.", "lr lr_end rare_weight bridge_weight", 0, above=True)
-        check_range(self, "model.", "top_down", 0, 1)
+        check_range(self, "model.", "top_down lr_hold", 0, 1)
+        if self.active and (self.k_atoms or self.active <= (self.context_rank or 0) * (self.context != "none")):
+            raise UserError("model.active must be above model.context_rank, and takes the place of model.k_atoms.")
         for tier, k, n in (("atoms", self.k_atoms, self.n_atoms), ("motifs", self.k_motifs, self.n_motifs)):
             if k and n and k > n:
                 raise UserError(
@@ -107,6 +114,10 @@ class ModelSettings:
         for name in () if "_target_" in own else own:
             check_choice("A key of `model`", name, KEYS)
         return cls(**{name: keys[name] for name in KEYS if name in keys}, module=own)
+
+    def filled(self, defaults: Mapping[str, Any] = FOR_TABLES) -> Any:
+        """With the `defaults` in place of the settings that were left open."""
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     def changed(self) -> dict[str, Any]:
         """The keywords of HHSAEModule that differ from their defaults."""

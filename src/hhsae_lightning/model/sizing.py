@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.network import Network, Shape, build_network
-from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.settings import FOR_VECTORS, ModelSettings
 
 PRINCIPAL_ROWS = 50_000
 SHARP_DROP = 1.6  # an eigenvalue this many times the next marks the end of a background
@@ -43,15 +43,24 @@ def class_weights(settings: ModelSettings, y: Tensor) -> tuple[float, float]:
 
 def choose_shape(settings: ModelSettings, width: int, rank: int = 1, n_rows: int = sys.maxsize) -> Shape:
     """The sizes for `n_rows` training rows of `width` features, whose background has that `rank`."""
-    rank = settings.context_rank or rank
+    rank = rank if settings.context_rank is None else settings.context_rank
     rank = {"none": 0, "principal": min(rank, width - 1), "trained": rank}[settings.context]
     n_atoms = settings.n_atoms or max(min(3 * width, max(192, width), 1024, n_rows // 4), 16, settings.k_atoms or 0)
-    k_atoms = settings.k_atoms or min(max(width // 6, 2), 16, n_atoms)
+    k_atoms = min(max(settings.active - rank, 1) if settings.active else min(max(width // 6, 2), 16), n_atoms)
+    k_atoms = settings.k_atoms or k_atoms
     n_motifs = settings.n_motifs
     if n_motifs is None:
         n_motifs = max(min(n_atoms // 2, 40), settings.k_motifs or 0, 4)
     k_motifs = min(settings.k_motifs or 2, n_motifs)
     return Shape(width, rank, n_atoms, k_atoms, n_motifs, k_motifs, settings.gated, settings.activation)
+
+
+def for_vectors(settings: ModelSettings, n_rows: int) -> ModelSettings:
+    """Where unlabelled vectors are the whole input, the rows limit the dictionary, and not their width."""
+    n_atoms = settings.n_atoms or max(min(n_rows // 32, 2048), 16, settings.k_atoms or settings.active or 0)
+    sizes = {"n_atoms": n_atoms, "n_motifs": max(min(n_atoms // 6, 96), settings.k_motifs or 4)}
+    sizes |= {} if settings.active else {"k_atoms": min(max(n_atoms // 32, 4), 32, n_atoms)}
+    return settings.filled(FOR_VECTORS | sizes)
 
 
 class Sizing(NamedTuple):

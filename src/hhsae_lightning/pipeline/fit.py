@@ -20,6 +20,7 @@ from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.lineage import Earlier, all_columns
 from hhsae_lightning.discovery.method import FEWEST_CASES, Clustering, cohort_rows
 from hhsae_lightning.discovery.stage import Discovery, discover
+from hhsae_lightning.discovery.unlabelled import find_unlabelled
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
@@ -185,19 +186,22 @@ def fit(
     module = module or train_autoencoder(data, recipe)
     tuner = Tuner(recipe.trainer, watcher.logger, [{"phase": "autoencoder", **epoch} for epoch in module.history])
     network: AnyNetwork = (autoencoder := frozen(module))
-    teacher = risk_network = found = None
+    teacher = risk_network = found = kinds = None
 
     with showing_progress(recipe.trainer.progress_bar):
-        if recipe.wants("risk") or (recipe.wants("discovery") and recipe.is_one_network):
+        if not data.table.is_labelled:
+            if recipe.wants("discovery"):
+                kinds = find_unlabelled(autoencoder, data.train, recipe.discovery, seed)
+        elif recipe.wants("risk") or (recipe.wants("discovery") and recipe.is_one_network):
             with watcher.stage("risk"):
                 teacher, tuned = tune(autoencoder, data, recipe, tuner)
                 network, risk_network = (tuned, None) if recipe.is_one_network else (autoencoder, tuned)
-        if recipe.wants("discovery"):
+        if recipe.wants("discovery") and data.table.is_labelled:
             with watcher.stage("discovery"):
                 kept = earlier_kinds(earlier, data)
                 clustering = cluster(network, data, recipe, kept, tuner, teacher)
                 found = discover(clustering, data, recipe.discovery, seed, kept, list(refits(data, recipe, kept)))
-                network = clustering.network
+                network, kinds = clustering.network, found.kinds
 
     table, usual = data.table, like_new_rows(data.train).sample(REFERENCE_ROWS, seed)
     model = Model(
@@ -205,9 +209,9 @@ def fit(
         network,
         table.label,
         Histograms.of(data.preprocessor, usual.cells, network.atom_codes(usual.x)),
-        gives_risk=recipe.wants("risk") and recipe.is_one_network,
+        gives_risk=recipe.wants("risk") and recipe.is_one_network and table.is_labelled,
         risk_network=risk_network,
-        kinds=found.kinds if found else None,
+        kinds=kinds,
         unusual=Unusual.fit(data.train, seed),
         **{name: getattr(table, name) for name in ("simulated", "history", "id", "group", "time", "protected")},
         weight=table.source.weight,

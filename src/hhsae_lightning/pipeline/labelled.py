@@ -19,11 +19,10 @@ from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.cells import GAPS, as_category, as_levels, fold, id_text
 from hhsae_lightning.reading.files import Batch
 from hhsae_lightning.reading.inference import infer
-from hhsae_lightning.reading.labels import Label, NoLabelError, label_key
+from hhsae_lightning.reading.labels import NO_LABEL, NoLabelError, label_key
 from hhsae_lightning.text.columns import TextColumn, typed_like
 
 PLAIN = TableSettings()
-NO_LABEL = Label("(no label)", 1, ["0"])  # of rows whose outcomes are not known, which are all read as no case
 
 
 def refuse(findings: list[str]) -> None:

@@ -92,5 +92,12 @@ class Model:
         """As `assign`, a batch at a time, so that a large part's features are never all held."""
         return np.concatenate([self.assign(batch.cells) for batch in part.batches()])
 
+    def rebuild(self, vectors: np.ndarray) -> np.ndarray:
+        """For a model whose whole input is a vector: what the context and the atoms make of each (rows, width)."""
+        column, network = self.preprocessor.uncut, self.network
+        assert column is not None
+        x = column.project(vectors)
+        return column.restore(x - network.autoencoder.residual(x) + network.atom_codes(x) @ network.atom_decoder)
+
     def histograms(self, cells: np.ndarray) -> Histograms:
         return Histograms.of(self.preprocessor, cells, self.network.atom_codes(self.preprocessor.expand(cells)))

@@ -10,10 +10,10 @@ from lightning import Callback, LightningDataModule
 
 from hhsae_lightning.data.batches import epoch_length
 from hhsae_lightning.data.dataset import Dataset
-from hhsae_lightning.data.module import DataModule, rows_of
+from hhsae_lightning.data.module import DataModule, rows_of, training_batches
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.module import HHSAEModule
-from hhsae_lightning.model.sizing import choose_shape
+from hhsae_lightning.model.sizing import choose_shape, for_vectors
 from hhsae_lightning.model.training import Loggers, train
 from hhsae_lightning.pipeline.recipe import Recipe
 from hhsae_lightning.threads import torch_on_one_thread
@@ -34,14 +34,18 @@ def train_autoencoder(
 ) -> HHSAEModule:
     """`datamodule` is where `data` came from. If it is a subclass of ours, it may draw the training batches itself."""
     settings, options, seed = recipe.model, recipe.trainer, recipe.seed
+    settings = for_vectors(settings, data.training_rows) if data.preprocessor.uncut else settings
     shape = choose_shape(settings, len(data.preprocessor.features), n_rows=len(data.train))
-    if settings.epoch_steps == "auto" and recipe.is_for_risk and not data.preprocessor.has_vectors:
+    is_start = recipe.is_for_risk and data.table.is_labelled and not data.preprocessor.has_vectors
+    if settings.epoch_steps == "auto" and is_start:
         n_atoms = settings.n_atoms or min(shape.n_atoms, max(BRIEF_ATOMS, shape.n_features // 2, shape.k_atoms))
         settings = replace(settings, epoch_steps=BRIEF_STEPS, n_atoms=n_atoms)
         options = replace(options, fused=bool(options.fused))  # compiling would take longer than the training
     draws = isinstance(datamodule, DataModule) and type(datamodule).train_dataloader is not DataModule.train_dataloader
     batches = datamodule.train_dataloader() if datamodule is not None and draws else rows_of(data.train)
-    epoch = epoch_length(settings.epoch_steps, len(data.train), shape.n_features, settings.batch_size)
+    if data.table.stream is not None and not draws:
+        batches = training_batches(data, settings.batch_size, settings.epoch_steps, seed)
+    epoch = epoch_length(settings.epoch_steps, data.training_rows, shape.n_features, settings.batch_size)
     val = rows_of(data.val.sample(int(np.clip(epoch * settings.batch_size // 8, *VALIDATION_ROWS)), seed))
     seen = (options.max_steps or settings.epochs * epoch) * settings.batch_size
     is_light = seen * 2 * shape.n_atoms * (shape.n_features + shape.n_motifs) < LIGHT_WORK

@@ -40,6 +40,9 @@ class Label:
         return cls(name, positive, sorted(others) if 0 < len(others) <= MOST_OTHERS else None)
 
 
+NO_LABEL = Label("(no label)", 1, ["0"])  # of rows whose outcomes are not known, which are all read as no case
+
+
 def label_key(value: object) -> str:
     key = level_key(str(value).replace(",", "."))
     return str(TRUTHS.get(key, key))

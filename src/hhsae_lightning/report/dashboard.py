@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from hhsae_lightning.evaluation.metrics import VERDICT_CASES
 from hhsae_lightning.report.figures import colour, dot_plot, figure, intervals, safe, synthesis_gains
 from hhsae_lightning.report.findings import Finding
-from hhsae_lightning.report.tables import numbers, protocols, spans
+from hhsae_lightning.report.tables import as_text, numbers, protocols, spans
 from hhsae_lightning.report.words import count, listed, number, p_value, shortened
 from hhsae_lightning.sweeps.study import Study
 from hhsae_lightning.sweeps.variants import natural
@@ -170,6 +170,8 @@ def headline(study: Study) -> dict[str, pd.DataFrame]:
         block = blocks[0][blocks[0]["probe"] == blocks[0]["probe"].iloc[0]]
         shown = tiers(study, block).drop(columns=["probe", "seeds", "sd over seeds"], errors="ignore")
         return {f"{study.name}: what each tier knows (the paper's Table 1), mean over seeds": shown}
+    if len(table := study.tables["dictionaries"]):
+        return {f"{study.name}: on held-out rows, mean over seeds": as_text(table)}
     table = summary(study)
     if len(table):
         table["variant"] = [shortened(variant, 40) for variant in table["variant"]]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from hhsae_lightning.reading.labels import NO_LABEL
 from hhsae_lightning.report.figures import COLOURS, GREY, colour, faded, figure, safe
 from hhsae_lightning.storage.runs import Run
 
@@ -128,6 +129,35 @@ def listed(run: Run) -> list[dict[str, Any]]:
     rows = dict(list(run.table("atom_rows").groupby("atom"))) if len(run.table("atom_rows")) else {}
     lines = atoms.loc[excess.sort_values(ascending=False, kind="stable").index[:MOST_LISTED]].to_dict("records")
     return [line | {"rows": rows.get(line["atom"], pd.DataFrame())} for line in lines]
+
+
+def is_labelled(run: Run) -> bool:
+    return run.results["data"]["label"] != NO_LABEL.name
+
+
+def about_dictionary(run: Run) -> str:
+    """For a run with no label."""
+    metrics, shape = run.results["metrics"], run.results["network"]
+    said = (
+        f"On held-out rows, a context of rank {shape['context_rank']} and {metrics['autoencoder/l0']:.1f} of "
+        f"{shape['n_atoms']:,} atoms explain {metrics['autoencoder/explained_variance']:.1%} of the variance. "
+        f"Of the atoms, {metrics['autoencoder/dead']:.1%} never fire there, and {metrics['autoencoder/dense']:.1%} "
+        "fire on over a tenth of the rows."
+    )
+    if "language_model/loss" in metrics:
+        losses = metrics["language_model/loss"], metrics["language_model/spliced_loss"]
+        said += " The model's loss goes from {:.3f} to {:.3f} when they are spliced in.".format(*losses)
+    if scores := [f"{metrics[name]:.2f} for {name[9:]}" for name in metrics if name.startswith("concepts/")]:
+        said += f" The best unit for each hidden value has a mean F1 of {', '.join(scores)}."
+    return said
+
+
+def by_key(table: pd.DataFrame, key: str) -> dict[int, list[dict[str, Any]]]:
+    """The table's lines, by their number in the column `key`, and -1 for none."""
+    found: dict[int, list[dict[str, Any]]] = {}
+    for line in table.to_dict("records"):
+        found.setdefault(-1 if pd.isna(line[key]) else int(line[key]), []).append(line)
+    return found
 
 
 def figures_table(run: Run) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
+from hhsae_lightning.data.words import MARKED
 from hhsae_lightning.report import dashboard, decisions, findings, kinds, network, tables, words
 from hhsae_lightning.report.figures import colour, draw_results
 from hhsae_lightning.storage.runs import DASHBOARD, REPORT, Run
@@ -32,6 +33,7 @@ def render(template: str, run: Run | None, figures: dict[str, Figure], **context
     """A template extends page.html, takes its parts from parts.html, and has the functions of `words` as filters."""
     pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {name: getattr(words, name) for name in ("number", "percent", "rate", "listed")}
+    pages.filters |= {"parts_around_mark": MARKED.split}
     pages.filters |= {"counted": words.count, "plain": lambda chart: json.loads(chart.to_json()), "records": as_records}
     pages.globals |= {"tables": tables, "kinds": kinds, "findings": findings, "network": network, "words": words}
     pages.globals |= {"decisions": decisions, "colour": colour}
@@ -42,12 +44,13 @@ def render(template: str, run: Run | None, figures: dict[str, Figure], **context
 
 def render_report(run: Run, figures: dict[str, Figure] | None = None) -> str:
     config = yaml.safe_dump(run.results["config"], sort_keys=False, allow_unicode=True)
-    return render("report.html", run, draw_run(run) if figures is None else figures, config=config)
+    template = "report.html" if network.is_labelled(run) else "browser.html"
+    return render(template, run, draw_run(run) if figures is None else figures, config=config)
 
 
 def render_model(run: Run) -> str:
     """`run` is a model's `stored_run`."""
-    return render("model.html", run, {})
+    return render("model.html" if network.is_labelled(run) else "browser.html", run, {})
 
 
 def render_dashboard(studies: list[Study], failed: pd.DataFrame, folder: Path) -> str:

@@ -56,7 +56,7 @@ def held_out_cases(run: Run) -> int:
 def confirmed_kinds(run: Run) -> pd.DataFrame:
     """Each one's `coverage`, `precision` and `test_rows`. Format 1 has only the counts."""
     kinds = run.table("modules")
-    if not len(kinds):
+    if not len(kinds) or "confirmed" not in kinds:
         return pd.DataFrame(columns=["coverage", "precision", "test_rows"])
     kinds = kinds[kinds["confirmed"].isin([True])]
     if "coverage" in kinds:

@@ -12,6 +12,7 @@ import pandas as pd
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.metrics import holm
 from hhsae_lightning.model.autoencoder import unit
+from hhsae_lightning.reading.labels import NO_LABEL
 from hhsae_lightning.storage import models
 from hhsae_lightning.storage.runs import MODEL, Run
 from hhsae_lightning.sweeps.measures import Key
@@ -33,7 +34,8 @@ def dictionary_of(run: Run) -> pd.DataFrame:
             [feature.name for feature in column.features],
         )
         if (axes := getattr(column, "axes", None)) is not None:
-            weights, names = weights[:, : axes.shape[1]] @ unit(axes.T), list(map(str, range(len(axes))))
+            weights = weights if column is preprocessor.uncut else weights[:, : axes.shape[1]] @ unit(axes.T)
+            names = list(map(str, range(weights.shape[1])))
         parts |= {f"{column.name}: {name}": own for name, own in zip(names, weights.T, strict=True)}
     return pd.DataFrame(parts)
 
@@ -62,7 +64,18 @@ def seed_agreement(runs: list[Run], variants: list[str]) -> pd.DataFrame:
 
 
 DIFFERENCES = ("differences", "kind_differences", "synthesis_differences")
-TABLES = ("summary", "best", *DIFFERENCES, "table1", "table3", "runs", "seed_agreement")
+TABLES = ("summary", "best", *DIFFERENCES, "table1", "table3", "runs", "seed_agreement", "dictionaries")
+DICTIONARY = {
+    "autoencoder/explained_variance": "explained variance",
+    "autoencoder/l0": "active atoms",
+    "autoencoder/dense": "dense",
+    "autoencoder/dead": "dead",
+    "language_model/loss": "model's loss",
+    "language_model/spliced_loss": "spliced",
+    "concepts/atoms": "F1 of atoms",
+    "concepts/motifs": "of motifs",
+    "concepts/modules": "of modules",
+}
 PROBE = ["features", "probe", "fit_on", "evaluated_on"]
 BASELINES = ("raw", "pca")  # probes that do not see the network
 OF_GAINS = {"features": "generator", "probe": "classifier"}
@@ -246,6 +259,13 @@ class Study:
         facts = [{"folder": r.folder.name, "seed": r.results["seed"], **r.results["metrics"]} for r in self.runs]
         return pd.concat([self.settings.assign(variant=self.variants), pd.DataFrame(facts)], axis=1)
 
+    def dictionaries(self) -> pd.DataFrame:
+        """For runs with no label: each variant's means over the seeds."""
+        if self.runs[0].results["data"]["label"] != NO_LABEL.name:
+            return pd.DataFrame()
+        means = self.metrics().iloc[self.side_by_side].groupby("variant", sort=False)
+        return means.mean(numeric_only=True).filter(DICTIONARY).rename(columns=DICTIONARY).reset_index()
+
     def curves(self) -> pd.DataFrame:
         if not len(lines := self.table("training", ["epoch"])):
             return lines
@@ -271,6 +291,7 @@ class Study:
             "table1": self.table1(),
             "table3": self.table3(),
             "runs": self.metrics(),
+            "dictionaries": self.dictionaries(),
             "seed_agreement": seed_agreement(self.runs, list(self.variants)),
         }
 

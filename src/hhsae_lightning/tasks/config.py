@@ -102,7 +102,7 @@ class LoggerSettings:
 class Config(RunSettings):
     task: str = "run"
     threads: int | None = None  # by default every core, or a parallel job's share
-    objective: str | None = None  # what a sweeper maximises: val/auc if the probes run, and else val/risk_auc
+    objective: str | None = None  # a sweeper's; by default val/auc, val/risk_auc or val/explained_variance
     paper: str | None = None  # mimic or ieee: whose published figures the dashboard shows
     ablation: str = "full"  # set by its config group
     swept: list[str] = field(default_factory=list)  # set by a multirun: the keys that differ between its jobs

@@ -68,7 +68,9 @@ def training_fingerprint(config: Config, data: Dataset) -> str:
     split = [digest(part.rows, part.weights) for part in (data.train, data.val)]
     code = [__version__, sources(named_classes(settings))]
     code += [column.revision for column in data.preprocessor.columns if isinstance(column, VectorColumn)]
-    return short_hash(data.digest(), len(data.preprocessor.features), split, settings, code, config.is_for_risk)
+    return short_hash(
+        data.digest(), len(data.preprocessor.features), data.training_rows, split, settings, code, config.is_for_risk
+    )
 
 
 def analysis_facts(config: Config) -> list[object]:
@@ -89,7 +91,7 @@ def run_fingerprint(config: Config, data: Dataset) -> str:
 
 def files_fingerprint(config: Config) -> str | None:
     """As `run_fingerprint`, from the files' sizes and times, with no row read. None where the files are not known."""
-    if config.own_data or getattr(config.data, "root", None) or getattr(config.data, "encoder", None):
+    if config.own_data or any(getattr(config.data, key, None) for key in ("root", "encoder", "model")):
         return None
     settings = {key: value for key, value in config.record().items() if key in TRAINING}
     try:

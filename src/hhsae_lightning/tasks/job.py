@@ -24,6 +24,7 @@ from hhsae_lightning.writing import write_text
 INPUTS = ("input", "carriers", "history", "edits", "answers")  # settings that name a file, a folder or a pattern
 DATA_INPUTS = ("path", "vectors")
 LARGEST_QUESTIONS = 20_000_000  # bytes
+OBJECTIVES = ("val/auc", "val/risk_auc", "val/explained_variance")
 OTHER_FOLDER = "Give another hydra.run.dir."
 
 
@@ -150,7 +151,7 @@ class Job:
 
     def objective(self, metrics: dict[str, Any]) -> float | None:
         """None makes a search count the trial as failed."""
-        name = self.config.objective or ("val/auc" if self.config.wants("probes") else "val/risk_auc")
+        name = self.config.objective or next((own for own in OBJECTIVES if own in metrics), OBJECTIVES[0])
         if self.sweep is not None and self.choices.get("hydra/sweeper") != "basic":
             check_choice("objective", name, [own for own in metrics if own.startswith("val/")])
         value = metrics.get(name)

@@ -12,9 +12,10 @@ from hhsae_lightning.data.labelled import read_rows
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.logs.making import Judge, continue_history, warn_of
-from hhsae_lightning.pipeline.labelled import NO_LABEL, as_trained, part_mismatches, with_roles
+from hhsae_lightning.pipeline.labelled import as_trained, part_mismatches, with_roles
 from hhsae_lightning.pipeline.model import Model
 from hhsae_lightning.reading.files import Batch, find_column, read_parts
+from hhsae_lightning.reading.labels import NO_LABEL
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.text.vectors import shortened, with_vectors
 

@@ -22,6 +22,7 @@ from omegaconf import read_write
 
 from hhsae_lightning.analysis.run import Analysis, check_run
 from hhsae_lightning.data.dataset import Dataset, Part
+from hhsae_lightning.data.module import DataModule
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.model.module import HHSAEModule
@@ -116,7 +117,9 @@ def analyse(job: Job, parts: Parts, module: HHSAEModule, logger: Logger | None, 
             summary.show_kinds(runs.Run(job.folder, describe_run(job, found, {}), found.tables))
         analysis.analyse()
         analysis.draw_maps()
-        if config.wants("report") and config.report.rows and file_of(config):
+        if found.model.preprocessor.uncut and isinstance(parts.data_module, DataModule):
+            found.metrics |= parts.data_module.measure(found.model.rebuild)
+        if config.wants("report") and config.report.rows and file_of(config) and parts.data.table.is_labelled:
             with suppress(UserError):  # a model whose kinds cannot be taught, or too few cases
                 found.tables["questions"] = first_questions(config, found)
         run = runs.Run(job.folder, describe_run(job, found, watcher.seconds), found.tables, found.test_scores)

@@ -24,6 +24,7 @@ from hhsae_lightning.tasks import terminal
 from hhsae_lightning.tasks.config import Config
 from hhsae_lightning.tasks.job import Job, load_model
 from hhsae_lightning.tasks.labelled import with_history
+from hhsae_lightning.text.vectors import VectorFile
 from hhsae_lightning.writing import check_output, warn_of_defused, write_batches
 
 Batch = tuple[pd.DataFrame, pd.DataFrame]  # scored lines, and their `read_stakes`
@@ -46,7 +47,8 @@ def read_rows(
     preprocessor, sample = model.preprocessor, None
     tallies: dict[int, Tally] = {}
     extend = partial(with_history, model, config, file, judge=judge)
-    for frame in read_batches(file, preprocessor.for_files(config.data), keep_gaps=True, extend=extend):
+    frames = read_batches(file, preprocessor.for_files(config.data), keep_gaps=True, extend=extend)
+    for frame in VectorFile(file).frames() if file.lower().endswith(".npy") else frames:
         cells = preprocessor.read(frame, config.data, tallies=tallies)
         sample = RowSample.of(frame, cells) if sample is None else sample + RowSample.of(frame, cells)
         yield frame, cells

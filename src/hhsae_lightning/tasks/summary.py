@@ -1,6 +1,7 @@
 """What a run prints of its findings. It fits a screen, and the report has the rest."""
 
-from hhsae_lightning.report import decisions, findings, kinds, tables
+from hhsae_lightning.report import decisions, findings, kinds, network, tables
+from hhsae_lightning.report.words import percent
 from hhsae_lightning.storage.runs import REPORT, Run
 from hhsae_lightning.tasks.terminal import say, show
 
@@ -16,6 +17,10 @@ def show_kinds(run: Run) -> None:
 
 
 def show_findings(run: Run) -> None:
+    if not network.is_labelled(run):
+        say(network.about_dictionary(run))
+        if len(modules := run.table("modules").head(tables.SCREEN_LINES)):
+            show("The largest modules", modules[["module", "name"]].assign(rows=modules["share"].map(percent)))
     if len(run.table("alert_budget")):
         print(findings.top_rows(run) + " That is on validation rows." * (not run.results["data"]["rows"]["test"]))
     for sentence in decisions.about_threshold(run):

@@ -49,7 +49,8 @@ def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNIN
     columns = count(table.features.shape[1], "column")
     print(f"{table.name}: {len(table.y):,} rows, {columns} -> {count(features, 'feature')}")
     splits = ", ".join(f"{name} {int(part.y.sum())} of {len(part)}" for name, part in data.parts.items())
-    print(f"Cases of {table.label.name}: {splits}")
+    alone = "With no data.label, the autoencoder is trained alone, and no risk is learned."
+    print(f"Cases of {table.label.name}: {splits}" if table.is_labelled else alone)
     for line in (*[SIMULATED] * table.simulated, *table.notes):
         print(line)
     if table.flow is not None:

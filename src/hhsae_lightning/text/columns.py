@@ -90,6 +90,18 @@ class VectorColumn(TextColumn):
     axes: np.ndarray = field(compare=False)  # (width, n_axes), times the scale
     encoder: str | None = None  # makes the vectors from the column's text
     revision: str = ""
+    is_uncut: bool = False  # it is the whole input, so it keeps its own numbers. `axes` is then (1, width), of scales.
+
+    @classmethod
+    def uncut(cls, name: str, title: str, vectors: np.ndarray, **encoder: Any) -> "VectorColumn":
+        """`vectors` (rows, width) are those of training rows. Its features have a mean variance of 1."""
+        seen = vectors[~np.isnan(vectors[:, 0])]
+        if len(seen) < 2 or not np.ptp(seen, axis=0).any():
+            raise UserError(f"The vectors of {name!r} are all the same or hold NaN. Nothing can be learned.")
+        centre, scale = seen.mean(0, dtype=float), seen.var(0, dtype=float).mean() ** -0.5
+        quantiles = tuple(np.quantile(np.linalg.norm(seen - centre, axis=1) * scale, special.ndtr(SCORES)).tolist())
+        own: dict[str, Any] = {"gaps": 1 - len(seen) / len(vectors), "quantiles": quantiles, **encoder}
+        return cls(name=name, title=title, centre=centre, axes=np.full((1, len(centre)), scale), is_uncut=True, **own)
 
     @classmethod
     def of_vectors(cls, name: str, title: str, vectors: np.ndarray, flags: bool, **encoder: Any) -> "VectorColumn":
@@ -118,13 +130,30 @@ class VectorColumn(TextColumn):
 
     def coordinates(self, column: pd.Series) -> np.ndarray:
         """Raw cells -> (rows, n_axes), and NaN at a gap."""
+        return self.project(self.vectors(column))
+
+    def vectors(self, column: pd.Series) -> np.ndarray:
         width = len(self.centre)
-        vectors = encoded(column, self.encoder, self.revision, width) if self.encoder else as_matrix(column, width)
-        return (vectors - self.centre) @ self.axes
+        return encoded(column, self.encoder, self.revision, width) if self.encoder else as_matrix(column, width)
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        return (vectors - self.centre) * self.axes if self.is_uncut else (vectors - self.centre) @ self.axes
+
+    def restore(self, coordinates: np.ndarray) -> np.ndarray:
+        """The vectors (rows, width) that have these `coordinates`, and nothing that the cut leaves out."""
+        return self.centre + (coordinates / self.axes if self.is_uncut else coordinates @ np.linalg.pinv(self.axes))
+
+    def cut_off(self, column: pd.Series) -> np.ndarray:
+        """The squared length (rows,) of what the axes leave out of each raw cell, in the features' units."""
+        if self.is_uncut or not self.axes.size:
+            return np.zeros(len(column))
+        vectors, scale = self.vectors(column), np.linalg.norm(self.axes[:, 0])
+        return np.nan_to_num(np.square(scale * (vectors - self.restore(self.project(vectors)))).sum(1))
 
     def expand(self, cells: np.ndarray, out: np.ndarray) -> None:
         """`cells` (rows, 1 + n_axes) are its own, and then its coordinates."""
-        out[: self.axes.shape[1]] = np.nan_to_num(cells[:, 1:].T).clip(-REACH - 2, REACH + 2)
+        reach = np.inf if self.is_uncut else REACH + 2
+        out[: self.axes.shape[1]] = np.where(np.isnan(cells[:, 0]), 0, cells[:, 1:].T.clip(-reach, reach))
         if self.flagged:
             out[-1] = (np.isnan(cells[:, 0]) - self.gaps) * FLAG
 
@@ -171,6 +200,18 @@ def fit_text(
             vectors, title = encoded(some, model, revision), f"meaning of {title}"
             made.append(VectorColumn.of_vectors(name, title, vectors, False, encoder=model, revision=revision))
     return found
+
+
+def fit_uncut(frame: pd.DataFrame, encoder: str | None) -> dict[str, list[Column]]:
+    """As `fit_text`, for rows with no label whose one column is a vector, or a text to encode. Else it is empty."""
+    name, some = str(frame.columns[0]), frame.iloc[:: len(frame) // FITTED_ROWS + 1, 0]
+    if frame.shape[1] == 1 and some.dtype == VECTORS:
+        return {name: [VectorColumn.uncut(name, name, as_matrix(some))]}
+    if frame.shape[1] == 1 and some.dtype == TEXT and encoder:
+        model, revision = identify(encoder)
+        vectors, text = encoded(some, model, revision), TextColumn(name=name, title=name, gaps=some.isna().mean())
+        return {name: [text, VectorColumn.uncut(name, f"meaning of {name}", vectors, encoder=model, revision=revision)]}
+    return {}
 
 
 def read_text(columns: Sequence[Column], places: list[Any], given: Mapping[str, pd.Series], cells: np.ndarray) -> None:

@@ -27,17 +27,17 @@ def use_accelerator(accelerator: str) -> None:
 
 def require_extra() -> None:
     if find_spec("sentence_transformers") is None:
-        raise UserError("An encoder needs the text extra: pip install 'hhsae-lightning[text]'")
+        raise UserError("A model of text needs the text extra: pip install 'hhsae-lightning[text]'")
 
 
-def cannot_open(name: str, error: Exception) -> UserError:
+def cannot_open(name: str, error: Exception, role: str = "The encoder") -> UserError:
     return UserError(
-        f"The encoder {name} cannot be opened: {str(error).strip().splitlines()[0][:300]}\nGive a folder, or a "
+        f"{role} {name} cannot be opened: {str(error).strip().splitlines()[0][:300]}\nGive a folder, or a "
         "hub's full name such as sentence-transformers/all-MiniLM-L6-v2. A model with code of its own is not run."
     )
 
 
-def identify(name: str) -> tuple[str, str]:
+def identify(name: str, role: str = "The encoder") -> tuple[str, str]:
     """The encoder's lasting name and its revision: the hub's commit, or a hash of the folder's files."""
     require_extra()
     if (folder := Path(name).expanduser()).is_dir():
@@ -54,7 +54,7 @@ def identify(name: str) -> tuple[str, str]:
             return name, Path(hf_hub_download(name, "modules.json")).parent.name
         return name, Path(hf_hub_download(name, "config.json")).parent.name
     except Exception as error:  # the hub's client raises a dozen kinds
-        raise cannot_open(name, error) from error
+        raise cannot_open(name, error, role) from error
 
 
 def find_folder(name: str, revision: str) -> str:

@@ -1,6 +1,7 @@
 """Columns that hold a vector in each cell, and the `.npy` files that are read as one."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from hhsae_lightning.reading.files import Batch
 
 MAX_WIDTH = 4096
 SHOWN = 8
+READ_ROWS, BATCH_FLOATS = 256, 4_000_000
 FILE_COLUMN = "vectors"  # the name of the column that a file of vectors becomes
 
 
@@ -65,12 +67,41 @@ def open_vectors(path: str) -> np.ndarray:
         cause = getattr(error, "strerror", None) or "it is not an array of numbers that numpy.save wrote"
         raise UserError(f"Cannot read data.vectors={path}: {cause}. Give a .npy file.") from error
     if not isinstance(matrix, np.ndarray) or matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
-        raise UserError(f"data.vectors={path} must hold one array of numbers, with a row for each row of the table.")
+        raise UserError(f"data.vectors={path} must hold one array of numbers, with two axes: rows and their numbers.")
     if not 0 < matrix.shape[1] <= MAX_WIDTH:
         raise UserError(
             f"data.vectors={path} has {matrix.shape[1]:,} numbers in a row, and the limit is {MAX_WIDTH:,}."
         )
     return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class VectorFile:
+    """Rows of a `.npy` file, which is mapped afresh for each read so that none of it stays in memory; or an array."""
+
+    source: str | np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix().shape
+
+    def matrix(self) -> np.ndarray:
+        return open_vectors(self.source) if isinstance(self.source, str) else self.source
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        """-> (rows, width), float32"""
+        if isinstance(rows, slice) or len(rows) <= READ_ROWS:
+            return np.array(self.matrix()[rows], np.float32)
+        return np.concatenate([self[own] for own in np.array_split(rows, len(rows) // READ_ROWS + 1)])
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        for start in range(0, self.shape[0], size := BATCH_FLOATS // self.shape[1]):
+            yield as_frame(self[start : start + size])
+
+
+def as_frame(vectors: np.ndarray) -> pd.DataFrame:
+    """(rows, width) -> a table of one column."""
+    return pd.DataFrame({FILE_COLUMN: pd.Series(list(vectors), dtype=object)})
 
 
 def with_vectors(batches: Iterable[Batch], path: str | None) -> Iterator[Batch]:

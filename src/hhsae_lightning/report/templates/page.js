@@ -144,7 +144,30 @@ on("[data-copy]", "click", async button => {
   setTimeout(() => button.textContent = "Copy", 2000);
 });
 
-on("#atom-search", "input", box => all("#atom-list > *").forEach(atom => atom.hidden = !atom.textContent.toLowerCase().includes(box.value.toLowerCase())));
+// Atoms. A number finds that atom. Words find those whose name or rows have them all, and names come first.
+let searched;
+on("#atom-search", "input", box => {
+  const ownText = part => [...part.childNodes].filter(node => !node.matches?.(".aside")).map(node => node.textContent).join("").toLowerCase();
+  searched ??= all("#atom-list > *").map(atom => [atom, all("summary, li, td", atom).map(ownText)]);
+  const words = box.value.toLowerCase().replace(/^\s*atom\s*(?=\d)/, "").split(/[\s,"]+/).filter(Boolean);
+  const numbered = searched.find(([atom]) => atom.querySelector("b").textContent === words.join(" "))?.[0];
+  const has = text => words.every(word => text.includes(word));
+  for (const [atom, texts] of searched) {
+    atom.hidden = numbered ? atom !== numbered : !has(texts.join(" "));
+    atom.style.order = has(texts[0]) ? 0 : 1;
+  }
+  const count = searched.filter(([atom]) => !atom.hidden).length;
+  document.getElementById("atoms-found").textContent = !words.length ? "" : count ? `${count} of ${searched.length} match.` : "No atom matches.";
+});
+
+// A link to a module, a motif or an atom opens it, and the folds around it.
+function openLinked(hash) {
+  const target = document.getElementById(hash.slice(1));
+  for (let fold = target; fold; fold = fold.parentElement.closest("details")) Object.assign(fold, {open: true, hidden: false});
+  target?.scrollIntoView();
+}
+addEventListener("click", ({target}) => target.matches("a[href^='#']") && openLinked(target.hash));
+openLinked(location.hash);
 
 const way = location.hash.match(/^#back=(.*\.html)$/);  // from the dashboard that was opened
 for (const link of way ? all("#back") : []) Object.assign(link, {href: `./${way[1]}`, hidden: false});
