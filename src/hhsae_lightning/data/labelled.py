@@ -54,7 +54,7 @@ def with_exact_names(settings: TableSettings, names: list[str]) -> TableSettings
         changes[role] = [find_column(names, name, f"data.{role}") for name in listed(getattr(settings, role))]
     changes["entities"] = list(dict.fromkeys(changes["entities"]))
     for role in (*ROLES, "entities", "tracked", "protected"):
-        if changes["label"] in listed(changes.get(role)):
+        if changes.get("label") in listed(changes.get(role)):
             raise UserError(f"The label {changes['label']!r} cannot also be data.{role}.")
     for role in ("entities", "tracked"):
         if both := [name for name in changes[role] if name in changes["protected"]]:

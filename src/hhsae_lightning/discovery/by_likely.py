@@ -20,7 +20,7 @@ from hhsae_lightning.risk.settings import RiskSettings
 from hhsae_lightning.risk.tuning import Tuner
 
 # Shares of the bagged trees' votes: from which a row helps to find the kinds, and from which it gets one.
-LIKELY, POSSIBLE = 0.3, 0.12
+LIKELY, POSSIBLE = 0.4, 0.2
 SIGNAL_LEVEL = 1e-3  # laxer than with full labels, since these kinds are not called confirmed for it
 
 

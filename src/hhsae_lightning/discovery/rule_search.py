@@ -300,4 +300,8 @@ class RuleSearch:
             widened if plain and self.merit((widened,), goal) > self.merit((found,), goal) - 3 * goal.price else found
         )
         found = self.with_round_cuts(found, replace(goal, slack=goal.slack + MARGIN / count / max(len(found), 1)))
+        for condition in found:  # a cut may have widened until it keeps out next to nothing
+            rest = tuple(other for other in found if other is not condition)
+            if rest and goal.weights @ all_hold(rest, self.cells) < 1.01 * goal.weights @ all_hold(found, self.cells):
+                found = rest
         return found if is_true(found, NAME_SHARE - 0.01) else ()

@@ -1,9 +1,11 @@
 """Modules with no label: groups of motifs that fire together, as in the paper. They make no claim about any risk."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.cluster import KMeans
 
 from hhsae_lightning.data.dataset import Part
 from hhsae_lightning.data.words import describe
@@ -15,10 +17,31 @@ from hhsae_lightning.discovery.membership import ByDirection, Direction, stronge
 from hhsae_lightning.discovery.method import FEWEST_CASES, column_means
 from hhsae_lightning.discovery.naming import names_in_words
 from hhsae_lightning.discovery.settings import DiscoverySettings
-from hhsae_lightning.model.autoencoder import Autoencoder
+from hhsae_lightning.model.autoencoder import Autoencoder, unit
+from hhsae_lightning.model.parts import ACTIVATIONS
 
 MOST_ROWS = 20_000
-RESOLUTION = 2.0  # of the modularity. A row has so few motifs that the paper's fixed affinity would join none.
+TOP_K = ("gated_top_k", "top_k")  # the activations that learn no threshold of their own
+RESOLUTION = 3.5  # of the modularity. A row has so few motifs that the paper's fixed affinity would join none.
+
+
+def with_clustered_motifs(autoencoder: Autoencoder, train: Part, seed: int) -> Autoencoder:
+    """Each motif becomes the direction of one k-means cluster of the rows, as the atoms rebuild them.
+
+    A trained motif sees only which atoms share a row. This one also joins atoms that point alike but never meet.
+    """
+    shape, decoder = autoencoder.shape, autoencoder.atom_decoder
+    atoms = autoencoder.atom_codes(train.sample(MOST_ROWS, seed).x)
+    is_built_in = autoencoder.spec is None and shape.activation["_target_"] in map(ACTIVATIONS.get, TOP_K)
+    if not (is_built_in and 0 < shape.n_motifs <= atoms.shape[0]):
+        return autoencoder
+    with warnings.catch_warnings(action="ignore"):  # rows may repeat
+        found = KMeans(shape.n_motifs, n_init=1, max_iter=50, random_state=seed).fit(unit(atoms @ decoder))
+    weights = {name: np.zeros(shape.n_motifs) for name in ("gate_bias", "log_scale", "magnitude_bias")}
+    weights["encoder"] = decoder @ unit(found.cluster_centers_).T
+    weights["decoder"] = unit(np.eye(shape.n_motifs)[found.labels_].T @ atoms)
+    own = {f"motifs.{name}": np.ascontiguousarray(weight, np.float32) for name, weight in weights.items()}
+    return Autoencoder(shape, autoencoder.weights | own)
 
 
 def find_unlabelled(autoencoder: Autoencoder, train: Part, settings: DiscoverySettings, seed: int) -> Kinds:

@@ -21,7 +21,7 @@ from hhsae_lightning.data.splits import listed
 from hhsae_lightning.errors import UserError, check_choice
 from hhsae_lightning.estimators.inputs import as_frame
 from hhsae_lightning.estimators.transformer import HHSAE
-from hhsae_lightning.reading.cells import as_pandas
+from hhsae_lightning.reading.cells import as_pandas, holds_lists
 from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis.choosing import CLASSIFIERS, Added, Choice, Learner, Mixer, Trials, learner_of, mixes_for
 from hhsae_lightning.synthesis.relations.lookups import Lookup
@@ -29,7 +29,6 @@ from hhsae_lightning.synthesis.sample import cast, joined, like, with_unused
 from hhsae_lightning.synthesis.settings import Knobs
 from hhsae_lightning.synthesis.steering import Steering
 from hhsae_lightning.text.finding import is_free_text
-from hhsae_lightning.text.vectors import holds_lists
 
 FEWEST_LENDERS = 20
 CHECKED_ROWS = 200

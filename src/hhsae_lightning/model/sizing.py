@@ -57,9 +57,9 @@ def choose_shape(settings: ModelSettings, width: int, rank: int = 1, n_rows: int
 
 def for_vectors(settings: ModelSettings, n_rows: int) -> ModelSettings:
     """Where unlabelled vectors are the whole input, the rows limit the dictionary, and not their width."""
-    n_atoms = settings.n_atoms or max(min(n_rows // 32, 2048), 16, settings.k_atoms or settings.active or 0)
-    sizes = {"n_atoms": n_atoms, "n_motifs": max(min(n_atoms // 6, 96), settings.k_motifs or 4)}
-    sizes |= {} if settings.active else {"k_atoms": min(max(n_atoms // 32, 4), 32, n_atoms)}
+    n_atoms = settings.n_atoms or max(min(n_rows // 24, 2048), 16, settings.k_atoms or settings.active or 0)
+    sizes = {"n_atoms": n_atoms, "n_motifs": max(min(n_atoms // 5, 96), settings.k_motifs or 4)}
+    sizes |= {} if settings.active else {"k_atoms": min(max(n_atoms // 64, 8), n_atoms // 2 + 1)}
     return settings.filled(FOR_VECTORS | sizes)
 
 

@@ -20,7 +20,7 @@ from hhsae_lightning.discovery.examples import check_examples
 from hhsae_lightning.discovery.lineage import Earlier, all_columns
 from hhsae_lightning.discovery.method import FEWEST_CASES, Clustering, cohort_rows
 from hhsae_lightning.discovery.stage import Discovery, discover
-from hhsae_lightning.discovery.unlabelled import find_unlabelled
+from hhsae_lightning.discovery.unlabelled import find_unlabelled, with_clustered_motifs
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
@@ -191,6 +191,8 @@ def fit(
     with showing_progress(recipe.trainer.progress_bar):
         if not data.table.is_labelled:
             if recipe.wants("discovery"):
+                if not recipe.discovery.is_cofiring:
+                    network = autoencoder = with_clustered_motifs(autoencoder, data.train, seed)
                 kinds = find_unlabelled(autoencoder, data.train, recipe.discovery, seed)
         elif recipe.wants("risk") or (recipe.wants("discovery") and recipe.is_one_network):
             with watcher.stage("risk"):

@@ -109,11 +109,19 @@ def gaps_in(column: pd.Series) -> np.ndarray:
     return as_text(column).is_null().to_numpy(zero_copy_only=False)
 
 
+def holds_lists(column: pd.Series) -> bool:
+    may = column.dtype == object or (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O")
+    if not may or not (filled := column.notna()).any():
+        return False
+    return isinstance(column.iloc[filled.to_numpy().argmax()], list | tuple | np.ndarray)
+
+
 def blank_rows(frame: pd.DataFrame) -> np.ndarray:
     blank = np.ones(len(frame), bool)
     for place in range(frame.shape[1]):
         column = frame.iloc[:, place]
-        blank[blank] = gaps_in(column if blank.all() else column[blank])
+        column = column if blank.all() else column[blank]
+        blank[blank] = column.isna() if holds_lists(column) else gaps_in(column)
         if not blank.any():
             break
     return blank

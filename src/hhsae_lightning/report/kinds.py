@@ -166,7 +166,8 @@ def standing(kinds: list[Kind]) -> list[Kind]:
 
 def are_weighted(kinds: list[Kind]) -> bool:
     """Whether rows stand for several, so that the shares do not follow from the counts."""
-    return any(abs(k["precision"] * k["test_rows"] - k["test_positives"]) > 0.01 for k in kinds if k["measured"])
+    known = [kind for kind in kinds if kind["measured"] and kind["precision"] is not None]
+    return any(abs(kind["precision"] * kind["test_rows"] - kind["test_positives"]) > 0.01 for kind in known)
 
 
 def marks(run: Run, number: int) -> pd.DataFrame:

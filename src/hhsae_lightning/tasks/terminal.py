@@ -48,7 +48,7 @@ def show_data(data: Dataset, concerns: list[str], most: int | None = MOST_WARNIN
     table, features = data.table, len(data.preprocessor.features)
     columns = count(table.features.shape[1], "column")
     print(f"{table.name}: {len(table.y):,} rows, {columns} -> {count(features, 'feature')}")
-    splits = ", ".join(f"{name} {int(part.y.sum())} of {len(part)}" for name, part in data.parts.items())
+    splits = ", ".join(f"{name} {int(part.y.sum())} of {len(part)}" for name, part in data.parts.items() if len(part))
     alone = "With no data.label, the autoencoder is trained alone, and no risk is learned."
     print(f"Cases of {table.label.name}: {splits}" if table.is_labelled else alone)
     for line in (*[SIMULATED] * table.simulated, *table.notes):

@@ -7,10 +7,11 @@ import pyarrow.compute as pc
 from hhsae_lightning.data.columns import KNOWN_LEVELS
 from hhsae_lightning.data.settings import TableSettings
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import holds_lists
 from hhsae_lightning.reading.inference import PROBE, Typed, temporal_kind
 from hhsae_lightning.text.columns import AXES, as_typed
 from hhsae_lightning.text.terms import COMMON, TELLING, UNSPACED, texts_of
-from hhsae_lightning.text.vectors import holds_lists, packed
+from hhsae_lightning.text.vectors import packed
 
 FEWEST_TEXTS, DISTINCT_SHARE = 50, 0.1  # with fewer distinct cells, a column holds levels
 FEWEST_WORDS = 3  # in an average cell. Two characters of a script with no spaces count as one.

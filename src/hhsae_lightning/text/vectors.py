@@ -8,19 +8,13 @@ import numpy as np
 import pandas as pd
 
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.reading.cells import holds_lists
 from hhsae_lightning.reading.files import Batch
 
 MAX_WIDTH = 4096
 SHOWN = 8
 READ_ROWS, BATCH_FLOATS = 256, 4_000_000
 FILE_COLUMN = "vectors"  # the name of the column that a file of vectors becomes
-
-
-def holds_lists(column: pd.Series) -> bool:
-    may = column.dtype == object or (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "O")
-    if not may or not (filled := column.notna()).any():
-        return False
-    return isinstance(column.iloc[filled.to_numpy().argmax()], list | tuple | np.ndarray)
 
 
 def as_matrix(column: pd.Series, width: int | None = None) -> np.ndarray:
