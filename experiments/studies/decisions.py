@@ -36,7 +36,7 @@ STUDIES = {
                ["HR_mean", "Temp_max", "MAP_min", "Resp_mean"], 12),
     "machines": (["Tool wear [min]"], [], [], ["Torque [Nm]", "Rotational speed [rpm]", "Tool wear [min]"], 20),
 }  # fmt: skip
-CHANGED_ROWS = 12  # of each split, since DiCE is slow
+CHANGED_ROWS = 8  # of each split, since DiCE is slow
 
 
 def table(name: str) -> tuple[pd.DataFrame, pd.Series]:
@@ -105,12 +105,14 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     booster.set_params(monotone_constraints=signs)
     train, val, y_train, y_val = train_test_split(seen[used].to_numpy(), y_seen, test_size=0.2, random_state=seed)
     booster.fit(train, y_train, eval_set=[(val, y_val)], callbacks=[lightgbm.early_stopping(50, verbose=False)])
+    same_rows = average_precision_score(y_test, booster.predict(test[used].to_numpy(), raw_score=True))
     booster.set_params(n_estimators=booster.best_iteration_)
     tuned = TunedThresholdClassifierCV(booster, scoring=make_scorer(cost, greater_is_better=False), random_state=seed)
     tuned.fit(seen[used].to_numpy(), y_seen)
     line = {
         "AUPRC": average_precision_score(y_test, model.decision_function(test)),
-        "LightGBM's AUPRC": average_precision_score(y_test, tuned.predict_proba(test[used].to_numpy())[:, 1]),
+        "LightGBM's AUPRC": same_rows,
+        "refitted on all rows": average_precision_score(y_test, tuned.predict_proba(test[used].to_numpy())[:, 1]),
         "cost": cost(y_test, model.predict(test)),
         "LightGBM's cost": cost(y_test, tuned.predict(test[used].to_numpy())),
         "gap to fairlearn": max((fairlearn_gap(model, test, y_test, column) for column in protected), default=np.nan),
@@ -128,7 +130,7 @@ def slices(seed: int) -> pd.DataFrame:
     while len(planted) < 3:
         columns = random.choice(x.columns, 2, replace=False)
         inside = (x[columns] == x[columns].iloc[random.integers(len(x))]).all(axis=1)
-        planted += [inside] * (0.01 < inside.mean() < 0.04)
+        planted += [inside] * bool(0.01 < inside.mean() < 0.04)
     is_wrong = random.random(len(x)) < np.where(np.any(planted, axis=0), 0.6, 0.03)
     seen, test = x[::2], x[1::2]
     member = HHSAEClassifier(random_state=seed).fit(seen, is_wrong[::2]).explain(test)["module"].fillna(-1)

@@ -33,7 +33,8 @@ def vectors_of(name: str) -> tuple[np.ndarray, pd.DataFrame]:
     if name == "wikitext":
         keys = {"model": "distilbert/distilgpt2", "layer": 3, "tokens": 80_000}
         return np.load(ActivationsDataModule(path=DATA / "wikitext/valid.txt.gz", **keys).cached()), pd.DataFrame()
-    frame = pd.read_csv(DATA / TEXTS[name]).sample(frac=1, random_state=0)
+    frame = pd.read_csv(DATA / TEXTS[name])
+    frame = frame.sample(frac=1, random_state=0) if name == "bank_messages" else frame  # the other is shuffled
     return encode(frame["text"].tolist(), *identify(ENCODER)), frame
 
 
