@@ -11,7 +11,7 @@ from hhsae_lightning.report import findings, kinds, pages, tables, words
 from hhsae_lightning.report.figures import column_curves
 from hhsae_lightning.report.pages import render_report
 from hhsae_lightning.storage.runs import Run
-from hhsae_lightning.tasks import summary, terminal
+from hhsae_lightning.tasks import summary
 
 GONE = {"status": "gone"} | dict.fromkeys(
     ["lift", "share", "test_rows", "test_positives", "precision", "confirmed"], np.nan
@@ -185,7 +185,7 @@ def test_with_a_known_truth_each_kinds_whole_rule_stands_beside_it():
 def test_the_terminal_fits_a_screen_however_many_kinds(capsys):
     run = kinds_run(*[{"name": "long " * 40}] * 30, cases=1000)
     summary.show_kinds(run)
-    terminal.show_findings(run)
+    summary.show_findings(run)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 30
     assert max(map(len, lines)) <= 120

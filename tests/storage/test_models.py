@@ -95,5 +95,5 @@ def test_encoding_memory_does_not_follow_the_number_of_atoms(model, monkeypatch)
         return arrays + largest.size
 
     assert peak(4096) < 1.1 * peak(2048)
-    monkeypatch.setattr(Autoencoder, "batches", lambda self, x: [torch.tensor(x)])
+    monkeypatch.setattr("hhsae_lightning.model.autoencoder.BATCH_FLOATS", 1 << 40)
     assert peak(4096) > 1.8 * peak(2048)  # the measure does see an encoder that takes all rows at once

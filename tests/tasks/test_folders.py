@@ -140,7 +140,9 @@ def test_a_stopped_job_is_not_shown_with_the_results_of_its_last_attempt(sweep, 
 
     assert sweep().status == 0
     [path] = (tmp_path / "sweep").glob("*/results.json")
-    path.write_text(json.dumps(results(path.parent) | {"fingerprint": "of other rows"}))
+    path.write_text(
+        json.dumps(results(path.parent) | dict.fromkeys(["fingerprint", "files_fingerprint"], "of other rows"))
+    )
     monkeypatch.setattr(run, "train", stop)
     assert sweep().status == 130
     finished, failed = runs.find_runs(tmp_path / "sweep")

@@ -98,6 +98,7 @@ def test_shuffled_labels_teach_nothing(tmp_path):
             "model.epochs=5",
             "risk.steps=200",
             "data.test_share=0.5",
+            "stages=[probes,discovery,risk]",
             f"hydra.run.dir={tmp_path}",
         ).status
         == 0

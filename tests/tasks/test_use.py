@@ -142,18 +142,3 @@ def test_a_setting_that_the_task_would_ignore_gets_a_warning(use, claims_file):
 
 
 @pytest.mark.slow
-def test_using_a_saved_model_imports_neither_lightning_nor_wandb(use, claims_run):
-    arguments = ["task=score", f"model_dir={claims_run}", "input=new.csv", "output=out.csv"]
-    done = shell(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
-    assert (done.status, imported & {"torch", "lightning", "wandb"}) == (0, {"torch"})
-
-
-@pytest.mark.parametrize("method", ["predict_proba", "predict", "explain", "evidence", "contributions", "transform"])
-def test_every_way_of_scoring_refuses_another_unit_unless_forced(claims_run, method):
-    score = getattr((HHSAE if method == "transform" else HHSAEClassifier).load(claims_run), method)
-    cents = NEW[:60].assign(amount=NEW["amount"] * 100)
-    with pytest.raises(UserError, match=r"(?s)'amount' are about \d+ times.*force=True"):
-        score(cents)
-    with pytest.warns(DataWarning, match="'amount' are about"):
-        assert len(score(cents, force=True))

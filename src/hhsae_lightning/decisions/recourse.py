@@ -6,6 +6,7 @@ A change is measured by the share of training rows that it moves past. Any other
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -120,16 +121,16 @@ class Recourse:
         return found
 
     def shrink(self, given: np.ndarray, found: np.ndarray) -> None:
-        """Move each changed cell of `found` back, as far as the row still passes. A second round refines it."""
-        for place in self.places * 2:
+        """Move each changed cell of `found` back, as far as the row still passes. Each round takes finer steps."""
+        for turn, place in product(range(3), self.places):
             column, rows = self.keeper.columns[place], np.flatnonzero(differs(given[:, place], found[:, place]))
             if not len(rows):
                 continue
             own, new = given[rows, place], found[rows, place]
             values = np.c_[own, new]
             if not isinstance(column, CategoryColumn):
-                between = np.linspace(column.filled(own), new, STEPS, axis=1)
-                values = np.c_[values, column.legal(between)]
+                between = new + np.outer(np.linspace(0, STEPS**-turn, STEPS + 1), column.filled(own) - new)
+                values = np.c_[values, column.legal(between.T)]
             cells, excess, size = self.tries(given[rows], found[rows], np.full(values.shape[1], place), values)
             best = np.where(excess < 0, size, np.inf).argmin(1)
             found[rows[(excess < 0).any(1)]] = cells[np.arange(len(rows)), best][(excess < 0).any(1)]

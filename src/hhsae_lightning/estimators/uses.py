@@ -218,7 +218,7 @@ class Uses(BaseEstimator):
         check_consistent_length(frame, y)
         is_unknown = pd.isna(np.ravel(y))
         is_unknown &= ~np.isin(row_hashes(cells), row_hashes(cells[~is_unknown]))  # a copy would be the same question
-        return search(self.model_, [(frame[is_unknown], cells[is_unknown])], rows, self._seed())
+        return search(self.model_, [(frame[is_unknown], cells[is_unknown])], rows, 0)
 
     def review(
         self,
