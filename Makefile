@@ -35,9 +35,10 @@ lint: .venv/dev
 conf: install
 	$(BIN)/python tests/write_conf.py
 
-# After a public docstring has changed.
+# After a public docstring, a setting or storage/outputs.py has changed.
 docs: install
 	$(BIN)/python tests/write_api.py
+	$(BIN)/python tests/write_reference.py
 
 install: .venv/installed
 

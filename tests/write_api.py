@@ -13,9 +13,10 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 OPENING = """\
 # Python reference
 
-These are the public classes and functions, all of which are imported from `hhsae_lightning`. The page is made from
-their docstrings. A table `X` is a pandas, Polars or Arrow table, or an array. `y` has a label for each of its rows.
-For a model of [a log](logs.md), `history` holds the rows that came before those of `X`.
+`make docs` makes this page from the docstrings, and `help()` shows the rest of each. Import these names from
+`hhsae_lightning`. A table `X` is a pandas, Polars or Arrow table, or an array, and `y` has a label for each row.
+`...` stands for `history=None, force=False`: the [earlier rows of a log](tutorial-log.md#3-score-a-new-week), and
+permission to score [rows that the model cannot judge](export.md#score).
 """
 ESTIMATORS = ["HHSAEClassifier", "HHSAE", "HHSAESampler"]
 # The other methods of these classes are hooks of torch and Lightning.
@@ -31,43 +32,60 @@ def call(name, target):
         return name
     signature = inspect.signature(target)
     shown = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
-    return name + str(inspect.Signature(shown))
+    return name + re.sub(r"(\*, )?history=None, force=False", "...", str(inspect.Signature(shown)))
 
 
-def prose(docstring):
-    """A list of parameters in NumPy's style becomes one of bullets."""
-    opening, _, parameters = inspect.cleandoc(docstring).partition("Parameters\n----------\n")
-    entries = re.findall(r"^(\S.*?) : .*\n((?:    .*\n?)+)", parameters, re.MULTILINE)
-    bullets = [f"- `{name}`: {' '.join(text.split())}".replace("``", "`") for name, text in entries]
-    lines = [textwrap.fill(bullet, 120, subsequent_indent="  ") for bullet in bullets]
-    return "\n\n".join(filter(None, [opening.strip(), "\n".join(lines)]))
+def bullet(name, text):
+    line = f"- `{name}`: {' '.join(text.split())}".replace("``", "`")
+    return textwrap.fill(line, 120, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def entry(level, name, target, docstring=None):
-    signature = textwrap.fill(call(name, target), 120, subsequent_indent="    ")
-    return f"{'#' * level} {name}\n\n```text\n{signature}\n```\n\n{prose(docstring or inspect.getdoc(target))}\n"
+def summary(target):
+    return inspect.getdoc(target).partition("\n\n")[0]
 
 
-def own_methods(cls, *without):
+def entry(name, target):
+    return bullet(call(name, target), summary(target))
+
+
+def parameters(docstring):
+    """A list of parameters in NumPy's style, as bullets."""
+    entries = re.findall(r"^(\S.*?) : .*\n((?:    .*\n?)+)", inspect.cleandoc(docstring), re.MULTILINE)
+    return [bullet(*pair) for pair in entries]
+
+
+def methods(cls, *without):
+    """Less the `set_*` ones, which scikit-learn adds."""
     bases = [base for base in cls.__mro__ if base.__module__.startswith("hhsae_lightning") and base not in without]
-    names = dict.fromkeys(name for base in bases for name in vars(base) if not name.startswith("_"))
-    return [name for name in names if callable(getattr(cls, name)) or isinstance(getattr(cls, name), property)]
+    names = dict.fromkeys(name for base in bases for name in vars(base) if not name.startswith(("_", "set_")))
+    found = {name: getattr(cls, name) for name in names}
+    return [entry(name, own) for name, own in found.items() if callable(own) or isinstance(own, property)]
+
+
+def section(title, opening, lines):
+    return "\n\n".join([f"## {title}", textwrap.fill(opening, 120), "\n".join(lines)]) + "\n"
 
 
 def page():
-    parts = [OPENING]
-    for name in [*ESTIMATORS, *sorted(set(hhsae_lightning.__all__) - set(ESTIMATORS))]:
-        target = getattr(hhsae_lightning, name)
-        parts.append(entry(2, name, target, target.__doc__.replace(Base.__doc__, "")))
-        methods = own_methods(target, *Base.__mro__) if name in ESTIMATORS else METHODS.get(name, [])
-        own = [method for method in methods if not method.startswith("set_")]  # scikit-learn adds those
-        parts += [entry(3, f"{name}.{method}", getattr(target, method)) for method in own]
-        if name == "HHSAE":
-            parts.append(f"## What both estimators have\n\n{prose(Base.__doc__)}\n")
-            shared = [method for method in own_methods(Base) if not method.startswith("set_")]
-            parts += [entry(3, method, getattr(Base, method)) for method in shared]
-            parts.append(entry(3, "check(...).report", Checked.report))
-    return "\n".join(parts)
+    public = {name: getattr(hhsae_lightning, name) for name in sorted(hhsae_lightning.__all__)}
+    shared = [*parameters(Base.__doc__), *methods(Base), entry("check(...).report", Checked.report)]
+    parts = [
+        OPENING,
+        section(
+            "HHSAEClassifier and HHSAE", "Both take these keywords, and have the methods that follow them.", shared
+        ),
+    ]
+    for name in ESTIMATORS:
+        cls = public.pop(name)
+        own = [] if issubclass(cls, Base) else parameters(cls.__doc__)
+        parts.append(section(name, summary(cls), own + methods(cls, *Base.__mro__)))
+    data = [name for name in public if name.endswith("DataModule") and name != "DataModule"]
+    lines = []
+    for name in (name for name in public if name not in data):
+        lines.append(entry(name, public[name]))
+        lines += [entry(f"{name}.{method}", getattr(public[name], method)) for method in METHODS.get(name, [])]
+    opening = f"The subclasses of `DataModule` are {', '.join(f'`{name}`' for name in data)}."
+    return "\n".join([*parts, section("The other names", opening, lines)])
 
 
 if __name__ == "__main__":
