@@ -9,7 +9,7 @@ PROBE = """
 import sys
 from hhsae_lightning.__main__ import main
 assert main() == 0
-print("imported:", sorted({"torch", "lightning", "numba", "sklearn", "scipy.stats"} & set(sys.modules)))
+print("imported:", sorted({"torch", "lightning", "wandb", "numba", "sklearn", "scipy.stats"} & set(sys.modules)))
 """
 
 

@@ -1,12 +1,11 @@
 """task=inspect, task=score and task=sample."""
 
 import csv
-import os
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import FORMULA, QUICK, claims, cli, shell, table_arguments
+from support import FORMULA, QUICK, claims, cli, table_arguments
 
 from hhsae_lightning import HHSAE, HHSAEClassifier
 from hhsae_lightning.errors import UserError
@@ -141,4 +140,11 @@ def test_a_setting_that_the_task_would_ignore_gets_a_warning(use, claims_file):
     assert "risk.steps is ignored" in done.err
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("method", ["predict_proba", "predict", "explain", "evidence", "contributions", "transform"])
+def test_every_way_of_scoring_refuses_another_unit_unless_forced(claims_run, method):
+    score = getattr((HHSAE if method == "transform" else HHSAEClassifier).load(claims_run), method)
+    cents = NEW[:60].assign(amount=NEW["amount"] * 100)
+    with pytest.raises(UserError, match=r"(?s)'amount' are about \d+ times.*force=True"):
+        score(cents)
+    with pytest.warns(DataWarning, match="'amount' are about"):
+        assert len(score(cents, force=True))

@@ -146,12 +146,12 @@ def describe_motifs(model: Model, data: Dataset, seed: int) -> tuple[pd.DataFram
     """For a model with no label: each motif's module, name and share of rows; and its atoms, with their weights."""
     part, network = data.train.sample(MOST_ROWS, seed), model.network
     codes, home = network.motif_codes(part.x), {m: kind.number for kind in model.kinds or () for m in kind.motifs}
-    strong, live = strong_rows(codes), np.flatnonzero(codes.getnnz(0))
+    strong, live = strong_rows(codes), np.flatnonzero(codes.getnnz(0)).tolist()
     shifts = strong @ part.x / strong.getnnz(1).clip(1)[:, None] - part.x.mean(0)
     by_columns = ["" if part.preprocessor.uncut else describe(part.preprocessor, shift) for shift in shifts]
     names = names_in_words(part, strong) or by_columns
     lines = [(home.get(motif), motif, names[motif], codes[:, motif].nnz / len(part)) for motif in live]
-    parts = atom_parts(network, part.x, live.tolist())
+    parts = atom_parts(network, part.x, live)
     links = pd.DataFrame(parts / parts.sum(1, keepdims=True).clip(1e-30), pd.Index(live, name="motif"))
     links = links.rename_axis(columns="atom").stack().rename("weight").reset_index().query("weight > 0.01")
     motifs = pd.DataFrame(lines, columns=["module", "motif", "name", "share"]).astype({"module": "Int64"})

@@ -49,7 +49,7 @@ def check_run(data: Dataset, settings: RunSettings, earlier: Model | None = None
     """Raise now what would otherwise fail after training."""
     check_recipe(data, settings, earlier)
     if not data.table.is_labelled:
-        asked = {"The stage probes": settings.wants("probes"), "The stage synthesis": settings.wants("synthesis")}
+        asked: dict[str, object] = {f"The stage {stage}": settings.wants(stage) for stage in ("probes", "synthesis")}
         asked |= {"A decision": settings.costs.given or settings.threshold or settings.risk.ordered}
         asked |= {f"discovery.{key}": getattr(settings.discovery, key) for key in ("cohort", "examples", "keep")}
         if needing := [name for name, is_asked in asked.items() if is_asked]:

@@ -183,7 +183,7 @@ class Base(Uses):
         table = without_ids(with_types(started.noted_in(table), settings, own), settings.categorical)
         table = with_runs_together(with_copies_together(table))
         if label.rule:  # the classes name the kinds
-            names = np.where(table.y == 1, np.ravel(y).astype(str)[table.source.places], None)
+            names = np.where(table.y == 1, np.ravel(y).astype(str)[table.source.places], np.array(None))
             table = replace(table, labelling=replace(table.labelling, names=names))
         return replace(with_stand_ins(table, columns), label=label)
 

@@ -39,7 +39,7 @@ def is_embedding(X: Any) -> bool:
 def as_frame(estimator: BaseEstimator, X: Any, reset: bool) -> pd.DataFrame:
     """A frame of any library is taken as it is, and its columns are later found by name. An array goes by position."""
     use_accelerator(getattr(estimator, "accelerator", "auto"))
-    uncut = None if reset else estimator.model_.preprocessor.uncut  # type: ignore[attr-defined]
+    uncut = None if reset else estimator.model_.preprocessor.uncut
     if uncut and not uncut.encoder and np.ndim(X) == 2 and np.shape(X)[1] == len(uncut.centre):
         return vectors.as_frame(np.asarray(X, np.float32)).set_axis([uncut.name], axis=1)
     if (rows := as_pandas(X)) is not None:
@@ -82,7 +82,7 @@ def as_labels(frame: pd.DataFrame, y: Any, positive: Any) -> tuple[np.ndarray, n
     classes, counts = np.unique(y, return_counts=True)
     values = classes.tolist()
     if is_mostly_blank and values == [1]:  # only the cases are marked
-        classes, counts, values = np.array([0, 1], y.dtype), np.ones(2), np.array([0, 1], y.dtype).tolist()
+        classes, counts, values = np.array([0, 1], y.dtype), np.ones(2, int), np.array([0, 1], y.dtype).tolist()
     if len(classes) < 2:
         raise UserError(f"y has only one class ({listing(values)}). Rows of two are needed.")
     if positive is None:

@@ -11,7 +11,7 @@ def concept_f1(seen: sparse.spmatrix, held: sparse.spmatrix, seen_truth: np.ndar
     """
     seen, held, count = sparse.csc_matrix(seen), sparse.csc_matrix(held), seen_truth.max() + 1
     is_of, best, chosen = seen_truth[:, None] == np.arange(count), np.zeros(count), [(0, np.inf)] * count
-    for unit in np.flatnonzero(seen.getnnz(0)):
+    for unit in np.flatnonzero(seen.getnnz(0)).tolist():
         column = seen[:, unit]
         order = np.argsort(-column.data, kind="stable")
         scores = 2 * is_of[column.indices[order]].cumsum(0) / (np.arange(1, len(order) + 1)[:, None] + is_of.sum(0))

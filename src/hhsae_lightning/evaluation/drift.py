@@ -51,7 +51,7 @@ def shifts(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarra
     statistic = 2 * sum(
         special.xlogy(c, c / (n * pooled + 1e-300)).sum(1) for c, n in zip((before, after), rows, strict=True)
     )
-    p = special.chdtrc(np.maximum((pooled > 0).sum(1) - 1, 1), statistic.clip(0))
+    p = special.chdtrc(np.maximum((pooled > 0).sum(1) - 1, 1), np.maximum(statistic, 0))
     return index, (index > LARGE) & (p < CHANCE / len(index))
 
 

@@ -157,7 +157,7 @@ def start_history(batches: Iterable[Batch], settings: TableSettings) -> Started:
         tracked, notes = columns.choose_tracked(history.entities, early, fields, bool(settings.tracked))
         label = Field("label", "label") if history.delay is not None and history.entities else None
         read = [time, *history.entities, *(one.of for one in tracked), label, *(t.to for t in history.related)]
-        positive = Label(str(settings.label), settings.positive)  # type: ignore[arg-type]
+        positive = Label(str(settings.label), settings.positive)
         work.load("hhsae_rows", "the main table", spool, filter(None, read), settings, [positive])
         work.database.execute("CREATE VIEW hhsae_log AS FROM hhsae_rows")
 

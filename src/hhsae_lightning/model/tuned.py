@@ -126,7 +126,7 @@ class TunedNetwork:
 
     def motifs(self, x: np.ndarray) -> np.ndarray:
         """Features (rows, n_features) -> (rows, n_motifs), before they are cut off at 0."""
-        return np.concatenate([out.motifs for out in self.only(self.motif_weights.any(0)).batches(x)])
+        return np.concatenate([out.motifs for out in self.only(self.motif_weights.sum(0) > 0).batches(x)])
 
     def atom_codes(self, x: np.ndarray) -> "csr_matrix":
         return compressed(out.atoms for out in self.batches(x))

@@ -34,7 +34,7 @@ class CaseRule:
     def levels(self, column: pd.Series) -> tuple[np.ndarray, list[str], np.ndarray]:
         """The column's codes (rows,), which are -1 where it is not known, its values, and which of those are rare."""
         codes, values = label_levels(column, next(iter(self.positive or self.negative), None))
-        named = np.any([rare_values(values, value) for value in self.positive or self.negative or [None]], axis=0)
+        named = np.any([rare_values(values, value) for value in self.positive or self.negative or ["1"]], axis=0)
         return codes, values, named != bool(self.negative)
 
     def check(self, rows: pd.DataFrame, label: str) -> None:
@@ -65,4 +65,4 @@ class CaseRule:
             names = np.where(has_event & (is_case != alarm), np.where(alarm, FALSE_ALARM, MISSED), swapped)
             is_case, known = is_wrong, known & (guesses >= 0)
         coded = pd.Series(np.where(is_case, "1", "0"), rows.index, "string", label).where(known)
-        return coded, np.where(is_case & known, names, None)
+        return coded, np.where(is_case & known, names, np.array(None))

@@ -51,7 +51,8 @@ class BaggedTrees:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         x = np.ascontiguousarray(x, np.float32)
-        return as_logit(sum(tree.predict(x, check_input=False) for tree in self.trees), len(self.trees))
+        votes = sum((tree.predict(x, check_input=False) for tree in self.trees), np.zeros(len(x)))
+        return as_logit(votes, len(self.trees))
 
     def splits(self) -> np.ndarray:
         """Feature, threshold and gain (n_splits, 3), as `Trees.splits`."""

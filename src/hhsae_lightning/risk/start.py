@@ -105,7 +105,7 @@ def starting_network(
     else:
         atoms, width = width + np.arange(fresh), width + fresh
     network = restarted(network, atoms if settings.network else np.arange(width), random)
-    return replace(network, k=k and min(k, width), n_motifs=model and model.n_motifs)
+    return replace(network, k=k and min(k, width), n_motifs=model.n_motifs if model else None)
 
 
 def knots_of(cuts: np.ndarray, gains: np.ndarray, count: int) -> np.ndarray:

@@ -72,7 +72,8 @@ def tuned_from(record: dict[str, Any], autoencoder: Autoencoder) -> TunedNetwork
         from hhsae_lightning.model.network import with_weights
 
         activation = with_weights(deepcopy(autoencoder.module.atoms.activation), record["activation"])
-    return TunedNetwork(autoencoder, **record | {"activation": activation, "context": bool(record["context"])})
+    own: dict[str, Any] = {"activation": activation, "context": bool(record["context"])}
+    return TunedNetwork(autoencoder, **record | own)
 
 
 def restore_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
