@@ -12,7 +12,7 @@ demo: install
 
 # The paper's Table 1 with and without the context path. It is SIMULATED without ARGS=data.root=DIR.
 ablation: install
-	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 report.map=false hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
+	$(BIN)/python -m hhsae_lightning -m +experiment=ieee_zero_shot ablation=full,no_l0 hydra/launcher=joblib hydra.launcher.n_jobs=2 $(ARGS)
 
 test: .venv/dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)

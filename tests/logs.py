@@ -84,7 +84,7 @@ def go_on(history, frame, earlier=None, judge=warn_of, **settings):
 
 
 def plainly(frame, row, key, other):
-    """The made columns of one row for the entity `key`, as docs/logs.md words them."""
+    """The made columns of one row for the entity `key`, as docs/tutorial-log.md words them."""
     if pd.isna(row[key]):
         return {}
     own = frame[(frame[key] == row[key]) & (frame["time"] < row["time"])]

@@ -42,7 +42,7 @@ max_others: null  # keep every case and this many other rows; None does so only 
 entities: []  # of a log, such as its customers: each gets history columns
 windows: []  # such as [1d,7d,30d]; by default they follow the log's span
 label_delay: null  # how old a row is when its label is known; None keeps labels out of the history
-tracked: []  # the columns whose history is made; by default all that vary
+tracked: []  # the columns whose history is made; by default those that vary
 tables: {}  # related tables by name, each with a path and a key
 text: []  # columns of free text, besides those that are found to be
 encoder: null  # adds the meaning of the text: a model of sentence-transformers, by name or folder

@@ -31,5 +31,5 @@ lr_end: null  # it decays exponentially to this share of `lr`: 0.1; for vectors 
 weight_decay: 0.0
 batch_size: 256
 epochs: 20
-epoch_steps: auto  # auto: 100, or fewer on a short, wide table; None: one pass over the rows
+epoch_steps: auto  # auto: up to 100, and 10 if it only starts the risk; None: all the rows
 terms: {}  # extra loss terms, by name

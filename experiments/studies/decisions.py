@@ -26,6 +26,7 @@ from experiments.common import gather, keep, show
 from experiments.kind_tables import kind_table
 from experiments.tables import OTHERS, SEPSIS, TABLES
 from hhsae_lightning import HHSAEClassifier
+from hhsae_lightning.decisions.recourse import Recourse
 from hhsae_lightning.evaluation.groups import by_value
 
 # The columns that raise the risk and that lower it, the protected ones, those that may change, and the cost of a miss.
@@ -71,19 +72,29 @@ def with_dice(model: HHSAEClassifier, seen: pd.DataFrame, rows: pd.DataFrame, ch
 
     data = dice_ml.Data(dataframe=seen.assign(y=0), continuous_features=list(seen), outcome_name="y")
     dice, counts, start = dice_ml.Dice(data, dice_ml.Model(AtEven(), backend="sklearn")), [], time.process_time()
+    moved = rows.astype(float)
     for place in range(len(rows)):
         counts.append(np.nan)
         with suppress(UserConfigValidationException), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             found = dice.generate_counterfactuals(rows[place : place + 1], 1, 0, features_to_vary=change, random_seed=0)
             changed = found.cf_examples_list[0].final_cfs_df_sparse[change].to_numpy(float)
+            moved.loc[rows.index[place], change] = changed[0]
             counts[-1] = (~np.isclose(changed, rows[change].iloc[place].to_numpy(float))).sum()
     seconds, start = time.process_time() - start, time.process_time()
     ours = model.recourse(rows, change)
     seconds = {"DiCE s": seconds, "our s": time.process_time() - start}
+    keeper, (before, after) = (
+        Recourse.of(model.model_, change).keeper,
+        map(model.model_.preprocessor.read, (rows, moved)),
+    )
+    is_possible = ~np.isnan(counts)
+    for relation in keeper.relations:  # DiCE does not know that a mean lies between its least and its most
+        is_possible[keeper.breakers(relation, after, np.arange(len(rows)), before)] = False
     both, sizes = ours["found"].to_numpy() & ~np.isnan(counts), (ours[change] != rows[change]).sum(axis=1)
     return seconds | {
         "we find": ours["found"].mean(),
         "DiCE finds": np.mean(~np.isnan(counts)),
+        "DiCE finds, within the relations": is_possible.mean(),
         "our columns": sizes[both].mean(),
         "DiCE's columns": pd.Series(counts)[both].mean(),
         "ours that pass": 1 - model.predict(ours[ours["found"]], force=True).mean() if ours["found"].any() else np.nan,

@@ -54,14 +54,13 @@ def measure(name: str, seed: int) -> pd.DataFrame:
         codes = units(seen), units(held)
         return {f"F1, {column}": concept_f1(*codes, *truth) for column, truth in truths.items()}
 
+    same = {"n_atoms": n_atoms, "k_atoms": k, "context_rank": 0}  # a context would be more numbers in each row
     fitted = {
-        "ours": ours(seen, seed, n_atoms=n_atoms, k_atoms=k)[0],
-        "ours, in half the steps": ours(seen, seed, n_atoms=n_atoms, k_atoms=k, epoch_steps=50)[0],
+        "ours": ours(seen, seed, **same)[0],
+        "ours, in 70% of the steps": ours(seen, seed, **same, epoch_steps=70)[0],
         "plain top-k": top_k(seen, n_atoms, k, STEPS, seed),
         "sparsify": sparsify(seen, n_atoms, k, STEPS, seed),
     }
-    if name == "wikitext":
-        fitted["ours, with no context"] = ours(seen, seed, n_atoms=n_atoms, k_atoms=k, context_rank=0)[0]
     lines = {method: own.figures(held) | (concepts(own.encode) if truths else {}) for method, own in fitted.items()}
     if truths:
         atoms, model = ours(seen, seed)

@@ -181,7 +181,7 @@ def use(folder: Path) -> None:
 
 def sweep(folder: Path) -> None:
     for count in (4, 12):
-        jobs = ["-m", "data=planted", f"seed=range({count})", "report.map=false"]
+        jobs = ["-m", "data=planted", f"seed=range({count})"]
         command(f"{count} jobs, one at a time", *jobs, f"hydra.sweep.dir={folder}/serial{count}")
         jobs += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
         command(f"{count} jobs, two at a time", *jobs, f"hydra.sweep.dir={folder}/parallel{count}")

@@ -37,7 +37,7 @@ __all__ = [
     "TableDataModule",
     "score_spark",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "HHSAE": "estimators.transformer",

@@ -156,7 +156,7 @@ def test_a_blank_column_a_flag_and_a_time_of_day_make_groups(model):
     assert set(sizes.sum()) == {300}
 
 
-@pytest.mark.parametrize(("by", "message"), [("claim", "more than 30 groups"), ("agee", "Did you mean 'age'")])
+@pytest.mark.parametrize(("by", "message"), [("claim", "over 30 groups"), ("agee", "Did you mean 'age'")])
 def test_a_bad_by_is_named(model, by, message):
     with pytest.raises(UserError, match=message):
         checked(model, NEW, by)

@@ -22,7 +22,6 @@ from hhsae_lightning.data.domains.table import TableDataModule
 from hhsae_lightning.data.preprocessor import Preprocessor
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.reading import sampling
-from hhsae_lightning.reading.notices import DataWarning
 from hhsae_lightning.synthesis.relations.wording import Wording
 from hhsae_lightning.text import encoder
 from hhsae_lightning.text.columns import TextColumn, WordColumn
@@ -430,8 +429,7 @@ def test_the_encoder_stays_on_the_cpu_when_asked(fake_encoder, tmp_path):
     assert cli("task=inspect", *table, "trainer=cpu").status == 0
     assert set(fake_encoder) == {"cpu"}
     encoder.use_accelerator("auto"), fake_encoder.clear()
-    with pytest.warns(DataWarning, match="skipped"):
-        HHSAE(encoder=folder, accelerator="cpu", model={"epochs": 1, "epoch_steps": 2}).fit(frame[["note"]][200:])
+    HHSAE(encoder=folder, accelerator="cpu", model={"epochs": 1, "epoch_steps": 2}).fit(frame[["note"]][200:])
     assert set(fake_encoder) == {"cpu"}
 
 
@@ -469,14 +467,13 @@ def test_the_autoencoder_fits_with_no_label_and_rebuilds_its_rows(tmp_path):
     random = np.random.default_rng(0)
     planted = random.normal(size=(12, 24))
     x = 100 + (random.random((2000, 12)) < 0.1) @ planted + random.normal(0, 0.05, (2000, 24))
-    with pytest.warns(DataWarning, match="skipped"):
-        model = HHSAE(model={"epochs": 4}, random_state=0).fit(x)
+    model = HHSAE(model={"epochs": 4}, random_state=0).fit(x)
     rebuilt = model.inverse_transform(model.transform(x)).to_numpy(float)
     explained = 1 - np.mean(np.square(rebuilt - x).mean(0) / x.var(0))
-    assert explained > 0.85 and not len(model.modules_)
+    assert explained > 0.85 and len(model.modules_)
     assert model.components_.shape == (model.encode(x).atoms.shape[1], 24)
     page = model.report(tmp_path / "report.html").read_text()
-    assert "The atoms" in page
+    assert "modules, motifs and atoms" in page
     assert model._fit_run[1].results["metrics"]["atoms/explained_variance"] == pytest.approx(explained, abs=0.03)
     for batch in (torch.ones(3, 2), [torch.ones(3, 2)]):
         assert as_batch(batch)[1].tolist() == [0, 0, 0]

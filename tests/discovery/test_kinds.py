@@ -104,7 +104,7 @@ def test_examples_name_their_kinds_and_split_one_that_looked_whole():
     assert all((names[truth == name] == name).mean() > 0.75 for name in ("Up", "Down", "Second"))
     assert "x4" in names[kind == 2].mode()[0] or "x5" in names[kind == 2].mode()[0]
     with pytest.raises(UserError, match="names no case"):
-        quick_classifier(frame, kind >= 0, kinds=[None] * len(frame))
+        quick_classifier(frame, kind >= 0, kinds=np.where(kind < 0, "Ordinary", None))
 
 
 @pytest.mark.parametrize("sure", [False, True])

@@ -14,6 +14,8 @@ from hhsae_lightning import HHSAE, ActivationsDataModule, TableDataModule
 from hhsae_lightning.data import vector_table
 from hhsae_lightning.data.module import training_batches
 from hhsae_lightning.errors import UserError
+from hhsae_lightning.model.settings import ModelSettings
+from hhsae_lightning.model.sizing import from_rows
 
 SUBJECTS = np.array(["rain", "snow", "piano", "drums", "pasta", "curry"])
 QUICK = ["model.epochs=5", "model.epoch_steps=40", "logger=none"]
@@ -39,7 +41,7 @@ def folder(tmp_path_factory):
     pd.DataFrame({"title": titles, "subject": subject}).to_csv(folder / "titles.csv", index=False)
     done = cli(
         "data=table", f"data.vectors={folder}/vectors.npy", f"data.path={folder}/titles.csv", "data.show=[title]",
-        "data.drop=[subject]", "subtypes.truth=subject", "model.context_rank=0", "model.k_atoms=2", *QUICK,
+        "data.drop=[subject]", "subtypes.truth=subject", "model.k_atoms=2", *QUICK,
         f"hydra.run.dir={folder}/run",
     )  # fmt: skip
     assert done.status == 0, done.err
@@ -165,3 +167,14 @@ def test_the_experiment_compares_ranks_at_an_equal_count_of_active_numbers(tiny_
     assert table["active atoms"].round().tolist() == [6, 2]
     assert table[["explained variance", "dead", "dense", "spliced"]].notna().all(axis=None)
     assert "<mark>" in next(tmp_path.glob("sweep/*/report.html")).read_text()
+
+
+@pytest.mark.parametrize("count", [2, 4, 12])
+def test_the_context_takes_a_background_but_leaves_clusters(count):
+    random = np.random.default_rng(count)
+    directions, noise = random.normal(size=(count, 64)), random.normal(0, 0.5, (2000, 64))
+    ranks = [
+        from_rows(ModelSettings(), torch.tensor(rows + noise), torch.zeros(2000)).shape.context_rank
+        for rows in (random.normal(size=(2000, count)) @ directions, directions[random.integers(count, size=2000)])
+    ]
+    assert ranks == [count, 0]

@@ -20,7 +20,10 @@ from hhsae_lightning.risk.teacher import fit_teacher, out_of_fold_logits
 from hhsae_lightning.risk.tuning import Tuner
 
 WIDTH = 6
-UNTRAINED = Autoencoder.of(Network(Shape(WIDTH, 0, 16, 2, 4, 2))), SimpleNamespace(owners=np.arange(WIDTH), columns=[])
+UNTRAINED = (
+    Autoencoder.of(Network(Shape(WIDTH, 0, 16, 2, 4, 2))),
+    SimpleNamespace(owners=np.arange(WIDTH), columns=[], features=range(WIDTH)),
+)
 
 
 def features(rows, seed):

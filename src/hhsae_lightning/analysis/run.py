@@ -220,11 +220,12 @@ class Analysis:
 
     def draw_maps(self) -> None:
         """These can take long, so they come last."""
-        report = self.settings.report
-        if self.results.discovery and self.settings.wants("report") and report.map and report.rows:
+        report, is_figure = self.settings.report, self.subtypes and self.settings.subtypes.map
+        if self.results.discovery and self.settings.wants("report") and report.rows and (report.map or is_figure):
             with self.watcher.stage("maps"):
-                self.add(map=map_rows(self.results.model, self.data.test or self.data.val, self.seed))
-                if self.subtypes and self.settings.subtypes.map:
+                if report.map:
+                    self.add(map=map_rows(self.results.model, self.data.test or self.data.val, self.seed))
+                if self.subtypes and is_figure:
                     self.add(subtype_map=self.subtypes.map(self.seed))
 
 

@@ -55,7 +55,7 @@ class TableSettings(TransferSettings):
     entities: list[str] = field(default_factory=list)  # of a log, such as its customers: each gets history columns
     windows: list[str] = field(default_factory=list)  # such as [1d,7d,30d]; by default they follow the log's span
     label_delay: str | None = None  # how old a row is when its label is known; None keeps labels out of the history
-    tracked: list[str] = field(default_factory=list)  # the columns whose history is made; by default all that vary
+    tracked: list[str] = field(default_factory=list)  # the columns whose history is made; by default those that vary
     tables: dict[str, Any] = field(default_factory=dict)  # related tables by name, each with a path and a key
     text: list[str] = field(default_factory=list)  # columns of free text, besides those that are found to be
     encoder: str | None = None  # adds the meaning of the text: a model of sentence-transformers, by name or folder

@@ -72,7 +72,7 @@ def by_value(values: pd.Series, most: int, bands: int) -> pd.Categorical:
 def group_rows(table: Table, name: str, settings: TableSettings, setting: str = "by") -> tuple[str, pd.Categorical]:
     """The column's exact name, and each row's group. It may be one that the model does not use."""
     if fold(name) == fold(settings.label or table.label.name):
-        raise UserError(f"by names the label {name!r}, whose groups would each hold one class. Name another column.")
+        raise UserError(f"{setting} names the label {name!r}, whose groups would each hold one class.")
     name = find_column(dict.fromkeys([*table.features, *table.hidden]), name, setting)
     column = table.features[name] if name in table.features and name not in table.protected else table.hidden[name]
     listed = {key: [name] * (fold(name) in map(fold, getattr(settings, key))) for key in ("categorical", "numeric")}

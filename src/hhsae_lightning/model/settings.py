@@ -69,7 +69,7 @@ class ModelSettings:
     weight_decay: float = 0.0
     batch_size: int = 256
     epochs: int = 20
-    epoch_steps: int | str | None = "auto"  # auto: 100, or fewer on a short, wide table; None: one pass over the rows
+    epoch_steps: int | str | None = "auto"  # auto: up to 100, and 10 if it only starts the risk; None: all the rows
 
     # Parts to swap, each a dict with a `_target_`: see parts.py.
     activation: Any = None  # None: the gated top-k

@@ -5,6 +5,7 @@ import sys
 from typing import NamedTuple
 
 import torch
+from sklearn.cluster import KMeans
 from torch import Tensor
 
 from hhsae_lightning.errors import UserError
@@ -13,6 +14,7 @@ from hhsae_lightning.model.settings import FOR_VECTORS, ModelSettings
 
 PRINCIPAL_ROWS = 50_000
 SHARP_DROP = 1.6  # an eigenvalue this many times the next marks the end of a background
+CLUSTERED = 0.2  # the most variance within clusters; k-means leaves 0.36 or more of a normal background
 
 
 def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,12 +25,20 @@ def principal_axes(x: Tensor) -> tuple[Tensor, Tensor]:
     return variances.flip(0).clamp(min=0), axes.flip(1).T.float()
 
 
-def background_rank(variances: Tensor) -> int:
-    """The rank at the last sharp drop among the large eigenvalues. With none, a rank so low that it hides little."""
+def background_rank(variances: Tensor, unlabelled: Tensor | None = None) -> int:
+    """The rank at the last sharp drop among the large eigenvalues. With none, a rank so low that it hides little.
+
+    `unlabelled` (rows, n_features) are rows on the principal axes. If they lie there in clusters, those are what a run
+    with no label is to find, and are no background.
+    """
     head = variances[: len(variances) // 3 + 1]
     drops = (head[:-1] > SHARP_DROP * head[1:]) & (head[:-1] > variances.mean() / 2)
-    floor = 2 if len(variances) >= 8 else 1
-    return max(int(drops.nonzero().max()) + 1 if drops.any() else 0, floor)
+    rank = int(drops.nonzero().max()) + 1 if drops.any() else 0
+    if unlabelled is not None and 0 < rank < len(unlabelled) // 10:
+        rows = (unlabelled[:, :rank] / variances[:rank].sqrt()).numpy()
+        if KMeans(rank + 1, n_init=3, random_state=0).fit(rows).inertia_ < CLUSTERED * rows.size:
+            return 0
+    return max(rank, 2 if len(variances) >= 8 else 1)
 
 
 def class_weights(settings: ModelSettings, y: Tensor) -> tuple[float, float]:
@@ -77,7 +87,8 @@ def from_rows(settings: ModelSettings, x: Tensor, y: Tensor) -> Sizing:
     if not len(negatives):
         raise UserError("No training row has the label 0. The rare event is 1, and every other row must be 0.")
     variances, axes = principal_axes(x[negatives[:: math.ceil(len(negatives) / PRINCIPAL_ROWS)]].cpu())
-    shape = choose_shape(settings, x.shape[1], background_rank(variances), len(x))
+    unlabelled = None if y.any() else x[:: math.ceil(len(x) / 2000)].cpu().float() @ axes.T
+    shape = choose_shape(settings, x.shape[1], background_rank(variances, unlabelled), len(x))
     return Sizing(shape, axes[: shape.context_rank].contiguous(), class_weights(settings, y))
 
 

@@ -261,7 +261,7 @@ class Study:
 
     def dictionaries(self) -> pd.DataFrame:
         """For runs with no label: each variant's means over the seeds."""
-        if self.runs[0].results["data"]["label"] != NO_LABEL.name:
+        if self.runs[0].results["data"].get("label") != NO_LABEL.name:
             return pd.DataFrame()
         means = self.metrics().iloc[self.side_by_side].groupby("variant", sort=False)
         return means.mean(numeric_only=True).filter(DICTIONARY).rename(columns=DICTIONARY).reset_index()

@@ -65,7 +65,11 @@ def as_typed(argument: str, keys: dict[str, bool], multirun: bool) -> str:
         return argument
     if key.lstrip("+").startswith("data.tables"):  # its entries have no types, and some are switches
         value = ENTRY.sub(lambda at: kept(at[0]) if at["item"] and at[0].strip() not in SWITCHES else at[0], value)
-    elif (is_list and value.startswith("[")) or is_sweep or (multirun and not found and "," in value):
+    elif (
+        (is_list and value.startswith("[") and value.endswith("]"))
+        or is_sweep
+        or (multirun and not found and "," in value)
+    ):
         value = ITEM.sub(lambda item: kept(item[0]), value)
     else:
         value = kept(value)
