@@ -21,6 +21,8 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     subdir: ${job_folder:${hydra.job.override_dirname}}
+  hydra_logging:
+    loggers: {httpx: {level: WARNING}, httpx2: {level: WARNING}}  # else each request to the model hub is printed
   job:
     name: hhsae
     config:

@@ -48,6 +48,8 @@ def test_fifteen_cases_rank_new_rows_and_claim_no_precision(rounds):
     assert not {"risk", "alert_budget", "cases"} & set(results(folder)["tables"])
     assert pd.read_csv(folder / "tables/members.csv")["label"].dropna().unique().tolist() == [1]
     assert "only ranks" in (folder / "report.html").read_text()
+    checked = model.check(NEW.drop(columns="fraud"))
+    assert "expected" not in {*checked.summary, *checked.modules}
 
 
 def test_a_search_finds_cases_of_both_kinds_and_never_asks_twice(rounds):

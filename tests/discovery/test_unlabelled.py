@@ -178,3 +178,9 @@ def test_the_context_takes_a_background_but_leaves_clusters(count):
         for rows in (random.normal(size=(2000, count)) @ directions, directions[random.integers(count, size=2000)])
     ]
     assert ranks == [count, 0]
+
+
+def test_a_file_of_vectors_may_be_the_path_and_what_needs_cases_says_so(folder):
+    assert TableDataModule(path=folder / "vectors.npy").prepare().preprocessor.uncut
+    done = cli("task=sample", f"model_dir={folder}/run", f"output={folder}/made.csv")
+    assert done.status == 1 and "had no label" in done.err

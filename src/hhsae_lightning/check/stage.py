@@ -238,6 +238,9 @@ def check(
     narrowed = narrowed_columns(model.reference, of_all[1])
     candidates, candidate_rows = find_candidates(model, everything, of_all[0], narrowed, 1 if rows else FEWEST_PEOPLE)
     names = named(model, kinds, narrowed_columns(model.reference, histograms))
+    logit = scored.logit
+    if model.only_ranks and not is_labelled:  # the sum of such risks is no count of cases
+        scored = replace(scored, logit=None)
     found = (with_labels if is_labelled else without_labels)(model, kinds, part, scored, names)
     overall = found.overall | ({"unusual rows": verdicts.judge_candidates(candidates)} if len(candidates) else {})
     if findings:
@@ -253,8 +256,8 @@ def check(
         calibration = calibration_bins(scored.y, special.expit(scored.logit), weights=part.weights)
     members = members_of(model, part).reset_index(drop=True) if rows else pd.DataFrame()
     audit = pd.DataFrame(), pd.DataFrame()
-    if scored.logit is not None and (cuts := protected_groups(table, pooled=not rows)):
-        audit = group_errors(cuts, part, special.expit(scored.logit), model.threshold, is_labelled), proxies(cuts, part)
+    if logit is not None and (cuts := protected_groups(table, pooled=not rows)):
+        audit = group_errors(cuts, part, special.expit(logit), model.threshold, is_labelled), proxies(cuts, part)
     lines = verdicts.verdict_table(overall, kinds.numbers, found.of_kinds)
     return Check(
         with_advice(lines, commands or Commands(model, table), column),

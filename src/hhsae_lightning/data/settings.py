@@ -67,6 +67,8 @@ class TableSettings(TransferSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.vectors is None and str(self.path).lower().endswith(".npy"):
+            vars(self).update(vectors=self.path, path=None)
         check_range(self, "data.", "max_others", 1)
         check_range(self, "data.", "expected_share", 0, 0.5, above=True)
         if self.positive is not None and self.negative is not None:

@@ -57,6 +57,7 @@ class Recourse:
     @classmethod
     def of(cls, model: Model, change: Sequence[str] | str) -> "Recourse":
         preprocessor, columns = model.preprocessor, model.preprocessor.columns
+        model.needs_cases("Recourse")
         if model.risk is None or model.threshold is None:
             raise UserError("Recourse needs a risk score and a threshold. Give threshold=RISK, or train with costs.")
         if not (change := listed(change)):

@@ -65,6 +65,7 @@ def rules_query(model: Model, dialect: Dialect, source: str, names: dict[str, st
     if not rules and preprocessor.has_vectors:
         raise UserError("This model's kinds show only in its vectors, so they have no rules. Score with task=score.")
     if not rules:
+        model.needs_cases("An export of rules, unlike form=model,")
         raise UserError(
             "This model's kinds have no rules, as in every model of format 1. "
             "task=review with labelled rows finds them; then export the model that it writes. Or give form=model."

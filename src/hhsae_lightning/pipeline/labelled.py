@@ -57,6 +57,8 @@ def part_mismatches(model: Model, part: Part) -> list[str]:
 def with_roles(model: Model, settings: TableSettings, names: list[str]) -> TableSettings:
     """The settings with each role's exact column. A role that they leave open is the model's, if the rows have it."""
     present = set(map(fold, names))
+    if settings.label is None and model.label == NO_LABEL:
+        raise NoLabelError("The model was trained with no label.")
     if settings.label is None and fold(model.label.name) not in present:
         raise NoLabelError(
             f"The rows have no column {model.label.name!r}, which is the model's label. "

@@ -14,7 +14,7 @@ from hhsae_lightning.evaluation.drift import Histograms
 from hhsae_lightning.evaluation.unusual import Unusual
 from hhsae_lightning.logs.recipe import History
 from hhsae_lightning.model.tuned import AnyNetwork, TunedNetwork
-from hhsae_lightning.reading.labels import Label
+from hhsae_lightning.reading.labels import NO_LABEL, Label
 
 if TYPE_CHECKING:
     from hhsae_lightning.synthesis.sampler import Sampler
@@ -74,6 +74,10 @@ class Model:
     def risk(self) -> TunedNetwork | None:
         """The network that gives the risk, if the model has one."""
         return self.network if self.gives_risk and isinstance(self.network, TunedNetwork) else self.risk_network
+
+    def needs_cases(self, use: str) -> None:
+        if self.label == NO_LABEL:
+            raise UserError(f"{use} needs a model of a rare event, and this one had no label. Train with data.label.")
 
     def at(self, threshold: float | None) -> "Model":
         """With a threshold that was set by hand, if one was."""

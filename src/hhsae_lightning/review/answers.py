@@ -25,6 +25,7 @@ from hhsae_lightning.risk.settings import RiskSettings
 
 def by_motif(model: Model) -> tuple[TunedNetwork, Kinds, ByMotif]:
     """The parts of a model whose kinds can be taught anew."""
+    model.needs_cases("A question or a split")
     if not model.kinds:
         raise UserError("This model has no kinds to ask about or to split. Name cases with discovery.examples instead.")
     if not (isinstance(model.kinds.membership, ByMotif) and isinstance(model.network, TunedNetwork)):

@@ -27,6 +27,7 @@ def search(model: Model, batches: Iterable[tuple[pd.DataFrame, np.ndarray]], cou
     Each batch holds rows with no label, and their cells. A row that the model was told of is not asked about again.
     """
     check_count(count)
+    model.needs_cases("A search")
     if (network := model.risk) is None:
         raise UserError("A search goes by the risk, and this model has no risk score. Train with the risk stage.")
     preprocessor, seen = model.preprocessor, 0

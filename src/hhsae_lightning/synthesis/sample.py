@@ -51,6 +51,7 @@ def steering(
     model: Model, settings: SynthesisSettings, carriers: np.ndarray | None = None, y: np.ndarray | None = None
 ) -> Steering:
     """`carriers` (rows, n_columns) are the cells of real rows, and `y` (rows,) is 1 for those that are known cases."""
+    model.needs_cases("Sampling")
     refuse_vectors(model.preprocessor.columns, "Sampling")
     if model.kinds is None or model.sampler is None:
         raise UserError("This model was saved without the discovery stage, which sampling needs. Train with it.")

@@ -205,6 +205,8 @@ def forms(search: Search, type: str, places: np.ndarray, fit: Regression) -> Ite
     """The equation that `fit` proposes, solved for each of its columns in turn, where it then holds in all rows."""
     factors, errors = np.r_[-1, fit.factors], np.r_[0, fit.errors]
     for result in range(len(places)):
+        if factors[result] == 0:
+            continue
         ratios = -np.delete(factors, result) / factors[result]
         standard_errors = (np.delete(errors, result) + np.abs(ratios) * errors[result]) / abs(factors[result])
         short = np.array(list(map(shortest, ratios, 6 * standard_errors + 1e-12 * np.abs(ratios))))
