@@ -1,4 +1,4 @@
-"""The kinds against known truths, beside plain peers. docs/results/kinds.md defines the measures.
+"""The kinds against known truths, beside plain peers. docs/results.md defines the measures.
 
 python -m experiments.studies.kinds [FIRST_SEED] [--made] [--subgroups]
 

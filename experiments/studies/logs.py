@@ -1,4 +1,4 @@
-"""The figures of docs/results/logs.md: `python -m experiments.studies.logs cards`, `hours` or `scale`."""
+"""The figures of docs/results.md: `python -m experiments.studies.logs cards`, `hours` or `scale`."""
 
 import argparse
 import resource

@@ -1,4 +1,4 @@
-"""Is the chain of evidence true, and what does the autoencoder add? docs/results/network.md has the figures.
+"""Is the chain of evidence true, and what does the autoencoder add? docs/results.md has the figures.
 
 python -m experiments.studies.one_network [TABLE ...]
 """

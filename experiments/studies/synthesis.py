@@ -1,4 +1,4 @@
-"""The figures of docs/results/synthesis.md.
+"""The figures of docs/results.md.
 
 python -m experiments.studies.synthesis gains       what the rows that are added for training do to a classifier
 python -m experiments.studies.synthesis peers       the same for SMOTE, CTGAN, TVAE and TabDiff, and their realism

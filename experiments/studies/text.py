@@ -1,4 +1,4 @@
-"""Text and vectors: the figures of docs/results/text.md.
+"""Text and vectors: the figures of docs/results.md.
 
 python -m experiments.studies.text [words] [encoder] [vectors] [mixed] [speed] [scale]
 

@@ -63,7 +63,8 @@ def write_dashboard(root: Path, folder: Path) -> int:
     for study in compared:
         for title, table in dashboard.headline(study).items():
             terminal.show(title, table)
-        for finding in dashboard.difference_findings(study)[:SCREEN_FINDINGS] + dashboard.best_findings(study):
+        findings = dashboard.difference_findings(study)[:SCREEN_FINDINGS] + dashboard.best_findings(study)
+        for finding in [] if len(study.tables["dictionaries"]) else findings:  # those get no verdict
             print(textwrap.fill(finding.text, 120, max_lines=2, placeholder=" ... (more on the dashboard)"))
     terminal.show("Failed runs", failed[["settings", "cause"]])
     print(f"\nDashboard: {folder / DASHBOARD}")

@@ -16,6 +16,7 @@ import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
 from hhsae_lightning.data.module import DataModule
@@ -105,7 +106,7 @@ class ActivationsDataModule(DataModule):
         try:
             packed = pa.input_stream(Path(str(settings.path)).expanduser(), "detect")
             with TextIOWrapper(packed, settings.encoding) as file:
-                while len(ids) < settings.tokens and (text := "".join(islice(file, 200))):
+                while len(ids) < settings.tokens and (text := "".join(islice(file, 200)).lstrip("\ufeff")):
                     ids += self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         except (OSError, UnicodeError) as error:
             raise UserError(f"Cannot read data.path={settings.path} as {settings.encoding} text: {error}") from error
@@ -114,7 +115,7 @@ class ActivationsDataModule(DataModule):
         return np.reshape(ids[: count * settings.sequence], (count, -1))
 
     @torch.no_grad()
-    def run(self, ids: np.ndarray, change: Callable[[Tensor], Tensor], **more: Any) -> Any:
+    def run(self, ids: np.ndarray, change: Callable[[Tensor], Tensor]) -> Any:
         """One pass, in which `change` replaces the layer's output (sequences, tokens, width)."""
         count = self.network.config.get_text_config().num_hidden_layers
         lists = (part for part in self.network.modules() if isinstance(part, torch.nn.ModuleList))
@@ -125,7 +126,7 @@ class ActivationsDataModule(DataModule):
             return (change(out[0]), *out[1:]) if isinstance(out, tuple) else change(out)
 
         with blocks[self.layer - 1].register_forward_hook(hook):
-            return self.network(torch.tensor(ids, device=self.network.device), **more)
+            return self.network(torch.tensor(ids, device=self.network.device))
 
     def activations(self) -> Iterator[np.ndarray]:
         """(rows, width) for each batch. A sequence's first token is left out, since models park attention there."""
@@ -178,9 +179,8 @@ class ActivationsDataModule(DataModule):
             return torch.cat([out[:, :1], torch.tensor(rebuilt).to(out).view_as(out[:, 1:])], 1)
 
         def loss(change: Callable[[Tensor], Tensor]) -> float:
-            labels = torch.tensor(held[:, None], device=self.network.device)
-            passes = (self.run(ids[None], change, labels=own) for ids, own in zip(held, labels, strict=True))
-            return float(np.mean([out.loss.item() for out in passes]))
+            passes = ((self.run(ids[None], change).logits[0, :-1].float().cpu(), torch.tensor(ids[1:])) for ids in held)
+            return float(np.mean([cross_entropy(*own).item() for own in passes]))
 
         rows = (self.dataset.test or self.dataset.val).places
         held = self.ids[np.unique(rows // (self.ids.shape[1] - 1))[:SPLICED]]
