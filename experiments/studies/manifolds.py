@@ -58,6 +58,7 @@ def measure(name: str, seed: int) -> pd.DataFrame:
     fitted = {
         "ours": ours(seen, seed, **same)[0],
         "ours, in 70% of the steps": ours(seen, seed, **same, epoch_steps=70)[0],
+        "ours, with its default context": ours(seen, seed, n_atoms=n_atoms, k_atoms=k)[0],
         "plain top-k": top_k(seen, n_atoms, k, STEPS, seed),
         "sparsify": sparsify(seen, n_atoms, k, STEPS, seed),
     }

@@ -11,7 +11,7 @@ import pytest
 from support import QUICK, claims, cli, results, table_arguments, weights
 
 from hhsae_lightning.storage import models, runs
-from hhsae_lightning.tasks import parts, run
+from hhsae_lightning.tasks import fingerprints, run
 
 # The command line, but it waits for ever as the probes start.
 STALLED = """
@@ -107,8 +107,8 @@ def test_a_sweep_skips_a_job_only_while_its_split_and_the_code_are_the_same(swee
 
     first, second = "{val_share: 0.1, test_share: 0.3}", "{val_share: 0.3, test_share: 0.1}"
     assert [skips(first), skips(first), skips(second)] == [False, True, False]
-    copy = shutil.copytree(parts.PACKAGE, tmp_path / "hhsae_lightning", ignore=shutil.ignore_patterns("__py*"))
-    monkeypatch.setattr(parts, "PACKAGE", copy)
+    copy = shutil.copytree(fingerprints.PACKAGE, tmp_path / "hhsae_lightning", ignore=shutil.ignore_patterns("__py*"))
+    monkeypatch.setattr(fingerprints, "PACKAGE", copy)
     assert skips(second)
     (copy / "fitted.py").write_text("# another version")
     assert not skips(second)
@@ -171,6 +171,7 @@ def test_the_kinds_come_before_the_slow_stages_and_a_stopped_run_leaves_no_model
         raise KeyboardInterrupt
 
     arguments = [*table_arguments(claims_file), *QUICK, "report.map=true", f"hydra.run.dir={tmp_path}"]
+    arguments.append("stages=[probes,discovery,risk,report]")
     with monkeypatch.context() as patch:
         patch.setattr("hhsae_lightning.analysis.run.map_rows", stop)
         stopped = cli(*arguments)

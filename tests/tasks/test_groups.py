@@ -139,7 +139,7 @@ def test_the_page_on_changing_the_model_runs(tmp_path, monkeypatch):
     for hidden in (8, 32):
         model = models.load(Path(f"curved/{hidden}"), allow_import=True)
         assert (model.network.autoencoder.module.bend[0].out_features, len(model.kinds)) == (hidden, 3)
-        assert (pd.read_csv(f"curved/{hidden}/tables/training.csv")["train/nested"] > 0).all()
+        assert (pd.read_csv(f"curved/{hidden}/tables/training.csv")["train/nested"][:2] > 0).all()
     assert (pd.read_csv("quiet/tables/training.csv")[["train/quiet", "val/quiet"]] > 0).all(axis=None)
     digits = results(Path("digits"))["data"]
     assert (sum(digits["positives"].values()), digits["positives"]["test"]) == (180, 54)

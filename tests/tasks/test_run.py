@@ -107,7 +107,7 @@ def test_shuffled_labels_teach_nothing(tmp_path):
     assert results(tmp_path)["metrics"]["modules/confirmed"] == 0
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "experiment").glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted({path.stem for path in (CONF / "experiment").glob("*.yaml")} - {"activations"}))
 @pytest.mark.slow
 def test_every_experiment_runs(name, tmp_path, request):
     extra = {

@@ -6,9 +6,17 @@ from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import ClassifierTags, Tags
 
+from hhsae_lightning.analysis.settings import RunSettings
 from hhsae_lightning.errors import UserError
 from hhsae_lightning.estimators.base import Base
 from hhsae_lightning.text.columns import VectorColumn
+
+
+class ForCodes(RunSettings):
+    @property
+    def is_for_risk(self) -> bool:
+        """The codes are what a transformer is for, so its autoencoder trains in full, with a risk or without."""
+        return False
 
 
 class HHSAE(TransformerMixin, Base):
@@ -19,6 +27,9 @@ class HHSAE(TransformerMixin, Base):
     {Base.__doc__}"""
 
     _learns_risk = False
+
+    def _recipe(self, seed: int) -> RunSettings:
+        return ForCodes(**vars(super()._recipe(seed)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,7 +5,6 @@ import sys
 from typing import NamedTuple
 
 import torch
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from hhsae_lightning.errors import UserError
@@ -35,6 +34,8 @@ def background_rank(variances: Tensor, unlabelled: Tensor | None = None) -> int:
     drops = (head[:-1] > SHARP_DROP * head[1:]) & (head[:-1] > variances.mean() / 2)
     rank = int(drops.nonzero().max()) + 1 if drops.any() else 0
     if unlabelled is not None and 0 < rank < len(unlabelled) // 10:
+        from sklearn.cluster import KMeans  # not above, since a labelled training needs only torch and Lightning
+
         rows = (unlabelled[:, :rank] / variances[:rank].sqrt()).numpy()
         if KMeans(rank + 1, n_init=3, random_state=0).fit(rows).inertia_ < CLUSTERED * rows.size:
             return 0
