@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 WIDE = 256  # features
 
@@ -16,6 +15,8 @@ def step_share(n_features: int) -> float:
 
 def row_hashes(cells: np.ndarray) -> np.ndarray:
     """64 bits for each row of `cells` (rows, n_columns)."""
+    import pandas as pd  # not above, since training needs only torch and Lightning
+
     return pd.util.hash_pandas_object(pd.DataFrame(cells.astype(np.float32)), index=False).to_numpy()
 
 
