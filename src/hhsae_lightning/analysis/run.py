@@ -50,7 +50,7 @@ def check_run(data: Dataset, settings: RunSettings, earlier: Model | None = None
     check_recipe(data, settings, earlier)
     if not data.table.is_labelled:
         asked: dict[str, object] = {f"The stage {stage}": settings.wants(stage) for stage in ("probes", "synthesis")}
-        asked |= {"A decision": settings.costs.given or settings.threshold or settings.risk.ordered}
+        asked |= {"A decision": settings.decides}
         asked |= {f"discovery.{key}": getattr(settings.discovery, key) for key in ("cohort", "examples", "keep")}
         if needing := [name for name, is_asked in asked.items() if is_asked]:
             raise UserError(f"{needing[0]} needs a label. Name its column with data.label=COLUMN.")
@@ -116,7 +116,7 @@ class Analysis:
     def decide(self, network: TunedNetwork) -> None:
         """The model's threshold, and what a reviewer asks of it on held-out rows."""
         results, data, settings, threshold = self.results, self.data, self.settings, self.settings.threshold
-        if not (settings.costs.given or threshold or settings.risk.ordered or data.table.protected):
+        if not (settings.decides or data.table.protected):
             return
         held = (data.test or data.val or data.train).keep_cases(settings.risk.max_rows, self.seed)
         risk = special.expit(network.logit(held.x))

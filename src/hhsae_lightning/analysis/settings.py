@@ -25,10 +25,15 @@ class RunSettings(Recipe):
     costs: CostSettings = field(default_factory=CostSettings)
     threshold: float | None = None  # the risk from which a row is flagged; by default the costs choose it
 
+    @property
+    def decides(self) -> bool:
+        """Whether costs, a threshold or constraints are given."""
+        return bool(self.costs.given or self.threshold or self.risk.ordered)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_threshold(self.threshold)
-        if (self.costs.given or self.threshold or self.risk.ordered) and not self.wants("risk"):
+        if self.decides and not self.wants("risk"):
             raise UserError("Costs, a threshold and constraints need a risk score. Add risk to stages.")
         if "screened" in self.synthesis.generators and self.wants("synthesis") and not self.wants("risk"):
             raise UserError("The generator 'screened' needs the risk stage. Add risk to stages.")

@@ -73,6 +73,11 @@ class Labelling:
     def is_partial(self) -> bool:
         return self.unknown is not None
 
+    @property
+    def only_ranks(self) -> bool:
+        """Whether nothing says how common cases are, so that a risk has no level."""
+        return self.is_partial and self.expected_share is None
+
 
 @dataclass(frozen=True)
 class Encoding:

@@ -218,7 +218,7 @@ def fit(
         **{name: getattr(table, name) for name in ("simulated", "history", "id", "group", "time", "protected")},
         weight=table.source.weight,
         partial_labels=table.labelling.is_partial,
-        only_ranks=table.labelling.is_partial and table.labelling.expected_share is None,
+        only_ranks=table.labelling.only_ranks,
         asked=asked_hashes(data),
     )
     return Results(data, model, tuner.history, (module.step_path, module.step_reason), teacher, found)

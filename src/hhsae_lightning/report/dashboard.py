@@ -127,9 +127,7 @@ def summary(study: Study) -> pd.DataFrame:
         return pd.DataFrame()
     table["text"] = [number(x.mean) + f" ± {x.sd:.3f}" * (x.seeds > 1) for x in table.itertuples()]
     wide = table.pivot_table("text", "variant", "figure", "first", sort=False).fillna("")
-    wide = wide.filter(
-        dict.fromkeys(figure_name(key) for key in study.summary_keys)
-    )  # a lone run's figure is not there
+    wide = wide.filter(dict.fromkeys(map(figure_name, study.summary_keys)))  # a lone run's figure is not there
     wide.insert(0, "seeds", table.groupby("variant")["seeds"].max())
     return wide.reset_index()
 

@@ -37,9 +37,9 @@ class BaggedTrees:
         drawn = min(max(DRAWN, round(DRAWN_PER_CASE * seen * train.cases.sum())), len(others) // 2 + 1)
         folds, trees = np.unique(train.groups[labelled], return_inverse=True)[1], []
         votes, voters = np.zeros(len(x)), np.full(len(x), TREES)
+        monotone = signs if signs is not None and signs.any() else None
         for _ in range(TREES):
             rows = np.r_[labelled[random.random(folds.max() + 1)[folds] < seen], random.choice(others, drawn, False)]
-            monotone = signs if signs is not None and signs.any() else None
             tree = ExtraTreeRegressor(max_features=0.8, monotonic_cst=monotone, random_state=random.integers(2**31))
             with config_context(skip_parameter_validation=True):
                 trees.append(tree.fit(x[rows], train.y[rows]))

@@ -28,7 +28,7 @@ def describe_labels(data: Dataset) -> dict[str, Any]:
     known, y = data.table.labelling, data.table.y
     counts = {} if known.unknown is None else {"cases": int(y.sum()), "cleared": int((~known.unknown).sum() - y.sum())}
     answered = 0 if known.rounds is None else int((known.rounds > 0).sum())
-    facts = {"partial": known.is_partial, "only_ranks": known.is_partial and known.expected_share is None}
+    facts = {"partial": known.is_partial, "only_ranks": known.only_ranks}
     return facts | counts | {"asked": answered, "last_round": known.last_round}
 
 
